@@ -1,0 +1,1 @@
+//! Sparse and quantized CPU inference kernels behind a C ABI.
