@@ -1,0 +1,51 @@
+/* Linked into every client. Before main, it checks that the library runs at the level that SPARQ_ISA names, since a
+ * silent fall-back would pass every numeric test. It asks the CPU itself, not the library, which levels exist. */
+#include "support.h"
+
+#include <sparq.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
+enum { EXIT_SKIPPED = 77 };
+
+typedef struct {
+  const char* name;
+  bool supported;
+} level;
+
+__attribute__((constructor)) static void expect_isa(void) {
+#if defined(__x86_64__)
+  unsigned eax = 0, ebx, ecx, edx;
+  __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx); /* Older compilers have no name for AVX-VNNI, bit 4 here. */
+  __builtin_cpu_init();
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  const level levels[] = {{"portable", true},
+                          {"avx2", avx2},
+                          {"avxvnni", avx2 && (eax >> 4 & 1)},
+                          {"avx512", avx512},
+                          {"avx512vnni", avx512 && __builtin_cpu_supports("avx512vnni")}};
+#elif defined(__aarch64__)
+  const level levels[] = {{"portable", true},
+                          {"neon", true},
+                          {"dotprod", getauxval(AT_HWCAP) & HWCAP_ASIMDDP},
+                          {"i8mm", getauxval(AT_HWCAP2) & HWCAP2_I8MM}};
+#else
+  const level levels[] = {{"portable", true}};
+#endif
+  const char* wanted = getenv("SPARQ_ISA");
+  const level *best = NULL, *expected = NULL;
+  for (size_t i = 0; i < sizeof levels / sizeof *levels; i++) {
+    if (levels[i].supported) best = &levels[i];
+    if (wanted && strcmp(wanted, levels[i].name) == 0) expected = &levels[i];
+  }
+  CHECK_MSG(expected, "set SPARQ_ISA to a level of this architecture");
+  if (!expected->supported) exit(EXIT_SKIPPED);
+  /* The library must reach the best level unasked. */
+  if (expected == best) unsetenv("SPARQ_ISA");
+  CHECK_MSG(strcmp(sparq_isa(), expected->name) == 0, "the library runs at %s, not %s", sparq_isa(), expected->name);
+}
