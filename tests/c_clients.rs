@@ -9,13 +9,7 @@ use std::{env, fs};
 
 use toolchain::{ROOT, compiler, run};
 
-const LEVELS: &[&str] = if cfg!(target_arch = "x86_64") {
-    &["portable", "avx2", "avxvnni", "avx512", "avx512vnni"]
-} else if cfg!(target_arch = "aarch64") {
-    &["portable", "neon", "dotprod", "i8mm"]
-} else {
-    &["portable"]
-};
+const LEVELS: [&str; 8] = ["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "dotprod", "i8mm"];
 
 /// The exit code of `expect_isa.c` for a level that the CPU lacks.
 const SKIPPED: i32 = 77;

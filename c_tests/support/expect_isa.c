@@ -38,13 +38,13 @@ __attribute__((constructor)) static void expect_isa(void) {
   const level levels[] = {{"portable", true}};
 #endif
   const char* wanted = getenv("SPARQ_ISA");
+  CHECK_MSG(wanted, "set SPARQ_ISA to the level to test");
   const level *best = NULL, *expected = NULL;
   for (size_t i = 0; i < sizeof levels / sizeof *levels; i++) {
     if (levels[i].supported) best = &levels[i];
-    if (wanted && strcmp(wanted, levels[i].name) == 0) expected = &levels[i];
+    if (strcmp(wanted, levels[i].name) == 0) expected = &levels[i];
   }
-  CHECK_MSG(expected, "set SPARQ_ISA to a level of this architecture");
-  if (!expected->supported) exit(EXIT_SKIPPED);
+  if (!expected || !expected->supported) exit(EXIT_SKIPPED);
   /* The library must reach the best level unasked. */
   if (expected == best) unsetenv("SPARQ_ISA");
   CHECK_MSG(strcmp(sparq_isa(), expected->name) == 0, "the library runs at %s, not %s", sparq_isa(), expected->name);

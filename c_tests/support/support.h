@@ -87,6 +87,20 @@ static inline void guarded_free(void* data, size_t bytes) {
   CHECK(munmap(start - page_bytes(), whole_pages(bytes) + 2 * page_bytes()) == 0);
 }
 
+/* In bytes. */
+typedef struct {
+  int64_t mapped, resident;
+} memory_use;
+
+static inline memory_use process_memory(void) {
+  memory_use use;
+  FILE* pages = fopen("/proc/self/statm", "r");
+  CHECK(pages && fscanf(pages, "%" SCNd64 " %" SCNd64, &use.mapped, &use.resident) == 2 && fclose(pages) == 0);
+  use.mapped *= (int64_t)page_bytes();
+  use.resident *= (int64_t)page_bytes();
+  return use;
+}
+
 /* A file of vectors: `#` comments, a header, then rows. Read it with
  *   tsv row;
  *   for (tsv_open(&row, "NAME.tsv"); tsv_next(&row);) tsv_check_digest(&row, ...); */

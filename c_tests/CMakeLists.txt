@@ -1,0 +1,27 @@
+# One test for each client and ISA level. README.md has the conventions.
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 11)
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-O2 -Wall -Wextra -Werror -pedantic -ffp-contract=off)
+include_directories(support)
+
+add_library(sparq_expect_isa OBJECT support/expect_isa.c)
+target_include_directories(sparq_expect_isa PRIVATE "${sparq_INCLUDE_DIR}")
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*.c */*.cc)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH surface)
+  cmake_path(GET source STEM name)
+  if(NOT TARGET sparq::${surface})
+    continue()
+  endif()
+  set(client ${surface}.${name})
+  add_executable(${client} ${source})
+  target_link_libraries(${client} PRIVATE sparq_expect_isa sparq::${surface} pthread dl m)
+  foreach(level portable avx2 avxvnni avx512 avx512vnni neon dotprod i8mm)
+    add_test(NAME ${client}.${level} COMMAND ${client} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/vectors")
+    set_tests_properties(${client}.${level} PROPERTIES ENVIRONMENT SPARQ_ISA=${level} SKIP_RETURN_CODE 77)
+  endforeach()
+endforeach()
