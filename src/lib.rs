@@ -1,1 +1,25 @@
 //! Sparse and quantized CPU inference kernels behind a C ABI.
+//!
+//! The interface is the headers in `include/`. `docs/architecture.md` describes the modules; each imports only those
+//! below it.
+
+#[doc(hidden)]
+pub mod ffi;
+
+mod ops;
+
+mod sparse;
+
+mod epilogue;
+
+mod pack;
+
+mod isa;
+
+mod error;
+mod log;
+mod matrix;
+mod scratch;
+
+#[cfg(test)]
+mod testing;

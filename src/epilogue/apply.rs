@@ -1,0 +1,216 @@
+//! The loop that takes a strip through a rule, four vectors of a row at a time.
+
+use super::rules::Convert;
+use super::{Channels, Edge, Output, Rule, STRIP_ROWS, Strip, Sum};
+use crate::isa::{Isa, kernel};
+use std::mem::MaybeUninit;
+
+/// Writes a strip to an output that is not transposed.
+///
+/// # Safety
+/// As for [`Output::write`].
+pub unsafe fn write<S: Isa>(isa: S, output: &Output, strip: &Strip) {
+    assert!(strip.rows.count <= STRIP_ROWS);
+    let to = (output.at(strip.rows.start, strip.columns.start), output.stride);
+    let channels = &output.channels;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match output.rule {
+            Rule::F32(rule) => apply(isa, rule, channels, strip, to),
+            Rule::Bf16(rule) => apply(isa, rule, channels, strip, to),
+            Rule::Sum(rule) => apply(isa, rule, channels, strip, to),
+            Rule::Shift(rule) => apply(isa, rule, channels, strip, to),
+            _ if channels.bias_may_overflow && !strip.converted => {
+                write(isa, output, &with_exact_bias(isa, channels, strip))
+            }
+            Rule::Scale(rule) => apply(isa, rule, channels, strip, to),
+            Rule::Requantize(rule) => apply(isa, rule, channels, strip, to),
+        }
+    }
+}
+
+/// Corrects the strip in place, adds the bias in 64 bits and rounds to f32.
+///
+/// # Safety
+/// The strip is valid, and the channels have a bias for it.
+#[cold]
+unsafe fn with_exact_bias<S: Isa>(isa: S, channels: &Channels, strip: &Strip) -> Strip {
+    let (rows, columns) = (strip.rows, strip.columns);
+    // SAFETY: the caller's promise.
+    unsafe {
+        apply(isa, Sum::PLAIN, &Channels::NONE, strip, (strip.data, strip.stride));
+        for row in 0..rows.count {
+            for column in 0..columns.count {
+                let channel = if channels.in_rows { rows.start + row } else { columns.start + column };
+                let bias = channels.bias.cast::<i32>().add(channel).read_unaligned();
+                let sum = strip.data.add(row * strip.stride).cast::<i32>().add(column);
+                sum.cast::<f32>().write((i64::from(*sum) + i64::from(bias)) as f32);
+            }
+        }
+    }
+    let plain = |edge: Edge| Edge::plain(edge.start..edge.start + edge.count);
+    Strip { rows: plain(rows), columns: plain(columns), converted: true, ..*strip }
+}
+
+/// What one edge contributes, for a vector of its indices.
+#[derive(Clone, Copy)]
+struct Terms<T> {
+    /// Added to the sum.
+    addend: T,
+    /// If there are zero points for each channel, the product of the two edges' factors is added too.
+    factor: T,
+    /// The scale, or the float bias.
+    channel: T,
+}
+
+/// # Safety
+/// `first` is below the edge's count, and the arrays of the edge and the channels cover it.
+#[inline(always)]
+unsafe fn terms<S: Isa, R: Convert>(
+    isa: S,
+    strip: &Strip,
+    of_rows: bool,
+    channels: &Channels,
+    first: usize,
+) -> Terms<S::Vector> {
+    let (edge, other) = if of_rows { (&strip.rows, &strip.columns) } else { (&strip.columns, &strip.rows) };
+    let (index, bytes) = (edge.start + first, 4 * (edge.count - first));
+    let mut terms = Terms { addend: isa.zero(), factor: isa.zero(), channel: isa.zero() };
+    // SAFETY: the caller's promise.
+    unsafe {
+        if channels.in_rows == of_rows {
+            if !channels.bias.is_null() && !strip.converted {
+                terms.addend = isa.load_up_to(channels.bias.add(4 * index), bytes);
+            }
+            if R::FLOAT_SUMS {
+                terms.channel = terms.addend;
+            } else if R::TAKES_F32 {
+                let uniform = channels.scales.is_null();
+                terms.channel = if uniform {
+                    isa.splat_f32(channels.scale)
+                } else {
+                    isa.load_up_to(channels.scales.add(index), bytes)
+                };
+            }
+        }
+        if R::FLOAT_SUMS {
+            return terms;
+        }
+        if !edge.zero_points.is_null() {
+            terms.factor = isa.mul_i32(isa.load_up_to(edge.zero_points.add(index), bytes), isa.splat(-1i32 as u32));
+        }
+        if other.has_offsets() {
+            let sums = isa.load_up_to(edge.sums.add(first), bytes);
+            let shifted_sums = isa.add_i32(sums, isa.splat(edge.offset.wrapping_mul(strip.depth as i32) as u32));
+            // The product of the two offsets counts once, so only the rows take it.
+            let product = isa.mul_i32(if of_rows { shifted_sums } else { sums }, isa.splat(other.offset as u32));
+            terms.addend = isa.add_i32(terms.addend, product);
+            if !other.zero_points.is_null() {
+                terms.factor = shifted_sums;
+            }
+        }
+    }
+    terms
+}
+
+/// `to` is the address of the strip's first result, and its stride.
+///
+/// # Safety
+/// As for [`Output::write`].
+unsafe fn apply<S: Isa, R: Convert>(isa: S, rule: R, channels: &Channels, strip: &Strip, to: (*mut u8, usize)) {
+    kernel!(isa, {
+        let (strip, channels) = (*strip, *channels);
+        let mut rows = MaybeUninit::<Terms<[u32; STRIP_ROWS]>>::uninit();
+        let rows = rows.as_mut_ptr();
+        let crossed = !strip.rows.zero_points.is_null() || !strip.columns.zero_points.is_null();
+        let ordinary = rule.is_ordinary() && !crossed && !strip.converted;
+        let chunk = Chunk { isa, rule, strip: &strip, channels: &channels, rows, crossed, to };
+        // SAFETY: the caller's promise; the arrays hold `STRIP_ROWS`, a whole number of vectors.
+        unsafe {
+            for first in (0..strip.rows.count).step_by(S::LANES) {
+                let terms = terms::<S, R>(isa, &strip, true, &channels, first);
+                isa.store((&raw mut (*rows).addend).cast::<u32>().add(first), terms.addend);
+                isa.store((&raw mut (*rows).factor).cast::<u32>().add(first), terms.factor);
+                isa.store((&raw mut (*rows).channel).cast::<u32>().add(first), terms.channel);
+            }
+            for first in (0..strip.columns.count).step_by(4 * S::LANES) {
+                match strip.columns.count - first {
+                    left if ordinary && left >= 4 * S::LANES => chunk.write(first, 4 * S::LANES, false),
+                    left => chunk.write(first, left.min(4 * S::LANES), true),
+                }
+            }
+        }
+    })
+}
+
+struct Chunk<'a, S, R> {
+    isa: S,
+    rule: R,
+    strip: &'a Strip,
+    channels: &'a Channels,
+    rows: *const Terms<[u32; STRIP_ROWS]>,
+    crossed: bool,
+    to: (*mut u8, usize),
+}
+
+impl<S: Isa, R: Convert> Chunk<'_, S, R> {
+    /// Writes `count` columns from `first` on, at most four vectors, of every row. Called with constants, it loses the
+    /// tests for edges and for rare rules.
+    ///
+    /// # Safety
+    /// As for [`Output::write`], with the rows' terms filled in.
+    #[inline(always)]
+    unsafe fn write(&self, first: usize, count: usize, careful: bool) {
+        let Chunk { isa, rule, strip, .. } = *self;
+        let mut columns = [Terms { addend: isa.zero(), factor: isa.zero(), channel: isa.zero() }; 4];
+        // SAFETY: the caller's promise; only vectors that start below `count` are touched, and of the output no more
+        // than `count` elements.
+        unsafe {
+            for (vector, column) in columns.iter_mut().enumerate() {
+                if vector * S::LANES < count {
+                    *column = terms::<S, R>(isa, strip, false, self.channels, first + vector * S::LANES);
+                }
+            }
+            for row in 0..strip.rows.count {
+                let from = strip.data.add(row * strip.stride + 4 * first);
+                let to = self.to.0.add(row * self.to.1 + R::SIZE * first);
+                let row_channel = isa.splat(*(&raw const (*self.rows).channel).cast::<u32>().add(row));
+                let row_addend = isa.splat(*(&raw const (*self.rows).addend).cast::<u32>().add(row));
+                let mut results = [isa.zero(); 4];
+                for (vector, column) in columns.iter().enumerate() {
+                    if vector * S::LANES >= count {
+                        break;
+                    }
+                    let mut sum = isa.load(from.add(vector * S::BYTES));
+                    if !R::FLOAT_SUMS {
+                        sum = isa.add_i32(isa.add_i32(sum, column.addend), row_addend);
+                        if careful && self.crossed {
+                            let row_factor = isa.splat(*(&raw const (*self.rows).factor).cast::<u32>().add(row));
+                            sum = isa.add_i32(sum, isa.mul_i32(column.factor, row_factor));
+                        }
+                        if R::TAKES_F32 && !(careful && strip.converted) {
+                            sum = isa.i32_to_f32(sum);
+                        }
+                    }
+                    let (to, bytes) =
+                        (to.add(vector * S::LANES * R::SIZE), R::SIZE * (count - vector * S::LANES).min(S::LANES));
+                    let mut old = None;
+                    if rule.reads_output() {
+                        let raw = isa.load_up_to(to, bytes);
+                        old = Some(if R::SIZE == 2 { isa.widen_bf16(raw) } else { raw });
+                    }
+                    // The edge that is not the channels' has zero bits here.
+                    results[vector] = rule.convert(isa, sum, isa.xor(column.channel, row_channel), old, careful);
+                    match R::SIZE {
+                        4 => isa.store_up_to(to, results[vector], bytes),
+                        2 => isa.store_up_to(to, isa.narrow_to_bf16(results[vector]), bytes),
+                        _ => {}
+                    }
+                }
+                if R::SIZE == 1 {
+                    isa.store_up_to(to, isa.xor(isa.narrow_to_u8(results), isa.splat(rule.flip())), count);
+                }
+            }
+        }
+    }
+}

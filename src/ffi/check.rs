@@ -1,0 +1,95 @@
+//! What every export shares: the guard around a call, and checks of single arguments.
+
+use super::library::sparq_status;
+use crate::error::{self, Error, Result, require};
+use crate::isa::Level;
+use crate::log;
+use crate::ops::Path;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+/// Runs the body of the export `name`. No panic leaves it, an error's message gets the name, and `SPARQ_VERBOSE` logs it.
+#[inline(always)]
+pub fn guard(
+    name: &str,
+    shape: impl Fn(&mut fmt::Formatter) -> fmt::Result,
+    body: impl FnOnce() -> Result<Path>,
+) -> sparq_status {
+    let start = log::verbose().then(Instant::now);
+    match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Error::Internal)) {
+        Ok(path) => {
+            if let Some(start) = start {
+                let (isa, micros) =
+                    (Level::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
+                log::line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
+            }
+            sparq_status::SPARQ_OK
+        }
+        Err(error) => report(name, error),
+    }
+}
+
+/// Like [`guard`], for an export whose original returns nothing: the first error of all also goes to stderr.
+#[inline(always)]
+pub fn guard_void(
+    name: &str,
+    shape: impl Fn(&mut fmt::Formatter) -> fmt::Result,
+    body: impl FnOnce() -> Result<Path>,
+) -> sparq_status {
+    let status = guard(name, shape, body);
+    if status != sparq_status::SPARQ_OK {
+        print_first_error();
+    }
+    status
+}
+
+#[cold]
+pub fn print_first_error() {
+    static PRINTED: AtomicBool = AtomicBool::new(false);
+    if !PRINTED.swap(true, Ordering::Relaxed) && !log::verbose() {
+        log::line(format_args!("{}", error::message()));
+    }
+}
+
+#[cold]
+fn report(name: &str, error: Error) -> sparq_status {
+    let detail = error::message();
+    let (status, reason): (_, &dyn fmt::Display) = match error {
+        Error::InvalidArgument => (sparq_status::SPARQ_INVALID_ARGUMENT, &detail),
+        Error::Unsupported => (sparq_status::SPARQ_UNSUPPORTED, &detail),
+        Error::OutOfMemory => (sparq_status::SPARQ_OUT_OF_MEMORY, &"out of memory"),
+        Error::Internal => (sparq_status::SPARQ_INTERNAL_ERROR, &"internal error"),
+    };
+    error::set_message(format_args!("{name}: {reason}"));
+    if log::verbose() {
+        log::line(format_args!("{name}: {reason}"));
+    }
+    status
+}
+
+/// A size from 0 to 2^31 - 1.
+#[inline(always)]
+pub fn dimension(name: &'static str, value: impl Into<i64>) -> Result<usize> {
+    let value = value.into();
+    require!((0..=i32::MAX.into()).contains(&value), "{name} = {value} is not from 0 to 2147483647");
+    Ok(value as usize)
+}
+
+#[inline(always)]
+pub fn not_null<T>(name: &'static str, pointer: *const T) -> Result {
+    require!(!pointer.is_null(), "{name} is null");
+    Ok(())
+}
+
+/// Reads an argument that is passed by address.
+///
+/// # Safety
+/// The pointer is null, or readable.
+#[inline(always)]
+pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
+    not_null(name, pointer)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { pointer.read_unaligned() })
+}

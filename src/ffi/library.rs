@@ -1,0 +1,38 @@
+//! Statuses, and facts about the library.
+
+use crate::error;
+use crate::isa::Level;
+use std::ffi::c_char;
+
+/// The outcome of a call. After any but `SPARQ_OK`, `sparq_last_error` tells what went wrong.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum sparq_status {
+    SPARQ_OK = 0,
+    /// An argument is null, out of range or at odds with another. The output is untouched.
+    SPARQ_INVALID_ARGUMENT,
+    /// The arguments are valid, but sparq does not offer that combination. The output is untouched.
+    SPARQ_UNSUPPORTED,
+    /// An allocation failed. Part of the output may have been written.
+    SPARQ_OUT_OF_MEMORY,
+    /// A fault in sparq.
+    SPARQ_INTERNAL_ERROR,
+}
+
+/// The library's version, such as "1.2.3".
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The ISA level in use, spelled as for the environment variable `SPARQ_ISA`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_isa() -> *const c_char {
+    Level::current().name.as_ptr()
+}
+
+/// The message of this thread's last error, or "" if it has had none. The next error replaces the text.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_last_error() -> *const c_char {
+    error::message_pointer()
+}

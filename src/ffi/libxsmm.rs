@@ -1,0 +1,432 @@
+//! The spmdm interface of libxsmm 1.17.
+
+use super::check::{dimension, guard_void, not_null, read};
+use crate::error::{Result, refuse, require};
+use crate::isa::Level;
+use crate::matrix::{Element, Order, View};
+use crate::ops::spmdm::{Operands, Plan, Storage, fill_slice};
+use crate::sparse::SliceGrid;
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+
+/// The upper 16 bits of a float.
+pub type libxsmm_bfloat16 = u16;
+
+/// Element types. Nothing reads the handle's field of this type: each function's name gives its own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum libxsmm_spmdm_datatype {
+    LIBXSMM_SPMDM_DATATYPE_F32 = 0,
+    LIBXSMM_SPMDM_DATATYPE_BFLOAT16 = 1,
+}
+
+/// The shape of a product, C (m x n) = A (m x k) * B (k x n), and its blocking. It may be moved with `memcpy`.
+#[repr(C)]
+pub struct libxsmm_spmdm_handle {
+    pub m: c_int,
+    pub n: c_int,
+    pub k: c_int,
+    /// Rows in a slice of A.
+    pub bm: c_int,
+    /// Columns in a compute block.
+    pub bn: c_int,
+    /// Columns in a slice of A.
+    pub bk: c_int,
+    /// m / bm, rounded up.
+    pub mb: c_int,
+    /// n / bn, rounded up.
+    pub nb: c_int,
+    /// k / bk, rounded up.
+    pub kb: c_int,
+    /// Private, like the fields after it.
+    pub datatype: MaybeUninit<libxsmm_spmdm_datatype>,
+    pub base_ptr_scratch_A: *mut c_char,
+    pub base_ptr_scratch_B_scratch_C: *mut c_char,
+    pub memory_for_scratch_per_thread: c_int,
+}
+
+/// A block of A in CSR form. Slice s starts at row (s % mb) * bm and column (s / mb) * bk.
+#[repr(C)]
+pub struct libxsmm_CSR_sparseslice {
+    /// Row i has the entries from `rowidx[i]` up to `rowidx[i + 1]`.
+    pub rowidx: *mut u16,
+    /// Each entry's column within the slice. These rise within a row.
+    pub colidx: *mut u16,
+    pub values: *mut f32,
+}
+
+impl libxsmm_spmdm_handle {
+    /// The private fields hold the two allocations and the rows in a compute block.
+    fn new(plan: &Plan, storage: &Storage) -> Self {
+        let grid = &plan.grid;
+        let [m, n, k] = [grid.rows, plan.columns, grid.depth].map(|size| size as c_int);
+        let [bm, bn, bk] = [grid.slice_rows, plan.block_columns, grid.slice_depth].map(|size| size as c_int);
+        let [mb, nb, kb] = [grid.row_slices, plan.column_blocks, grid.depth_slices].map(|size| size as c_int);
+        #[rustfmt::skip]
+        let handle = Self {
+            m, n, k, bm, bn, bk, mb, nb, kb,
+            datatype: MaybeUninit::new(libxsmm_spmdm_datatype::LIBXSMM_SPMDM_DATATYPE_F32),
+            base_ptr_scratch_A: storage.slices.cast(),
+            base_ptr_scratch_B_scratch_C: storage.entries.cast(),
+            memory_for_scratch_per_thread: plan.block_rows as c_int,
+        };
+        handle
+    }
+
+    /// The plan of a handle. One that is all zeros, or was destroyed, has no slices and no blocks.
+    ///
+    /// # Safety
+    /// The pointer is null, or readable.
+    #[inline(always)]
+    unsafe fn plan(handle: *const Self) -> Result<Plan> {
+        // SAFETY: the caller's promise.
+        let handle = unsafe { read("handle", handle) }?;
+        let size = |field: c_int| field as u32 as usize;
+        let (rows, depth, row_slices, depth_slices) =
+            (size(handle.m), size(handle.k), size(handle.mb), size(handle.kb));
+        Ok(Plan {
+            grid: SliceGrid {
+                rows,
+                depth,
+                slice_rows: size(handle.bm),
+                slice_depth: size(handle.bk),
+                row_slices,
+                depth_slices,
+            },
+            columns: size(handle.n),
+            block_rows: size(handle.memory_for_scratch_per_thread).max(1),
+            block_columns: size(handle.bn),
+            column_blocks: size(handle.nb),
+        })
+    }
+}
+
+fn is_transposed(flag: c_char) -> bool {
+    flag as u8 | 0x20 == b't'
+}
+
+/// Sets up `*handle` for products of this shape, and points `*slices` to mb * kb slices that the handle owns.
+///
+/// `max_threads` only guides how many compute blocks there are. If a size is negative or cannot be served, `*slices` is
+/// null and the handle has no blocks.
+///
+/// # Safety
+/// `handle` and `slices` are null, or writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_init(
+    M: c_int,
+    N: c_int,
+    K: c_int,
+    max_threads: c_int,
+    handle: *mut libxsmm_spmdm_handle,
+    slices: *mut *mut libxsmm_CSR_sparseslice,
+) {
+    guard_void(
+        "libxsmm_spmdm_init",
+        |f| write!(f, "m={M} n={N} k={K} max_threads={max_threads}"),
+        || {
+            not_null("handle", handle)?;
+            not_null("slices", slices)?;
+            // SAFETY: the caller's promise.
+            unsafe {
+                handle.write_bytes(0, 1);
+                slices.write_unaligned(null_mut());
+            }
+            let plan = Plan::new(
+                Level::current(),
+                dimension("M", M)?,
+                dimension("N", N)?,
+                dimension("K", K)?,
+                max_threads.max(1) as usize,
+            );
+            let most = plan.slice_count().max(plan.block_count());
+            require!(
+                most <= c_int::MAX as usize,
+                "M = {M}, N = {N} and K = {K} need {most} blocks, more than an int can count"
+            );
+            let storage = match plan.slice_count() {
+                0 => Storage { slices: null_mut(), entries: null_mut() },
+                _ => Storage::allocate(&plan.grid)?,
+            };
+            // SAFETY: the caller's promise.
+            unsafe {
+                handle.write_unaligned(libxsmm_spmdm_handle::new(&plan, &storage));
+                slices.write_unaligned(storage.slices.cast());
+            }
+            Ok("plan")
+        },
+    );
+}
+
+/// Frees the handle's slices, and leaves it with no blocks. Null, an all-zero handle and a second call are harmless.
+///
+/// # Safety
+/// `handle` is one of those, or was set up by `libxsmm_spmdm_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle) {
+    if handle.is_null() {
+        return;
+    }
+    // SAFETY: the caller's promise, so the two pointers are null or the handle's own.
+    unsafe {
+        let old = handle.read_unaligned();
+        Storage { slices: old.base_ptr_scratch_A.cast(), entries: old.base_ptr_scratch_B_scratch_C.cast() }.free();
+        let (base_ptr_scratch_A, base_ptr_scratch_B_scratch_C) = (null_mut(), null_mut());
+        handle.write_unaligned(libxsmm_spmdm_handle {
+            mb: 0,
+            nb: 0,
+            kb: 0,
+            base_ptr_scratch_A,
+            base_ptr_scratch_B_scratch_C,
+            ..old
+        });
+    }
+}
+
+/// # Safety
+/// The handle is null, or readable.
+#[inline(always)]
+unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: impl Fn(&Plan) -> usize) -> c_int {
+    // SAFETY: the caller's promise.
+    match unsafe { libxsmm_spmdm_handle::plan(handle) } {
+        Ok(plan) => count(&plan) as c_int,
+        Err(error) => {
+            guard_void(name, |_| Ok(()), || Err(error));
+            0
+        }
+    }
+}
+
+/// The number of create blocks: mb * kb, one for each slice.
+///
+/// # Safety
+/// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_get_num_createSparseSlice_blocks(handle: *const libxsmm_spmdm_handle) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { count_blocks("libxsmm_spmdm_get_num_createSparseSlice_blocks", handle, Plan::slice_count) }
+}
+
+/// The number of compute blocks. They write disjoint parts of C.
+///
+/// # Safety
+/// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_get_num_compute_blocks(handle: *const libxsmm_spmdm_handle) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { count_blocks("libxsmm_spmdm_get_num_compute_blocks", handle, Plan::block_count) }
+}
+
+/// # Safety
+/// The handle is null, or readable.
+unsafe fn describe(
+    f: &mut std::fmt::Formatter,
+    handle: *const libxsmm_spmdm_handle,
+    block_id: c_int,
+) -> std::fmt::Result {
+    // SAFETY: the caller's promise.
+    let plan = unsafe { libxsmm_spmdm_handle::plan(handle) }.map_err(|_| std::fmt::Error)?;
+    write!(f, "m={} n={} k={} block_id={block_id}", plan.grid.rows, plan.columns, plan.grid.depth)
+}
+
+/// # Safety
+/// As for `libxsmm_spmdm_createSparseSlice_fp32_thread`, with elements of this type.
+#[inline(always)]
+unsafe fn create(
+    name: &str,
+    handle: *const libxsmm_spmdm_handle,
+    transa: c_char,
+    (a, element): (*const u8, Element),
+    slices: *mut libxsmm_CSR_sparseslice,
+    block_id: c_int,
+) {
+    // SAFETY: the caller's promise.
+    guard_void(
+        name,
+        move |f| unsafe { describe(f, handle, block_id) },
+        move || unsafe {
+            let plan = libxsmm_spmdm_handle::plan(handle)?;
+            let (grid, count) = (plan.grid, plan.slice_count());
+            require!((block_id as usize) < count, "block_id = {block_id} is not among the {count} create blocks");
+            not_null("a", a)?;
+            not_null("slices", slices)?;
+            let (order, stride) =
+                if is_transposed(transa) { (Order::AcrossDepth, grid.rows) } else { (Order::AlongDepth, grid.depth) };
+            fill_slice(
+                Level::current(),
+                &grid,
+                View::new(a, element, order, stride),
+                slices.cast(),
+                block_id as usize,
+            )?;
+            Ok(if is_transposed(transa) { "transposed" } else { "rows" })
+        },
+    );
+}
+
+/// Fills `slices[block_id]` with the elements of its part of A that are not 0.0 or -0.0.
+///
+/// A is row-major, m x k, or k x m if `transa` is 'T' or 't'. Blocks may run in any order and at once. `tid` and
+/// `nthreads` are not used.
+///
+/// # Safety
+/// `a` has m * k elements, and the slice has room for bm * bk entries, as the handle's own do.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_fp32_thread(
+    handle: *const libxsmm_spmdm_handle,
+    transa: c_char,
+    a: *const f32,
+    slices: *mut libxsmm_CSR_sparseslice,
+    block_id: c_int,
+    tid: c_int,
+    nthreads: c_int,
+) {
+    let _ = (tid, nthreads);
+    // SAFETY: the caller's promise.
+    unsafe {
+        create(
+            "libxsmm_spmdm_createSparseSlice_fp32_thread",
+            handle,
+            transa,
+            (a.cast(), Element::F32),
+            slices,
+            block_id,
+        )
+    }
+}
+
+/// The same for bf16 elements. The slice's values are floats.
+///
+/// # Safety
+/// As for `libxsmm_spmdm_createSparseSlice_fp32_thread`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_bfloat16_thread(
+    handle: *const libxsmm_spmdm_handle,
+    transa: c_char,
+    a: *const libxsmm_bfloat16,
+    slices: *mut libxsmm_CSR_sparseslice,
+    block_id: c_int,
+    tid: c_int,
+    nthreads: c_int,
+) {
+    let _ = (tid, nthreads);
+    // SAFETY: the caller's promise.
+    unsafe {
+        create(
+            "libxsmm_spmdm_createSparseSlice_bfloat16_thread",
+            handle,
+            transa,
+            (a.cast(), Element::Bf16),
+            slices,
+            block_id,
+        )
+    }
+}
+
+/// `b` and `beta` have elements of the type `element`.
+///
+/// # Safety
+/// As for `libxsmm_spmdm_compute_fp32_thread`.
+#[inline(always)]
+unsafe fn compute(
+    name: &str,
+    handle: *const libxsmm_spmdm_handle,
+    [transb, transc]: [c_char; 2],
+    slices: *mut libxsmm_CSR_sparseslice,
+    ([b, beta], element): ([*const u8; 2], Element),
+    c: *mut f32,
+    block_id: c_int,
+) {
+    // SAFETY: the caller's promise.
+    guard_void(
+        name,
+        move |f| unsafe { describe(f, handle, block_id) },
+        move || unsafe {
+            let plan = libxsmm_spmdm_handle::plan(handle)?;
+            let Some(block) = u32::try_from(block_id).ok().and_then(|number| plan.block(number)) else {
+                let count = plan.block_count();
+                refuse!(InvalidArgument, "block_id = {block_id} is not among the {count} compute blocks")
+            };
+            let beta = match element {
+                Element::Bf16 => match read("beta", beta.cast::<u16>())? {
+                    whole @ ..0x80 => whole.into(),
+                    bits => f32::from_bits(u32::from(bits) << 16),
+                },
+                _ => read("beta", beta.cast::<f32>())?,
+            };
+            not_null("c", c)?;
+            if plan.grid.depth > 0 {
+                not_null("slices", slices)?;
+                not_null("b", b)?;
+            }
+            let (order, stride) = if is_transposed(transb) {
+                (Order::AlongDepth, plan.grid.depth)
+            } else {
+                (Order::AcrossDepth, plan.columns)
+            };
+            let operands = Operands {
+                slices: slices.cast(),
+                b: View::new(b, element, order, stride),
+                beta,
+                c,
+                c_transposed: is_transposed(transc),
+            };
+            operands.compute(Level::current(), &plan, block)
+        },
+    );
+}
+
+/// Computes one block of C = A * B + beta * C, after every create block has run.
+///
+/// B is row-major, k x n, or n x k if `transb` is 'T' or 't'; C is m x n, or n x m, likewise. If `*beta` is zero, C is not
+/// read. Blocks may run in any order and at once. `transa`, `alpha`, `tid` and `nthreads` are not used.
+///
+/// # Safety
+/// `slices` are mb * kb valid slices, `b` has k * n elements and `c` has m * n.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_compute_fp32_thread(
+    handle: *const libxsmm_spmdm_handle,
+    transa: c_char,
+    transb: c_char,
+    alpha: *const f32,
+    slices: *mut libxsmm_CSR_sparseslice,
+    b: *const f32,
+    transc: c_char,
+    beta: *const f32,
+    c: *mut f32,
+    block_id: c_int,
+    tid: c_int,
+    nthreads: c_int,
+) {
+    let _ = (transa, alpha, tid, nthreads);
+    let inputs = ([b.cast(), beta.cast()], Element::F32);
+    // SAFETY: the caller's promise.
+    unsafe { compute("libxsmm_spmdm_compute_fp32_thread", handle, [transb, transc], slices, inputs, c, block_id) }
+}
+
+/// The same for bf16 elements of B. C is float. In `*beta`, the bits 0 to 127 are those whole numbers, and any others a
+/// bf16.
+///
+/// # Safety
+/// As for `libxsmm_spmdm_compute_fp32_thread`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn libxsmm_spmdm_compute_bfloat16_thread(
+    handle: *const libxsmm_spmdm_handle,
+    transa: c_char,
+    transb: c_char,
+    alpha: *const libxsmm_bfloat16,
+    slices: *mut libxsmm_CSR_sparseslice,
+    b: *const libxsmm_bfloat16,
+    transc: c_char,
+    beta: *const libxsmm_bfloat16,
+    c: *mut f32,
+    block_id: c_int,
+    tid: c_int,
+    nthreads: c_int,
+) {
+    let _ = (transa, alpha, tid, nthreads);
+    let inputs = ([b.cast(), beta.cast()], Element::Bf16);
+    // SAFETY: the caller's promise.
+    unsafe { compute("libxsmm_spmdm_compute_bfloat16_thread", handle, [transb, transc], slices, inputs, c, block_id) }
+}

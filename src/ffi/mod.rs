@@ -1,0 +1,9 @@
+//! The C surfaces. Each export checks its arguments, calls an operation and turns an error into a status.
+//!
+//! Items have their C names, and their comments become those of the headers. An enum that comes from C is declared
+//! `MaybeUninit`, because it may hold any value.
+#![allow(non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
+
+mod check;
+pub mod library;
+pub mod libxsmm;

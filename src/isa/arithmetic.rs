@@ -1,0 +1,115 @@
+//! The multiply-adds that tiles are generic over.
+//!
+//! Each multiplies a *word*: 32 bits that hold `GROUP` neighbours along the depth. One operand is a vector of words,
+//! the other a single word repeated in every lane, and each lane's sum is 32 bits.
+
+use super::{ByteDot, Isa};
+
+pub trait Arithmetic: Copy + Send + Sync + 'static {
+    /// Elements in a word.
+    const GROUP: usize;
+    /// A word whose elements are all 1.
+    const ONES: u32;
+    const FLOAT: bool = Self::GROUP == 1;
+    /// For bytes: whether the repeated word is unsigned.
+    const WORD_UNSIGNED: bool = false;
+
+    fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector;
+
+    /// For bytes: whether the vector of words is unsigned.
+    fn vector_unsigned<S: Isa>() -> bool {
+        S::BYTE_DOT == ByteDot::UnsignedBySigned && !Self::WORD_UNSIGNED
+    }
+
+    #[inline(always)]
+    fn add<S: Isa>(isa: S, a: S::Vector, b: S::Vector) -> S::Vector {
+        if Self::FLOAT { isa.add_f32(a, b) } else { isa.add_i32(a, b) }
+    }
+
+    /// Turns the first `GROUP` vectors, one for each step of the depth, into vectors of words. The words are in order
+    /// if the inputs were [`Isa::spread`].
+    #[inline(always)]
+    fn interleave<S: Isa>(isa: S, lines: [S::Vector; 4]) -> [S::Vector; 4] {
+        let [a, b, c, d] = lines;
+        match Self::GROUP {
+            1 => lines,
+            2 => {
+                let [low, high] = isa.zip::<2>(a, b);
+                [low, high, c, d]
+            }
+            _ => {
+                let (ab, cd) = (isa.zip::<1>(a, b), isa.zip::<1>(c, d));
+                let (low, high) = (isa.zip::<2>(ab[0], cd[0]), isa.zip::<2>(ab[1], cd[1]));
+                [low[0], low[1], high[0], high[1]]
+            }
+        }
+    }
+
+    /// The inverse of `interleave`, which rotates the bits of an element's index and so undoes itself if repeated.
+    #[inline(always)]
+    fn deinterleave<S: Isa>(isa: S, words: [S::Vector; 4]) -> [S::Vector; 4] {
+        let twice = Self::interleave(isa, Self::interleave(isa, words));
+        if Self::GROUP == 2 { Self::interleave(isa, twice) } else { twice }
+    }
+}
+
+/// One f32 in a word.
+#[derive(Clone, Copy)]
+pub struct Float;
+
+impl Arithmetic for Float {
+    const GROUP: usize = 1;
+    const ONES: u32 = 1f32.to_bits();
+
+    #[inline(always)]
+    fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
+        isa.mul_add_f32(sum, vector, word)
+    }
+}
+
+/// Two i16 in a word: exact where the ISA's byte products would saturate.
+#[derive(Clone, Copy)]
+pub struct Pairs;
+
+impl Arithmetic for Pairs {
+    const GROUP: usize = 2;
+    const ONES: u32 = 0x0001_0001;
+
+    #[inline(always)]
+    fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
+        isa.dot_pairs(sum, vector, word)
+    }
+}
+
+/// Four bytes in a word.
+#[derive(Clone, Copy)]
+pub struct Quads<const WORD_UNSIGNED: bool>;
+
+impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
+    const GROUP: usize = 4;
+    const ONES: u32 = 0x0101_0101;
+    const WORD_UNSIGNED: bool = WORD_UNSIGNED;
+
+    #[inline(always)]
+    fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
+        if WORD_UNSIGNED { isa.dot_quads(sum, word, vector) } else { isa.dot_quads(sum, vector, word) }
+    }
+}
+
+/// Evaluates `body` with `A` as the fastest integer arithmetic of the token `isa`. Where it can, that arithmetic takes
+/// repeated words that are unsigned exactly if `word_unsigned`, so that they need no conversion.
+macro_rules! with_integer_arithmetic {
+    ($isa:ident: $S:ty, $word_unsigned:expr, |$A:ident| $body:expr) => {
+        if const { matches!(<$S>::BYTE_DOT, $crate::isa::ByteDot::None) } {
+            type $A = $crate::isa::Pairs;
+            $body
+        } else if const { matches!(<$S>::BYTE_DOT, $crate::isa::ByteDot::UnsignedBySigned) } && $word_unsigned {
+            type $A = $crate::isa::Quads<true>;
+            $body
+        } else {
+            type $A = $crate::isa::Quads<false>;
+            $body
+        }
+    };
+}
+pub(crate) use with_integer_arithmetic;

@@ -1,0 +1,183 @@
+//! 512-bit vectors: the AVX-512 of Skylake, and VNNI.
+
+use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
+use std::arch::x86_64::*;
+
+features!(plain, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt");
+#[rustfmt::skip]
+features!(vnni, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt", "avx512vnni");
+
+#[derive(Clone, Copy)]
+pub struct Avx512<const VNNI: bool>(());
+
+impl<const VNNI: bool> Avx512<VNNI> {
+    pub fn detect() -> Option<Self> {
+        if VNNI { vnni::detect() } else { plain::detect() }.then_some(Self(()))
+    }
+}
+
+use _mm512_castps_si512 as bits;
+use _mm512_castsi512_ps as floats;
+use _mm512_castsi512_si128 as low_block;
+use _mm512_castsi512_si256 as low_half;
+type V = __m512i;
+
+impl<const VNNI: bool> Isa for Avx512<VNNI> {
+    type Vector = V;
+    type Base = Avx512<false>;
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
+
+    fn base(self) -> Avx512<false> {
+        Avx512(())
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        // SAFETY: the token was made by the matching `detect`.
+        unsafe { if VNNI { vnni::enter(body) } else { plain::enter(body) } }
+    }
+
+    intrinsics! {
+        fn splat(word: u32) -> V = _mm512_set1_epi32(word as i32);
+        fn splat_u16(half: u16) -> V = _mm512_set1_epi16(half as i16);
+        fn and(a: V, b: V) -> V = _mm512_and_si512(a, b);
+        fn xor(a: V, b: V) -> V = _mm512_xor_si512(a, b);
+        fn add_i16(a: V, b: V) -> V = _mm512_add_epi16(a, b);
+        fn add_i32(a: V, b: V) -> V = _mm512_add_epi32(a, b);
+        fn mul_i32(a: V, b: V) -> V = _mm512_mullo_epi32(a, b);
+        fn min_i32(a: V, b: V) -> V = _mm512_min_epi32(a, b);
+        fn max_i32(a: V, b: V) -> V = _mm512_max_epi32(a, b);
+        fn at_least_u16(a: V, limit: u16) -> u32 = _mm512_cmpge_epu16_mask(a, _mm512_set1_epi16(limit as i16));
+        fn shift_right_i32(a: V, count: u32) -> V = _mm512_srav_epi32(a, _mm512_set1_epi32(count as i32));
+        fn dot_pairs(sum: V, a: V, b: V) -> V =
+            if VNNI { _mm512_dpwssd_epi32(sum, a, b) } else { _mm512_add_epi32(sum, _mm512_madd_epi16(a, b)) };
+        fn dot_quads(sum: V, a: V, b: V) -> V = if VNNI { _mm512_dpbusd_epi32(sum, a, b) } else { unreachable!() };
+
+        fn add_f32(a: V, b: V) -> V = bits(_mm512_add_ps(floats(a), floats(b)));
+        fn mul_f32(a: V, b: V) -> V = bits(_mm512_mul_ps(floats(a), floats(b)));
+        fn mul_add_f32(sum: V, a: V, b: V) -> V = bits(_mm512_fmadd_ps(floats(a), floats(b), floats(sum)));
+        fn clamp_f32(a: V, low: V, high: V) -> V = bits(_mm512_min_ps(floats(high), _mm512_max_ps(floats(low), floats(a))));
+        fn replace_nan(a: V, with: V) -> V =
+            _mm512_mask_mov_epi32(a, _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(floats(a), floats(a)), with);
+        fn i32_to_f32(a: V) -> V = bits(_mm512_cvtepi32_ps(a));
+        fn round_to_i32(a: V) -> V = _mm512_cvtps_epi32(floats(a));
+        fn truncate_to_i32(a: V) -> V = _mm512_cvttps_epi32(floats(a));
+
+        fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
+            if SIGNED { _mm512_cvtepi8_epi16(low_half(a)) } else { _mm512_cvtepu8_epi16(low_half(a)) };
+        fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
+            if SIGNED { _mm512_cvtepi8_epi32(low_block(a)) } else { _mm512_cvtepu8_epi32(low_block(a)) };
+        fn widen_bf16(a: V) -> V = _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(low_half(a)));
+        fn narrow_to_bf16(a: V) -> V = _mm512_zextsi256_si512(_mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(a)));
+        fn narrow_to_u8(v: [V; 4]) -> V =
+            Self(()).spread(_mm512_packus_epi16(_mm512_packs_epi32(v[0], v[1]), _mm512_packs_epi32(v[2], v[3])), 4);
+        fn even_elements<const SIZE: usize>(a: V, b: V) -> V = if SIZE == 1 {
+            let low_bytes = _mm512_set1_epi16(0xFF);
+            let packed = _mm512_packus_epi16(_mm512_and_si512(a, low_bytes), _mm512_and_si512(b, low_bytes));
+            _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed)
+        } else {
+            _mm512_permutex2var_epi32(a, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), b)
+        };
+
+        fn zip<const SIZE: usize>(a: V, b: V) -> [V; 2] = match SIZE {
+            1 => [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)],
+            _ => [_mm512_unpacklo_epi16(a, b), _mm512_unpackhi_epi16(a, b)],
+        };
+        fn spread(a: V, parts: usize) -> V = match parts {
+            2 => _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), a),
+            _ => _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), a),
+        };
+        fn transpose(square: &mut [V; MAX_LANES]) -> () = {
+            let mut bands = [[_mm512_setzero_si512(); 4]; 4];
+            for (band, row) in bands.iter_mut().zip([0, 4, 8, 12]) {
+                *band = transpose_blocks([square[row], square[row + 1], square[row + 2], square[row + 3]]);
+            }
+            for column in 0..4 {
+                let [top_even, top_odd] = unzip_blocks(bands[0][column], bands[1][column]);
+                let [bottom_even, bottom_odd] = unzip_blocks(bands[2][column], bands[3][column]);
+                [square[column], square[column + 8]] = unzip_blocks(top_even, bottom_even);
+                [square[column + 4], square[column + 12]] = unzip_blocks(top_odd, bottom_odd);
+            }
+        };
+    }
+
+    #[inline(always)]
+    fn sum_lanes<A: Arithmetic>(self, vectors: [V; 4]) -> [u32; 4] {
+        // SAFETY: the token proves AVX-512, and a block is four lanes.
+        unsafe {
+            let [a, b, c, d] = transpose_blocks(vectors);
+            let blocks = A::add(self, A::add(self, a, b), A::add(self, c, d));
+            let halves = A::add(self, blocks, _mm512_shuffle_i32x4::<0b01_00_11_10>(blocks, blocks));
+            std::mem::transmute(low_block(A::add(self, halves, _mm512_shuffle_i32x4::<0b10_11_00_01>(halves, halves))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(self, from: *const u8, parts: usize) -> V {
+        // SAFETY: the token proves AVX-512, and the caller vouches for 32 or 16 bytes.
+        unsafe {
+            match parts {
+                2 => _mm512_castsi256_si512(_mm256_loadu_si256(from.cast())),
+                _ => _mm512_castsi128_si512(_mm_loadu_si128(from.cast())),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(self, from: *const u8, bytes: usize) -> V {
+        // SAFETY: the token proves AVX-512, and masked-off bytes are not touched.
+        unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(!0, bytes as u32), from.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(self, to: *mut u8, vector: V, bytes: usize) {
+        // SAFETY: the token proves AVX-512, and masked-off bytes are not touched.
+        unsafe { _mm512_mask_storeu_epi8(to.cast(), _bzhi_u64(!0, bytes as u32), vector) }
+    }
+
+    // Compresses in registers: the form that writes to memory is microcoded on Zen 4. Merging into the source avoids a
+    // false dependency on the destination there.
+    #[inline(always)]
+    unsafe fn store_nonzero(self, vector: V, first_index: u16, values: *mut f32, indices: *mut u16) -> usize {
+        // SAFETY: the token proves AVX-512, and the caller vouches for 16 elements of each array.
+        unsafe {
+            let kept = _mm512_test_epi32_mask(vector, self.splat(0x7FFF_FFFF));
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let lanes = self.add_i32(lanes, self.splat(first_index.into()));
+            self.store(values, _mm512_mask_compress_epi32(vector, kept, vector));
+            _mm256_storeu_si256(indices.cast(), _mm512_cvtepi32_epi16(_mm512_mask_compress_epi32(lanes, kept, lanes)));
+            kept.count_ones() as usize
+        }
+    }
+}
+
+/// Transposes the 4 x 4 lanes in each block.
+///
+/// # Safety
+/// The CPU has AVX-512.
+#[inline(always)]
+unsafe fn transpose_blocks([a, b, c, d]: [V; 4]) -> [V; 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let low = [_mm512_unpacklo_epi32(a, b), _mm512_unpacklo_epi32(c, d)];
+        let high = [_mm512_unpackhi_epi32(a, b), _mm512_unpackhi_epi32(c, d)];
+        [
+            _mm512_unpacklo_epi64(low[0], low[1]),
+            _mm512_unpackhi_epi64(low[0], low[1]),
+            _mm512_unpacklo_epi64(high[0], high[1]),
+            _mm512_unpackhi_epi64(high[0], high[1]),
+        ]
+    }
+}
+
+/// The even-numbered blocks of `a` and `b`, and the odd-numbered ones.
+///
+/// # Safety
+/// The CPU has AVX-512.
+#[inline(always)]
+unsafe fn unzip_blocks(a: V, b: V) -> [V; 2] {
+    // SAFETY: the caller's promise.
+    unsafe { [_mm512_shuffle_i32x4::<0b10_00_10_00>(a, b), _mm512_shuffle_i32x4::<0b11_01_11_01>(a, b)] }
+}

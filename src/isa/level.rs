@@ -1,0 +1,115 @@
+//! The table of ISA levels, and the choice of one for the process.
+
+use super::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use super::{avx2::Avx2, avx512::Avx512};
+use crate::log;
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+/// What `SPARQ_ISA` may say, in rising order within each architecture.
+const NAMES: [&CStr; 8] = [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"neon", c"dotprod", c"i8mm"];
+
+/// The token of one level.
+#[derive(Clone, Copy)]
+pub enum Token {
+    Portable(Portable),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2<false>),
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni(Avx2<true>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni(Avx512<true>),
+}
+
+/// Evaluates `body` with `isa` bound to the token of `level`.
+macro_rules! dispatch {
+    ($level:expr, |$isa:ident| $body:expr) => {
+        match $level.token {
+            $crate::isa::Token::Portable($isa) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::Avx2($isa) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::AvxVnni($isa) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::Avx512($isa) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::Avx512Vnni($isa) => $body,
+        }
+    };
+}
+pub(crate) use dispatch;
+
+/// An ISA level that this CPU has.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub name: &'static CStr,
+    pub token: Token,
+}
+
+impl Level {
+    /// This architecture's levels in rising order, each with its token if the CPU has it.
+    fn table() -> impl Iterator<Item = (&'static CStr, Option<Token>)> {
+        [
+            (c"portable", Some(Token::Portable(Portable))),
+            #[cfg(target_arch = "x86_64")]
+            (c"avx2", Avx2::detect().map(Token::Avx2)),
+            #[cfg(target_arch = "x86_64")]
+            (c"avxvnni", Avx2::detect().map(Token::AvxVnni)),
+            #[cfg(target_arch = "x86_64")]
+            (c"avx512", Avx512::detect().map(Token::Avx512)),
+            #[cfg(target_arch = "x86_64")]
+            (c"avx512vnni", Avx512::detect().map(Token::Avx512Vnni)),
+        ]
+        .into_iter()
+    }
+
+    /// Every level that this CPU has, in rising order.
+    #[cfg(test)]
+    pub fn supported() -> impl Iterator<Item = Level> {
+        Self::table().filter_map(|(name, token)| Some(Level { name, token: token? }))
+    }
+
+    /// The best level that is no higher than `cap`. A level of another architecture caps nothing.
+    fn best(cap: Option<&CStr>) -> Level {
+        let mut best = Level { name: NAMES[0], token: Token::Portable(Portable) };
+        for (name, token) in Self::table() {
+            if let Some(token) = token {
+                best = Level { name, token };
+            }
+            if Some(name) == cap {
+                break;
+            }
+        }
+        best
+    }
+
+    /// The level that the library uses, chosen on the first call.
+    #[inline]
+    pub fn current() -> Level {
+        static CURRENT: OnceLock<Level> = OnceLock::new();
+        *CURRENT.get_or_init(|| {
+            let cap = log::environment(c"SPARQ_ISA");
+            if let Some(unknown) = cap.filter(|cap| !NAMES.contains(cap)) {
+                log::line(format_args!("ignoring SPARQ_ISA={unknown:?}, which is none of {NAMES:?}"));
+            }
+            Self::best(cap)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cap_selects_that_level_and_an_unknown_one_the_best() {
+        for level in Level::supported() {
+            assert!(NAMES.contains(&level.name));
+            assert_eq!(Level::best(Some(level.name)).name, level.name);
+        }
+        assert_eq!(Level::best(Some(c"mmx")).name, Level::supported().last().unwrap().name);
+    }
+}

@@ -1,0 +1,252 @@
+//! Instruction sets: the vector operations that every kernel is written in, and the choice among them.
+//!
+//! A value of an [`Isa`] type is a token: it exists only if the CPU has those instructions. A kernel is a generic body
+//! inside [`kernel!`], which compiles it with the token's features. Everything that it calls must be
+//! `#[inline(always)]`, closures included, or the intrinsics become function calls.
+
+mod arithmetic;
+mod level;
+mod portable;
+pub mod tuning;
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+
+pub(crate) use arithmetic::{Arithmetic, Float, Pairs, Quads, with_integer_arithmetic};
+pub(crate) use level::{Level, Token, dispatch};
+
+/// The most 32-bit lanes in any ISA's vector.
+pub const MAX_LANES: usize = 16;
+
+/// The operands that an ISA's four-byte dot product takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ByteDot {
+    /// There is none that is exact: bytes are widened to 16 bits.
+    None,
+    UnsignedBySigned,
+}
+
+/// Operations on one untyped vector of `LANES` 32-bit lanes. A "block" is 128 bits of it.
+pub trait Isa: Copy + Send + Sync + 'static {
+    type Vector: Copy;
+    /// The same vectors without the dot products, so that levels share their other kernels.
+    type Base: Isa;
+    const LANES: usize;
+    const BYTES: usize = 4 * Self::LANES;
+    const REGISTERS: usize;
+    const BYTE_DOT: ByteDot;
+
+    fn base(self) -> Self::Base;
+    /// Calls `body` from a function that is compiled with this ISA's features.
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R;
+
+    fn splat(self, bits: u32) -> Self::Vector;
+    fn splat_u16(self, bits: u16) -> Self::Vector;
+    /// Reads `bytes` (fewer than `BYTES`) and zeroes the rest.
+    ///
+    /// # Safety
+    /// Those bytes are readable.
+    unsafe fn load_partial(self, from: *const u8, bytes: usize) -> Self::Vector;
+    /// Writes the first `bytes` (fewer than `BYTES`).
+    ///
+    /// # Safety
+    /// Those bytes are writable.
+    unsafe fn store_partial(self, to: *mut u8, vector: Self::Vector, bytes: usize);
+    /// Writes the f32 lanes that are not ±0 to `values`, in order, and `first_index` plus their lane numbers to
+    /// `indices`. Returns how many there are.
+    ///
+    /// # Safety
+    /// Both arrays have room for `LANES` elements.
+    unsafe fn store_nonzero(self, vector: Self::Vector, first_index: u16, values: *mut f32, indices: *mut u16)
+    -> usize;
+
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add_i16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn min_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn max_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Bit `i` is set if the u16 at `i` is at least `limit`.
+    fn at_least_u16(self, a: Self::Vector, limit: u16) -> u32;
+    /// Arithmetic shift by `count`, which is below 32.
+    fn shift_right_i32(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// Adds to each lane the dot product of its two i16 in `a` and `b`.
+    fn dot_pairs(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Adds to each lane the dot product of its four bytes in `a` and `b`, signed as `BYTE_DOT` says.
+    fn dot_quads(self, _sum: Self::Vector, _a: Self::Vector, _b: Self::Vector) -> Self::Vector {
+        unreachable!("this ISA has no byte dot product")
+    }
+
+    fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `sum + a * b`, fused where the ISA can.
+    fn mul_add_f32(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// NaN in `a` stays NaN.
+    fn clamp_f32(self, a: Self::Vector, low: Self::Vector, high: Self::Vector) -> Self::Vector;
+    fn replace_nan(self, a: Self::Vector, with: Self::Vector) -> Self::Vector;
+    fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
+    /// To the nearest i32, ties to even, for magnitudes below 2^22.
+    fn round_to_i32(self, a: Self::Vector) -> Self::Vector;
+    fn truncate_to_i32(self, a: Self::Vector) -> Self::Vector;
+
+    /// Extends the first half of the bytes.
+    fn widen_bytes_to_i16<const SIGNED: bool>(self, a: Self::Vector) -> Self::Vector;
+    /// Extends the first quarter of the bytes.
+    fn widen_bytes_to_i32<const SIGNED: bool>(self, a: Self::Vector) -> Self::Vector;
+    /// Converts the bf16 in the first half of the vector.
+    fn widen_bf16(self, a: Self::Vector) -> Self::Vector;
+    /// Truncates to bf16, into the first half of the vector.
+    fn narrow_to_bf16(self, a: Self::Vector) -> Self::Vector;
+    /// Saturates four vectors of i32 to u8, in order.
+    fn narrow_to_u8(self, vectors: [Self::Vector; 4]) -> Self::Vector;
+    /// The even-numbered elements of `a`, then those of `b`. An element is `SIZE` bytes: 1 or 4.
+    fn even_elements<const SIZE: usize>(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Alternates the `SIZE`-byte elements (1 or 2) of `a` and `b` within each block: low halves, then high halves.
+    fn zip<const SIZE: usize>(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+    /// Cuts the vector into `parts` (2 or 4) and deals each part out evenly among the blocks. Zipping `parts` such
+    /// vectors block by block then leaves their elements in order.
+    fn spread(self, a: Self::Vector, parts: usize) -> Self::Vector;
+    /// Transposes the lanes of the first `LANES` vectors.
+    fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
+    /// The sum of each vector's lanes.
+    fn sum_lanes<A: Arithmetic>(self, vectors: [Self::Vector; 4]) -> [u32; 4];
+
+    #[inline(always)]
+    fn zero(self) -> Self::Vector {
+        self.splat(0)
+    }
+
+    #[inline(always)]
+    fn splat_f32(self, value: f32) -> Self::Vector {
+        self.splat(value.to_bits())
+    }
+
+    /// # Safety
+    /// `BYTES` bytes are readable.
+    #[inline(always)]
+    unsafe fn load<T>(self, from: *const T) -> Self::Vector {
+        // SAFETY: the caller's promise; any bits are a vector.
+        unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `BYTES` bytes are writable.
+    #[inline(always)]
+    unsafe fn store<T>(self, to: *mut T, vector: Self::Vector) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
+    }
+
+    /// Reads the first `BYTES / parts` bytes, for `parts` of 2 or 4. The rest of the vector is unspecified.
+    ///
+    /// # Safety
+    /// Those bytes are readable.
+    unsafe fn load_part(self, from: *const u8, parts: usize) -> Self::Vector;
+
+    /// Reads `bytes`, or a whole vector if that is less, and zeroes the rest.
+    ///
+    /// # Safety
+    /// Those bytes are readable.
+    #[inline(always)]
+    unsafe fn load_up_to<T>(self, from: *const T, bytes: usize) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { if bytes >= Self::BYTES { self.load(from) } else { self.load_partial(from.cast(), bytes) } }
+    }
+
+    /// Writes `bytes`, or the whole vector if that is less.
+    ///
+    /// # Safety
+    /// Those bytes are writable.
+    #[inline(always)]
+    unsafe fn store_up_to<T>(self, to: *mut T, vector: Self::Vector, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if bytes >= Self::BYTES { self.store(to, vector) } else { self.store_partial(to.cast(), vector, bytes) }
+        }
+    }
+
+    /// Zeroes all but the first `bytes`, which are at most `BYTES`.
+    #[inline(always)]
+    fn keep_bytes(self, vector: Self::Vector, bytes: usize) -> Self::Vector {
+        static WINDOW: [[u8; 4 * MAX_LANES]; 2] = [[0xFF; 4 * MAX_LANES], [0; 4 * MAX_LANES]];
+        let start = 4 * MAX_LANES - bytes.min(Self::BYTES);
+        // SAFETY: a whole vector follows any start in the first half.
+        self.and(vector, unsafe { self.load(WINDOW.as_flattened().as_ptr().add(start)) })
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is in the baseline, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Compiles `body` as a function of its own, with the features of the token `isa`, and calls it.
+macro_rules! kernel {
+    ($isa:expr, $body:expr) => {
+        $isa.enter(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(crate) use kernel;
+
+/// Evaluates `body` with the constant `name` equal to `value`, one of those listed. Choices that fail the constant
+/// `condition` are not compiled.
+macro_rules! with_const {
+    ($name:ident = $value:expr, [$($choice:literal),+] if $condition:expr, $body:expr) => {
+        match $value {
+            $($choice => {
+                const $name: usize = $choice;
+                if const { $condition } { $body } else { unreachable!() }
+            })+
+            _ => unreachable!(),
+        }
+    };
+}
+pub(crate) use with_const;
+
+/// Defines an ISA's methods from one expression each.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident $(<const $constant:ident: $kind:ty>)? ($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name $(<const $constant: $kind>)? (self, $($argument: $type),*) -> $result {
+            // SAFETY: the token proves that the CPU has these instructions, and they touch no memory.
+            unsafe { $body }
+        }
+    )+};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;
+
+/// Defines `detect`, which checks for CPU features, and `enter`, which enables them, from one list.
+#[cfg(target_arch = "x86_64")]
+macro_rules! features {
+    ($module:ident, $detected:ident, $($feature:tt),+) => {
+        mod $module {
+            pub fn detect() -> bool {
+                $(std::arch::$detected!($feature))&&+
+            }
+
+            #[inline(never)]
+            $(#[target_feature(enable = $feature)])+
+            pub fn enter<R>(body: impl FnOnce() -> R) -> R {
+                body()
+            }
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+use features;

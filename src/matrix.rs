@@ -1,0 +1,131 @@
+//! Matrices as the engines see them.
+//!
+//! A product is `sums[row][column] = sum over depth of left[row][depth] * right[column][depth]`. So both operands are
+//! indexed alike, by an *outer* index (the left one's row, the right one's column) and by depth.
+
+use crate::scratch::Scratch;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    F32,
+    Bf16,
+    U8,
+    I8,
+    I32,
+}
+
+impl Element {
+    pub const fn size(self) -> usize {
+        match self {
+            Element::F32 | Element::I32 => 4,
+            Element::Bf16 => 2,
+            Element::U8 | Element::I8 => 1,
+        }
+    }
+
+    pub const fn is_float(self) -> bool {
+        matches!(self, Element::F32 | Element::Bf16)
+    }
+}
+
+/// Which index of an operand is contiguous.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// Each outer index has a line that runs along the depth.
+    AlongDepth,
+    /// Each step of the depth has a line that runs along the outer index.
+    AcrossDepth,
+}
+
+/// An operand in memory. It has no sizes: the functions that read one are unsafe, and are told how much there is.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub data: *const u8,
+    pub element: Element,
+    pub order: Order,
+    /// Bytes from one line to the next.
+    pub stride: usize,
+    /// If not null, each line's byte offset, in place of the stride. Only for `AcrossDepth`.
+    pub line_offsets: *const u32,
+}
+
+// SAFETY: a view is only read, and only during the call that was lent its memory.
+unsafe impl Sync for View {}
+
+impl View {
+    /// `stride` is in elements.
+    #[inline]
+    pub fn new<T>(data: *const T, element: Element, order: Order, stride: usize) -> View {
+        View { data: data.cast(), element, order, stride: stride * element.size(), line_offsets: std::ptr::null() }
+    }
+
+    /// The part of a strided view that starts at these indices.
+    #[inline]
+    pub fn starting_at(self, outer: usize, depth: usize) -> View {
+        let (line, position) = if self.order == Order::AlongDepth { (outer, depth) } else { (depth, outer) };
+        View { data: self.data.wrapping_add(line * self.stride + position * self.element.size()), ..self }
+    }
+
+    /// # Safety
+    /// If there are line offsets, `index` is among them.
+    #[inline(always)]
+    pub unsafe fn line(&self, index: usize) -> *const u8 {
+        // SAFETY: the caller's promise.
+        let offset = if self.line_offsets.is_null() {
+            index * self.stride
+        } else {
+            (unsafe { *self.line_offsets.add(index) }) as usize
+        };
+        self.data.wrapping_add(offset)
+    }
+}
+
+/// An operand that can show any block of itself, if need be by gathering it into scratch.
+pub trait Operand: Sync {
+    fn element(&self) -> Element;
+
+    /// The whole operand, if it lies in memory as a matrix.
+    fn in_place(&self) -> Option<View>;
+
+    /// Takes at most the block's own size from `scratch`, and a word for each step of the depth.
+    ///
+    /// # Safety
+    /// The block is within the operand.
+    unsafe fn block(&self, outer: Range<usize>, depth: Range<usize>, scratch: &mut Scratch) -> View;
+}
+
+impl Operand for View {
+    fn element(&self) -> Element {
+        self.element
+    }
+
+    fn in_place(&self) -> Option<View> {
+        Some(*self)
+    }
+
+    unsafe fn block(&self, outer: Range<usize>, depth: Range<usize>, _: &mut Scratch) -> View {
+        self.starting_at(outer.start, depth.start)
+    }
+}
+
+/// Cuts `range` into consecutive pieces of `size`, the last of which may be shorter.
+#[inline(always)]
+pub fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let block = start..range.end.min(start + size);
+            start = block.end;
+            (!block.is_empty()).then_some(block)
+        },
+    )
+}
+
+/// The block size, a multiple of `unit`, that cuts `total` most evenly into pieces of at most `most` (or one `unit`).
+#[inline]
+pub fn even_block_size(total: usize, most: usize, unit: usize) -> usize {
+    let (units, most) = (total.div_ceil(unit).max(1), (most / unit).max(1));
+    unit * if units <= most { units } else { units.div_ceil(units.div_ceil(most)) }
+}

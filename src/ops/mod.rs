@@ -1,0 +1,6 @@
+//! The operations: each chooses a path, and cuts its output into parts for the engines.
+
+pub mod spmdm;
+
+/// The name of the path that an operation took, for `SPARQ_VERBOSE`.
+pub type Path = &'static str;

@@ -1,0 +1,318 @@
+//! Sparse f32 times dense f32 or bf16, in blocks that the caller's own threads run.
+
+use super::Path;
+use crate::epilogue::{Blend, Output, Rule, Strip};
+use crate::error::{Error, Result};
+use crate::isa::tuning::{Caches, SPARSE_STRIP_ROWS, sparse_block_rows};
+use crate::isa::{Float, Isa, Level, dispatch};
+use crate::matrix::{Element, Order, View, blocks, even_block_size};
+use crate::pack::{Panels, pack_panels};
+use crate::scratch::{CACHE_LINE, Scratch, with_scratch};
+use crate::sparse::{Product, Slice, SliceGrid, Slices, Tile, Weights, add_dot_products, are_lines};
+use std::ops::Range;
+
+/// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub grid: SliceGrid,
+    pub columns: usize,
+    pub block_rows: usize,
+    pub block_columns: usize,
+    pub column_blocks: usize,
+}
+
+impl Plan {
+    pub fn new(level: Level, rows: usize, columns: usize, depth: usize, threads: usize) -> Plan {
+        dispatch!(level, |isa| Self::for_isa(isa, SliceGrid::new(rows, depth), columns, threads))
+    }
+
+    fn for_isa<S: Isa>(_: S, grid: SliceGrid, columns: usize, threads: usize) -> Plan {
+        /// Each band packs B again, which fewer rows would not repay.
+        const FEWEST_BAND_ROWS: usize = 4 * SPARSE_STRIP_ROWS;
+        let block_columns = Product::panel_columns::<S, Float>(columns);
+        let column_blocks = columns.div_ceil(block_columns);
+        let mut bands = grid.rows.div_ceil(sparse_block_rows::<S>()).max(1);
+        // More bands, until the threads' shares are equal or small.
+        let uneven = |blocks: usize| !blocks.is_multiple_of(threads) && blocks / 8 < threads;
+        while uneven(bands * column_blocks) && (bands + 1) * FEWEST_BAND_ROWS <= grid.rows {
+            bands += 1;
+        }
+        let block_rows = even_block_size(
+            grid.rows,
+            grid.rows.div_ceil(bands).next_multiple_of(SPARSE_STRIP_ROWS),
+            SPARSE_STRIP_ROWS,
+        );
+        Plan { grid, columns, block_rows, block_columns, column_blocks }
+    }
+
+    pub fn slice_count(&self) -> usize {
+        self.grid.row_slices * self.grid.depth_slices
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.grid.rows.div_ceil(self.block_rows) * self.column_blocks
+    }
+
+    /// The rows and columns of a block, if it exists.
+    #[inline]
+    pub fn block(&self, number: u32) -> Option<(Range<usize>, Range<usize>)> {
+        let across = self.column_blocks as u32;
+        let (band, panel) = if number < across { (0, number) } else { (number.checked_div(across)?, number % across) };
+        let (row, column) = (band as usize * self.block_rows, panel as usize * self.block_columns);
+        (row < self.grid.rows).then(|| {
+            (row..self.grid.rows.min(row + self.block_rows), column..self.columns.min(column + self.block_columns))
+        })
+    }
+}
+
+/// The memory of a grid of slices, from `malloc`. The entries are never initialised, so only the pages that non-zeros
+/// are written to become resident.
+pub struct Storage {
+    /// The slices, then their row starts. These are zero until filled, which makes an empty matrix.
+    pub slices: *mut Slice,
+    pub entries: *mut u8,
+}
+
+impl Storage {
+    /// The grid has at least one slice.
+    pub fn allocate(grid: &SliceGrid) -> Result<Storage> {
+        let count = grid.row_slices * grid.depth_slices;
+        let capacity = (grid.slice_rows * grid.slice_depth).next_multiple_of(CACHE_LINE);
+        let (starts, entry_bytes) = (grid.slice_rows + 1, capacity * (size_of::<f32>() + size_of::<u16>()));
+        let total = count.checked_mul(entry_bytes).ok_or(Error::OutOfMemory)?;
+        // SAFETY: each slice's pointers stay inside the two allocations, and are aligned for their elements.
+        unsafe {
+            let entries = libc::malloc(total).cast::<u8>();
+            let slices = if entries.is_null() {
+                entries.cast()
+            } else {
+                libc::calloc(count, size_of::<Slice>() + 2 * starts).cast()
+            };
+            let storage = Storage { slices, entries };
+            if slices.is_null() {
+                storage.free();
+                return Err(Error::OutOfMemory);
+            }
+            for number in 0..count {
+                let values = entries.add(number * entry_bytes).cast::<f32>();
+                let row_starts = slices.add(count).cast::<u16>().add(number * starts);
+                slices.add(number).write(Slice { row_starts, indices: values.add(capacity).cast(), values });
+            }
+            Ok(storage)
+        }
+    }
+
+    /// # Safety
+    /// The pointers are null, or came from `allocate` and are not used again.
+    pub unsafe fn free(self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            libc::free(self.slices.cast());
+            libc::free(self.entries.cast());
+        }
+    }
+}
+
+/// Fills one of the grid's slices from A.
+///
+/// # Safety
+/// `a` is the grid's whole matrix, `number` is a slice's, and that slice has room for all its elements.
+#[inline]
+pub unsafe fn fill_slice(level: Level, grid: &SliceGrid, a: View, slices: *const Slice, number: usize) -> Result {
+    let (rows, depth) = grid.extent(number);
+    let block = a.starting_at(rows.start, depth.start);
+    // SAFETY: the caller's promise.
+    dispatch!(level, |isa| unsafe { (*slices.add(number)).fill(isa.base(), block, rows.len(), depth.len()) })
+}
+
+/// The operands of `C = A * B + beta * C`.
+pub struct Operands {
+    pub slices: *const Slice,
+    pub b: View,
+    pub beta: f32,
+    pub c: *mut f32,
+    pub c_transposed: bool,
+}
+
+impl Operands {
+    /// Computes one block of C.
+    ///
+    /// # Safety
+    /// The block is the plan's, the operands have the plan's sizes, and no other thread writes the block.
+    #[inline]
+    pub unsafe fn compute(&self, level: Level, plan: &Plan, block: (Range<usize>, Range<usize>)) -> Result<Path> {
+        // SAFETY: the caller's promise.
+        dispatch!(level, |isa| unsafe { self.compute_with(isa.base(), plan, block.0, block.1) })
+    }
+
+    /// # Safety
+    /// As for `compute`.
+    #[inline]
+    unsafe fn compute_with<S: Isa>(
+        &self,
+        isa: S,
+        plan: &Plan,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Result<Path> {
+        let (grid, width) = (&plan.grid, columns.end - columns.start);
+        let small = plan.slice_count() == 1 && grid.depth * self.b.stride <= Caches::get().l1 / 2;
+        if small && self.beta == 0.0 && !self.c_transposed && are_lines::<S>(&self.b, width) {
+            // SAFETY: the caller's promise; the one slice holds the whole depth.
+            unsafe {
+                let sums = self.c.add(rows.start * plan.columns + columns.start).cast();
+                Tile {
+                    rows: (*self.slices).rows(rows, 0),
+                    lines: self.b.data.add(4 * columns.start),
+                    line_stride: self.b.stride,
+                    columns: width,
+                    earlier: std::ptr::null(),
+                    earlier_stride: 0,
+                    sums,
+                    sums_stride: 4 * plan.columns,
+                    sums_bytes: 4 * width,
+                }
+                .run::<S, Float>(isa);
+            }
+            return Ok("small");
+        }
+        // SAFETY: the caller's promise.
+        with_scratch(|scratch| unsafe { self.compute_blocked(isa, plan, rows, columns, scratch) })
+    }
+
+    /// # Safety
+    /// As for `compute`.
+    #[inline(never)]
+    unsafe fn compute_blocked<S: Isa>(
+        &self,
+        isa: S,
+        plan: &Plan,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        mut scratch: Scratch,
+    ) -> Path {
+        let grid = plan.grid;
+        let mut output = Output::new(
+            self.c,
+            if self.c_transposed { grid.rows } else { plan.columns },
+            Rule::F32(Blend::scaled(1.0, self.beta)),
+        );
+        output.transposed = self.c_transposed;
+        // SAFETY: the caller's promise; past the first branch there is a slice.
+        unsafe {
+            if grid.depth == 0 {
+                output.write_zero_sums(isa, rows, columns);
+                return "no depth";
+            }
+            if plan.columns == 1 {
+                self.compute_vector(isa, &grid, rows, &Output { transposed: false, ..output }, scratch);
+                return "vector";
+            }
+            let mut weights = Slices::new(grid, self.slices, rows.clone(), &mut scratch);
+            let product = Product {
+                depth: grid.depth,
+                right: &self.b,
+                right_offset: 0,
+                row_sums: std::ptr::null(),
+                output: &output,
+            };
+            product.run::<S, Float>(isa, &mut weights, rows, columns, scratch);
+            "panels"
+        }
+    }
+
+    /// B and C are contiguous whatever their flags, and `output` is C as one row.
+    ///
+    /// # Safety
+    /// As for `compute`, with one column and some depth.
+    unsafe fn compute_vector<S: Isa>(
+        &self,
+        isa: S,
+        grid: &SliceGrid,
+        rows: Range<usize>,
+        output: &Output,
+        mut scratch: Scratch,
+    ) {
+        let (sums, widened) = (scratch.take::<u32>(rows.len()), scratch.take::<u8>(4 * grid.slice_depth));
+        // SAFETY: the caller's promise; the two buffers hold the block's rows and a slice's depth.
+        unsafe {
+            sums.write_bytes(0, rows.len());
+            let mut weights = Slices::new(*grid, self.slices, rows.clone(), &mut scratch);
+            for depth in blocks(0..grid.depth, grid.slice_depth) {
+                let b = View { order: Order::AcrossDepth, ..self.b }.starting_at(depth.start, 0);
+                let line = if b.element == Element::F32 {
+                    b.data
+                } else {
+                    pack_panels::<S, Float>(isa, b, depth.len(), 1, 0, Panels::matrix::<S>(widened, 0));
+                    widened
+                };
+                let mut row = rows.start;
+                while row < rows.end {
+                    let entries = weights.rows(isa, row..rows.end, depth.clone());
+                    add_dot_products::<S, Float, u16>(isa, &entries, line, sums.add(row - rows.start));
+                    row += entries.count;
+                }
+            }
+            output.write(isa, &Strip::plain(sums.cast(), 0, 0..1, rows));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Random, Values, config};
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(config(150))]
+
+        #[test]
+        fn matches_a_plain_loop(
+            (m, n, k) in prop_oneof![
+                6 => (0..70usize, 0..150usize, 0..200usize),
+                2 => (1..300usize, 1..3usize, 1..300usize),
+                1 => (1..70usize, 1..20usize, 2000..4200usize),
+                1 => (1000..1200usize, 1..70usize, 1..130usize),
+            ],
+            percent in prop::sample::select(vec![0, 2, 15, 50, 100]),
+            [a_transposed, b_transposed, c_transposed, a_bf16, b_bf16] in any::<[bool; 5]>(),
+            beta in prop::sample::select(vec![0.0, 0.0, 1.0, -2.0f32]),
+            threads in 1..5usize,
+            seed: u64,
+        ) {
+            let mut random = Random(seed);
+            let element = |bf16| if bf16 { Element::Bf16 } else { Element::F32 };
+            let a = Values::sparse(&mut random, element(a_bf16), m * k, percent, 0);
+            let b = Values::random(&mut random, element(b_bf16), k * n);
+            let before = Values::random(&mut random, Element::F32, m * n);
+            let (a, b) = (a.matrix(m, k, !a_transposed), b.matrix(n, k, b_transposed));
+            let mut expected = vec![0.0; m * n];
+            for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
+                let at = if c_transposed { column * m + row } else { row * n + column };
+                let sum: i64 = (0..k).map(|step| a.get(row, step) * b.get(column, step)).sum();
+                expected[at] = sum as f32 + beta * before.get(at) as f32;
+            }
+
+            for level in Level::supported() {
+                let plan = Plan::new(level, m, n, k, threads);
+                let storage = (plan.slice_count() > 0).then(|| Storage::allocate(&plan.grid).unwrap());
+                let slices = storage.as_ref().map_or(std::ptr::null(), |storage| storage.slices.cast_const());
+                let mut c = before.clone();
+                let operands = Operands { slices, b: b.view, beta, c: c.as_mut_ptr().cast(), c_transposed };
+                // SAFETY: the buffers have the plan's sizes.
+                unsafe {
+                    for number in 0..plan.slice_count() {
+                        fill_slice(level, &plan.grid, a.view, slices, number).unwrap();
+                    }
+                    for number in 0..plan.block_count() {
+                        operands.compute(level, &plan, plan.block(number as u32).unwrap()).unwrap();
+                    }
+                    storage.into_iter().for_each(|storage| storage.free());
+                }
+                prop_assert!(plan.block(plan.block_count() as u32).is_none());
+                prop_assert!(c.floats() == expected, "at {:?}", level.name);
+            }
+        }
+    }
+}

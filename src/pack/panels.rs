@@ -1,0 +1,166 @@
+//! Packing into vectors of words, with one outer index in each lane. For lines along the depth this is a transpose.
+
+use super::{Reader, Source, with_source};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch};
+use crate::matrix::{Order, View};
+
+/// Where packed vectors go. A panel holds `vectors` of them for each word of the depth. Strides are in bytes.
+///
+/// ```text
+/// panel 0                      panel 1
+///   word 0: [vector 0][vector 1]   [vector 2][vector 3]
+///   word 1: [vector 0][vector 1]   [vector 2][vector 3]
+/// ```
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub data: *mut u8,
+    /// A power of two.
+    pub vectors: usize,
+    pub vector_stride: usize,
+    pub word_stride: usize,
+    pub panel_stride: usize,
+}
+
+impl Panels {
+    /// One matrix, with a row of `word_stride` bytes for each word.
+    #[inline(always)]
+    pub fn matrix<S: Isa>(data: *mut u8, word_stride: usize) -> Panels {
+        Panels { data, vectors: 1, vector_stride: 0, word_stride, panel_stride: S::BYTES }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, vector: usize, word: usize) -> *mut u8 {
+        let (panel, within) = (vector >> self.vectors.trailing_zeros(), vector & (self.vectors - 1));
+        self.data.wrapping_add(panel * self.panel_stride + within * self.vector_stride + word * self.word_stride)
+    }
+}
+
+/// Packs `outer` by `depth` elements, adding `shift` to integers. The last word is filled up with zeros; lanes past
+/// `outer` get unspecified values.
+///
+/// # Safety
+/// The view has that many elements, and `panels` has room for their vectors.
+pub unsafe fn pack_panels<S: Isa, A: Arithmetic>(
+    isa: S,
+    view: View,
+    outer: usize,
+    depth: usize,
+    shift: i32,
+    panels: Panels,
+) {
+    let isa = isa.base();
+    // SAFETY: the caller's promise.
+    unsafe {
+        with_source!(A, view.element, |T| match view.order {
+            Order::AlongDepth => kernel!(isa, transpose::<_, A, T>(isa, view, outer, depth, shift, panels)),
+            Order::AcrossDepth => kernel!(isa, interleave::<_, A, T>(isa, view, outer, depth, shift, panels)),
+        })
+    }
+}
+
+/// # Safety
+/// As for [`pack_panels`].
+#[inline(always)]
+unsafe fn transpose<S: Isa, A: Arithmetic, T: Source>(
+    isa: S,
+    view: View,
+    outer: usize,
+    depth: usize,
+    shift: i32,
+    panels: Panels,
+) {
+    let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
+    for vector in 0..outer.div_ceil(S::LANES) {
+        let lines = (outer - vector * S::LANES).min(S::LANES);
+        let mut from = view.data.wrapping_add(vector * S::LANES * view.stride);
+        let (mut to, mut left) = (panels.at(vector, 0), depth);
+        while left > 0 {
+            // SAFETY: these are `lines` of the view, with `left` elements to go. Constant sizes remove the edge tests.
+            unsafe {
+                if lines == S::LANES && left >= span {
+                    transpose_square(isa, &reader, (from, view.stride), S::LANES, span, (to, panels.word_stride));
+                } else {
+                    transpose_square(isa, &reader, (from, view.stride), lines, left, (to, panels.word_stride));
+                }
+            }
+            from = from.wrapping_add(span * T::SIZE);
+            to = to.wrapping_add(S::LANES * panels.word_stride);
+            left = left.saturating_sub(span);
+        }
+    }
+}
+
+/// Transposes up to a vector of `count` elements from each of `lines` lines. Addresses come with their strides.
+///
+/// # Safety
+/// Those elements are readable, and a vector is writable for each of their words.
+#[inline(always)]
+unsafe fn transpose_square<S: Isa, A: Arithmetic, T: Source>(
+    isa: S,
+    reader: &Reader<S, A, T>,
+    from: (*const u8, usize),
+    lines: usize,
+    count: usize,
+    to: (*mut u8, usize),
+) {
+    let mut square = [isa.zero(); MAX_LANES];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for line in 0..S::LANES {
+            if line < lines {
+                square[line] = reader.read(from.0.add(line * from.1), count);
+            }
+        }
+        isa.transpose(&mut square);
+        for word in 0..S::LANES {
+            if word * A::GROUP < count {
+                isa.store(to.0.add(word * to.1), square[word]);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`pack_panels`].
+#[inline(always)]
+unsafe fn interleave<S: Isa, A: Arithmetic, T: Source>(
+    isa: S,
+    view: View,
+    outer: usize,
+    depth: usize,
+    shift: i32,
+    panels: Panels,
+) {
+    /// Short pieces of distant lines are too little for the hardware prefetcher to follow.
+    const LINES_AHEAD: usize = 8;
+    let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
+    for word in 0..depth.div_ceil(A::GROUP) {
+        let steps = (depth - word * A::GROUP).min(A::GROUP);
+        let mut lines = [view.data; 4];
+        for step in 0..A::GROUP {
+            // SAFETY: the line is below `depth`.
+            lines[step] = unsafe { view.line(word * A::GROUP + step.min(steps - 1)) };
+        }
+        let mut first = 0;
+        while first < outer {
+            let mut vectors = [isa.zero(); 4];
+            for step in 0..A::GROUP {
+                if step < steps {
+                    let from = lines[step].wrapping_add(first * T::SIZE);
+                    prefetch(from.wrapping_add(LINES_AHEAD * view.stride));
+                    // SAFETY: the line has `outer` elements.
+                    let line = unsafe { reader.read(from, outer - first) };
+                    vectors[step] = if A::FLOAT { line } else { isa.spread(line, A::GROUP) };
+                }
+            }
+            let vectors = A::interleave(isa, vectors);
+            for part in 0..A::GROUP {
+                if first + part * S::LANES < outer {
+                    // SAFETY: the vector starts below `outer`.
+                    unsafe { isa.store(panels.at(first / S::LANES + part, word), vectors[part]) };
+                }
+            }
+            first += span;
+        }
+    }
+}

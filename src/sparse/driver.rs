@@ -1,0 +1,133 @@
+//! The sparse engine's loop nest.
+//!
+//! ```text
+//! for each panel of columns            as wide as the tile
+//!   for each block of the depth        packed into lines; the format chooses how deep
+//!     for each strip of rows           unfinished sums wait in scratch
+//! ```
+
+use super::lines::{are_lines, pack_lines, shift, span};
+use super::tile::{Position, Rows, Tile};
+use crate::epilogue::{Edge, Output, Strip};
+use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, SPARSE_VECTORS};
+use crate::isa::{Arithmetic, Isa};
+use crate::matrix::{Operand, even_block_size};
+use crate::scratch::Scratch;
+use std::ops::Range;
+use std::ptr::null;
+
+/// A sparse format, as the driver walks it: depth blocks in rising order, and within each the rows in rising order.
+pub trait Weights {
+    type Position: Position;
+
+    /// The share of elements that are stored.
+    fn density(&self) -> f32;
+
+    /// The end of the depth block that begins at `start`, given the bytes in a line.
+    fn block_end(&self, start: usize, line_bytes: usize) -> usize;
+
+    /// The entries within `depth` of the first of `rows`: at least one row, and at most all.
+    ///
+    /// # Safety
+    /// The rows exist, and `depth` is a block. The result lasts until the next call.
+    unsafe fn rows<S: Isa>(&mut self, isa: S, rows: Range<usize>, depth: Range<usize>) -> Rows<Self::Position>;
+}
+
+pub struct Product<'a> {
+    pub depth: usize,
+    pub right: &'a dyn Operand,
+    /// Added to each integer of the right operand.
+    pub right_offset: i32,
+    /// The sum of each row's weights, counted from row 0. Read only if the right operand has an offset once packed.
+    pub row_sums: *const i32,
+    pub output: &'a Output,
+}
+
+// SAFETY: the row sums are only read.
+unsafe impl Sync for Product<'_> {}
+
+impl Product<'_> {
+    /// The width of the panels that `columns` are cut into.
+    pub fn panel_columns<S: Isa, A: Arithmetic>(columns: usize) -> usize {
+        even_block_size(columns, SPARSE_VECTORS * S::LANES, span::<S, A>())
+    }
+
+    /// Computes `rows` of one panel of `columns`.
+    ///
+    /// # Safety
+    /// That part lies within the weights, the right operand and the output, and no other thread writes it. The depth is
+    /// not zero. With more than one depth block, there are at most `tuning::sparse_block_rows` rows.
+    pub unsafe fn run<S: Isa, A: Arithmetic>(
+        &self,
+        isa: S,
+        weights: &mut impl Weights,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        mut scratch: Scratch,
+    ) {
+        let (width, output) = (columns.len(), self.output);
+        let line_stride = width.div_ceil(span::<S, A>()) * S::BYTES;
+        let sums_stride = width.div_ceil(S::LANES) * S::BYTES;
+        let offset = self.right_offset - shift::<S, A>(self.right.element());
+        let direct = offset == 0 && output.takes_raw_sums();
+
+        let few_uses = rows.len() as f32 * weights.density() < FEWEST_USES_TO_PACK;
+        let in_place = self.right.in_place().filter(|view| few_uses && are_lines::<S>(view, width));
+
+        let one_block = weights.block_end(0, line_stride) == self.depth;
+        let sums = scratch.take::<u8>(sums_stride * if one_block { SPARSE_STRIP_ROWS } else { rows.len() });
+        let mut depth = 0..0;
+        while depth.end < self.depth {
+            depth = depth.end..weights.block_end(depth.end, line_stride);
+            let last = depth.end == self.depth;
+            let lines = match in_place {
+                Some(view) => view.starting_at(columns.start, depth.start),
+                // SAFETY: the block is within the right operand.
+                None => unsafe { pack_lines::<S, A>(isa, self.right, columns.clone(), depth.clone(), scratch.rest()) },
+            };
+
+            let mut row = rows.start;
+            while row < rows.end {
+                // SAFETY: the rows and the block come from the caller and the format.
+                let entries = unsafe { weights.rows(isa, row..rows.end.min(row + SPARSE_STRIP_ROWS), depth.clone()) };
+                let own_sums = sums.wrapping_add(if one_block { 0 } else { (row - rows.start) * sums_stride });
+                let mut tile = Tile {
+                    rows: entries,
+                    lines: lines.data.wrapping_sub((depth.start - entries.origin) * lines.stride),
+                    line_stride: lines.stride,
+                    columns: width,
+                    earlier: if depth.start == 0 { null() } else { own_sums },
+                    earlier_stride: sums_stride,
+                    sums: own_sums,
+                    sums_stride,
+                    sums_bytes: sums_stride,
+                };
+                if last && direct {
+                    (tile.sums, tile.sums_stride, tile.sums_bytes) =
+                        (output.at(row, columns.start), output.stride, 4 * width);
+                }
+                // SAFETY: the entries lie in the packed block, and the sums in scratch or in the caller's part.
+                unsafe {
+                    tile.run::<S, A>(isa);
+                    if last && !direct {
+                        let rows =
+                            Edge { sums: self.row_sums.wrapping_add(row), ..Edge::plain(row..row + entries.count) };
+                        let columns = Edge { offset, ..Edge::plain(columns.clone()) };
+                        output.write(
+                            isa,
+                            &Strip {
+                                data: own_sums,
+                                stride: sums_stride,
+                                rows,
+                                columns,
+                                depth: self.depth,
+                                converted: false,
+                            },
+                        );
+                    }
+                }
+                row += entries.count;
+            }
+        }
+    }
+}

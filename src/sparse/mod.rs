@@ -1,0 +1,13 @@
+//! The sparse engine: compressed rows on the left, times a dense operand on the right.
+
+mod driver;
+mod lines;
+mod slices;
+mod tile;
+mod vector;
+
+pub use driver::{Product, Weights};
+pub use lines::are_lines;
+pub use slices::{Slice, SliceGrid, Slices};
+pub use tile::{Rows, Tile};
+pub use vector::add_dot_products;

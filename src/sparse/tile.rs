@@ -1,0 +1,216 @@
+//! The sparse register tile: one row of sums, up to eight vectors wide. Each non-zero adds its multiple of one line.
+//!
+//! Float lines hold f32. Integer lines hold bytes, so a loaded vector feeds four vectors of sums; the tile interleaves
+//! the lines of neighbouring non-zeros into words, whatever their indices.
+
+use crate::isa::tuning::SPARSE_VECTORS;
+use crate::isa::{Arithmetic, Isa, Quads, kernel, prefetch, with_const};
+
+/// The integer type of positions in a format's arrays.
+pub trait Position: Copy {
+    fn get(self) -> usize;
+}
+
+impl Position for u16 {
+    #[inline(always)]
+    fn get(self) -> usize {
+        self.into()
+    }
+}
+
+impl Position for u32 {
+    #[inline(always)]
+    fn get(self) -> usize {
+        self as usize
+    }
+}
+
+/// `count` sparse rows, at least one. Row `i` has the entries from `starts[i]` up to `ends[i]`, in any order.
+#[derive(Clone, Copy)]
+pub struct Rows<P> {
+    pub count: usize,
+    pub starts: *const P,
+    pub ends: *const P,
+    pub indices: *const u16,
+    /// f32, or i8.
+    pub values: *const u8,
+    /// The depth that an index of zero stands for.
+    pub origin: usize,
+}
+
+impl<P: Position> Rows<P> {
+    /// # Safety
+    /// `row` is below `count`.
+    #[inline(always)]
+    pub unsafe fn entries(&self, row: usize) -> (usize, usize) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.starts.add(row).read_unaligned().get(), self.ends.add(row).read_unaligned().get()) }
+    }
+
+    /// # Safety
+    /// The entry exists.
+    #[inline(always)]
+    pub unsafe fn index(&self, entry: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { self.indices.add(entry).read_unaligned().into() }
+    }
+}
+
+/// One call of the tile, for each of some rows. Strides are in bytes.
+#[derive(Clone, Copy)]
+pub struct Tile<P> {
+    pub rows: Rows<P>,
+    /// The line of index zero, which need not itself exist. Lines are padded to whole vectors.
+    pub lines: *const u8,
+    pub line_stride: usize,
+    pub columns: usize,
+    /// Null, or sums to continue from, in whole vectors.
+    pub earlier: *const u8,
+    pub earlier_stride: usize,
+    pub sums: *mut u8,
+    pub sums_stride: usize,
+    /// How much of each row of sums to write: the columns, or their whole vectors.
+    pub sums_bytes: usize,
+}
+
+impl<P: Position> Tile<P> {
+    /// # Safety
+    /// Every entry's index has a line, and the sums are valid for each row.
+    #[inline]
+    pub unsafe fn run<S: Isa, A: Arithmetic>(&self, isa: S) {
+        const { assert!(SPARSE_VECTORS == 8) };
+        with_const!(VECTORS = self.columns.div_ceil(S::LANES), [1, 2, 3, 4, 5, 6, 7, 8] if true, {
+            // SAFETY: the caller's promise.
+            kernel!(isa, unsafe { (*self).multiply::<S, A, VECTORS>(isa) })
+        })
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    unsafe fn multiply<S: Isa, A: Arithmetic, const VECTORS: usize>(self, isa: S) {
+        const ROWS_AHEAD: usize = 2;
+        let (rows, last) = (self.rows, self.rows.count - 1);
+        let value_size = if A::FLOAT { 4 } else { 1 };
+        // SAFETY: the caller's promise. Rows are clamped to the last, and entries stay below their row's end.
+        unsafe {
+            let mut next = rows.entries(0);
+            for row in 0..rows.count {
+                // With its bounds loaded a row early, a mispredicted loop exit is found while vector work is queued.
+                let (mut entry, end) = next;
+                next = rows.entries(last.min(row + 1));
+                let ahead = rows.entries(last.min(row + ROWS_AHEAD)).0;
+                prefetch(rows.values.wrapping_add(ahead * value_size));
+                prefetch(rows.values.wrapping_add(ahead * value_size + 64));
+
+                let mut sums = [isa.zero(); VECTORS];
+                if !self.earlier.is_null() {
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = isa.load(self.earlier.add(row * self.earlier_stride + vector * S::BYTES));
+                    }
+                }
+                if A::FLOAT && 2 * VECTORS <= SPARSE_VECTORS {
+                    // A narrow tile keeps a second set of sums, or it would wait for its own multiply-adds.
+                    let mut others = [isa.zero(); VECTORS];
+                    while entry + 2 <= end {
+                        self.add_float(isa, &mut sums, entry);
+                        self.add_float(isa, &mut others, entry + 1);
+                        entry += 2;
+                    }
+                    if entry < end {
+                        self.add_float(isa, &mut sums, entry);
+                    }
+                    for (sum, other) in sums.iter_mut().zip(others) {
+                        *sum = isa.add_f32(*sum, other);
+                    }
+                } else if A::FLOAT {
+                    while entry < end {
+                        self.add_float(isa, &mut sums, entry);
+                        entry += 1;
+                    }
+                } else {
+                    while entry + A::GROUP <= end {
+                        self.add_bytes::<S, A, VECTORS>(isa, &mut sums, entry, A::GROUP);
+                        entry += A::GROUP;
+                    }
+                    if entry < end {
+                        self.add_bytes::<S, A, VECTORS>(isa, &mut sums, entry, (end - entry).min(A::GROUP - 1));
+                    }
+                }
+                let to = self.sums.add(row * self.sums_stride);
+                for (vector, sum) in sums.into_iter().enumerate() {
+                    let bytes = if vector + 1 < VECTORS { S::BYTES } else { self.sums_bytes - vector * S::BYTES };
+                    isa.store_up_to(to.add(vector * S::BYTES), sum, bytes);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The entry exists.
+    #[inline(always)]
+    unsafe fn line(&self, entry: usize) -> *const u8 {
+        // SAFETY: the caller's promise.
+        self.lines.wrapping_add(unsafe { self.rows.index(entry) } * self.line_stride)
+    }
+
+    /// # Safety
+    /// The entry exists, and has a line.
+    #[inline(always)]
+    unsafe fn add_float<S: Isa, const VECTORS: usize>(&self, isa: S, sums: &mut [S::Vector; VECTORS], entry: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (line, value) =
+                (self.line(entry), isa.splat(self.rows.values.cast::<u32>().add(entry).read_unaligned()));
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum = isa.mul_add_f32(*sum, isa.load(line.add(vector * S::BYTES)), value);
+            }
+        }
+    }
+
+    /// Adds `count` entries, at most a word's worth. Missing ones repeat the last line with a weight of zero.
+    ///
+    /// # Safety
+    /// The entries exist, and have lines.
+    #[inline(always)]
+    unsafe fn add_bytes<S: Isa, A: Arithmetic, const VECTORS: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; VECTORS],
+        entry: usize,
+        count: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let values = self.rows.values.add(entry);
+            let (mut lines, mut word) = ([self.lines; 4], 0);
+            for step in 0..A::GROUP {
+                let present = step.min(count - 1);
+                lines[step] = self.line(entry + present);
+                word |= u32::from(*values.add(present)) << (8 * present);
+            }
+            let word = if A::GROUP == 4 {
+                isa.splat(word)
+            } else {
+                isa.widen_bytes_to_i16::<true>(isa.splat_u16(word as u16))
+            };
+            for (vector, sums) in sums.chunks_mut(4).enumerate() {
+                let mut loaded = [isa.zero(); 4];
+                for step in 0..A::GROUP {
+                    // A pair goes to the even bytes, so that the zeros between widen it.
+                    loaded[step * 4 / A::GROUP] = isa.load(lines[step].add(vector * S::BYTES));
+                }
+                let words = if A::GROUP == 4 {
+                    Quads::<false>::interleave(isa, loaded)
+                } else {
+                    let pairs = isa.zip::<1>(loaded[0], loaded[2]);
+                    let (low, high) = (isa.zip::<1>(pairs[0], isa.zero()), isa.zip::<1>(pairs[1], isa.zero()));
+                    [low[0], low[1], high[0], high[1]]
+                };
+                for (sum, words) in sums.iter_mut().zip(words) {
+                    *sum = A::mul_add(isa, *sum, words, word);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Sparse rows times a single dense line. The lanes run along each row's non-zeros, and gather their partners.
+
+use super::tile::{Position, Rows};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel};
+
+/// Adds each row's dot product with `line` to `sums`. The line holds f32, or i16 for i8 weights.
+///
+/// # Safety
+/// Every entry's index is within the line, the rows' entries are consecutive, and there is a sum for each row.
+pub unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
+    isa: S,
+    rows: &Rows<P>,
+    line: *const u8,
+    sums: *mut u32,
+) {
+    kernel!(isa, {
+        let rows = *rows;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let limit = rows.entries(rows.count - 1).1;
+            for first in (0..rows.count).step_by(4) {
+                let count = (rows.count - first).min(4);
+                let mut products = [isa.zero(); 4];
+                for (row, product) in products.iter_mut().enumerate().take(count) {
+                    *product = lane_products::<S, A, P>(isa, &rows, rows.entries(first + row), limit, line);
+                }
+                let totals = isa.sum_lanes::<A>(products);
+                let totals = A::add(
+                    isa,
+                    isa.load_partial(totals.as_ptr().cast(), 16),
+                    isa.load_up_to(sums.add(first), 4 * count),
+                );
+                isa.store_up_to(sums.add(first), totals, 4 * count);
+            }
+        }
+    })
+}
+
+/// # Safety
+/// Entries up to `limit`, which is no less than `end`, exist and have partners in the line.
+#[inline(always)]
+unsafe fn lane_products<S: Isa, A: Arithmetic, P: Position>(
+    isa: S,
+    rows: &Rows<P>,
+    (mut entry, end): (usize, usize),
+    limit: usize,
+    line: *const u8,
+) -> S::Vector {
+    let (span, size) = (S::LANES * A::GROUP, 4 / A::GROUP);
+    let mut sum = isa.zero();
+    // SAFETY: the caller's promise.
+    unsafe {
+        while entry + span <= end {
+            sum = A::mul_add(
+                isa,
+                sum,
+                gather::<S, A, P>(isa, rows, entry, span, line),
+                values::<S, A, P>(isa, rows, entry, span),
+            );
+            entry += span;
+        }
+        // Where it can, the tail reads on into the next row, which costs less than a loop of uncertain length.
+        let bytes = (end - entry) * size;
+        let (partners, weights) = if entry + span <= limit {
+            (gather::<S, A, P>(isa, rows, entry, span, line), values::<S, A, P>(isa, rows, entry, span))
+        } else {
+            (gather::<S, A, P>(isa, rows, entry, end - entry, line), values::<S, A, P>(isa, rows, entry, end - entry))
+        };
+        A::mul_add(isa, sum, isa.keep_bytes(partners, bytes), isa.keep_bytes(weights, bytes))
+    }
+}
+
+/// # Safety
+/// `count` entries exist, at most a vector of them, and have partners in the line.
+#[inline(always)]
+unsafe fn gather<S: Isa, A: Arithmetic, P: Position>(
+    isa: S,
+    rows: &Rows<P>,
+    entry: usize,
+    count: usize,
+    line: *const u8,
+) -> S::Vector {
+    let mut lanes = [0u32; MAX_LANES];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for position in 0..count {
+            let index = rows.index(entry + position);
+            if A::FLOAT {
+                lanes[position] = line.cast::<u32>().add(index).read_unaligned();
+            } else {
+                *lanes.as_mut_ptr().cast::<u16>().add(position) = *line.cast::<u16>().add(index);
+            }
+        }
+        isa.load(lanes.as_ptr())
+    }
+}
+
+/// # Safety
+/// `count` entries exist, at most a vector of them.
+#[inline(always)]
+unsafe fn values<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Rows<P>, entry: usize, count: usize) -> S::Vector {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if A::FLOAT {
+            return isa.load_up_to(rows.values.add(4 * entry), 4 * count);
+        }
+        let from = rows.values.add(entry);
+        isa.widen_bytes_to_i16::<true>(if count == 2 * S::LANES {
+            isa.load_part(from, 2)
+        } else {
+            isa.load_partial(from, count)
+        })
+    }
+}
