@@ -1,4 +1,4 @@
-/* Multiplies a pruned weight matrix by a dense one through libxsmm's spmdm interface, checks the result and times it. */
+/* Multiplies a pruned weight matrix by a dense one through libxsmm's spmdm calls, checks the result and times it. */
 #include <libxsmm_spmdm.h>
 #include <sparq.h>
 #include <stdio.h>
@@ -28,7 +28,7 @@ int main(void) {
     for (int block = 0; block < libxsmm_spmdm_get_num_compute_blocks(&handle); block++)
       libxsmm_spmdm_compute_fp32_thread(&handle, 'N', 'N', &alpha, slices, *b, 'N', &beta, *c, block, 0, 1);
   }
-  const double seconds = (double)(clock() - start) / CLOCKS_PER_SEC / RUNS;
+  const double ms = 1e3 * (clock() - start) / CLOCKS_PER_SEC / RUNS;
   libxsmm_spmdm_destroy(&handle);
 
   for (int i = 0; i < M; i++) {
@@ -43,6 +43,6 @@ int main(void) {
   }
   printf("sparq %s on %s: %d x %d with %d%% zeros, times %d x %d, is correct\n", sparq_version(), sparq_isa(), M, K,
          PERCENT_ZEROS, K, N);
-  printf("%.3f ms on one thread, as fast as a dense kernel at %.0f GFLOP/s\n", seconds * 1e3, 2e-9 * M * N * K / seconds);
+  printf("%.3f ms on one thread: a dense kernel would need %.0f GFLOP/s\n", ms, 2e-6 * M * N * K / ms);
   return 0;
 }

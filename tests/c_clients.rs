@@ -15,9 +15,13 @@ const LEVELS: [&str; 8] = ["portable", "avx2", "avxvnni", "avx512", "avx512vnni"
 const SKIPPED: i32 = 77;
 
 #[test]
-#[ignore = "the library exports nothing yet"]
 fn sparq() {
     run_clients("sparq", &[]);
+}
+
+#[test]
+fn libxsmm() {
+    run_clients("libxsmm", &["libxsmm"]);
 }
 
 /// `roots` are the include roots of `surface`, under `include/sparq`.

@@ -1,0 +1,22 @@
+# An outside project. It takes sparq from SOURCE_TREE or GIT_URL if one is set, and else from an installed package.
+cmake_minimum_required(VERSION 3.23)
+project(consumer C)
+
+if(SOURCE_TREE)
+  add_subdirectory("${SOURCE_TREE}" sparq)
+elseif(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(sparq GIT_REPOSITORY "${GIT_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(sparq)
+else()
+  find_package(sparq 0.1 CONFIG REQUIRED)
+endif()
+
+add_executable(drop_in ../../examples/pruned.c)
+target_link_libraries(drop_in PRIVATE sparq::libxsmm)
+
+add_executable(shared version.c)
+target_link_libraries(shared PRIVATE sparq::sparq)
+
+add_executable(static version.c)
+target_link_libraries(static PRIVATE sparq::static)
