@@ -1,7 +1,6 @@
 //! Generates the two C headers into `OUT_DIR` and gives the shared library its SONAME.
 
-use std::path::{Path, PathBuf};
-use std::{env, error::Error, fs};
+use std::{env, error::Error, fs, io, path::Path};
 
 use cbindgen::{Builder, Config};
 
@@ -40,8 +39,7 @@ fn write_headers(out: &Path) -> Result<(), Box<dyn Error>> {
         .with_sys_include("stdint.h")
         .with_after_include(BFLOAT16);
 
-    let mut sources: Vec<PathBuf> =
-        fs::read_dir("src/ffi").into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
+    let mut sources = fs::read_dir("src/ffi")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     sources.sort();
     for source in sources {
         match source.file_name().and_then(|name| name.to_str()) {

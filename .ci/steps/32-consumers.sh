@@ -9,10 +9,10 @@ linkage() { if readelf -d "$1" | grep -F libsparq.so >/dev/null; then echo share
 consume() {
   local build=$WORK/$1
   echo "-- $1"
-  cmake -S c_tests/consumer -B "$build" --log-level=WARNING "${@:2}"
+  cmake -S c_tests/consumer -B "$build" "${@:2}" >/dev/null
   for kind in shared static; do
     cmake "$build" -DSPARQ_STATIC="$([ $kind = static ] && echo ON || echo OFF)" >/dev/null
-    cmake --build "$build" >/dev/null
+    cmake --build "$build"
     test "$("$build/$kind") $(linkage "$build/$kind") $(linkage "$build/drop_in")" = "$version $kind $kind"
     "$build/drop_in"
   done
