@@ -81,31 +81,45 @@ impl View {
     }
 }
 
-/// An operand that can show any block of itself, if need be by gathering it into scratch.
-pub trait Operand: Sync {
-    fn element(&self) -> Element;
-
-    /// The whole operand, if it lies in memory as a matrix.
-    fn in_place(&self) -> Option<View>;
-
-    /// Takes at most the block's own size from `scratch`, and a word for each step of the depth.
+/// Makes blocks of a matrix that does not lie in memory as one, such as the patches of an image.
+pub trait Gather: Sync {
+    /// Takes at most the block's own size from `scratch`, and a word for each step of the depth. Lines along the depth
+    /// may be read up to a whole word past their end.
     ///
     /// # Safety
-    /// The block is within the operand.
-    unsafe fn block(&self, outer: Range<usize>, depth: Range<usize>, scratch: &mut Scratch) -> View;
+    /// `source` is what this gather expects, and the block is within the matrix.
+    unsafe fn gather(&self, source: View, outer: Range<usize>, depth: Range<usize>, scratch: &mut Scratch) -> View;
 }
 
-impl Operand for View {
-    fn element(&self) -> Element {
-        self.element
+/// A matrix that is in place, or else is gathered from the view's memory.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub view: View,
+    pub gather: Option<&'a dyn Gather>,
+}
+
+impl Operand<'_> {
+    #[inline]
+    pub fn in_place(&self) -> Option<View> {
+        self.gather.is_none().then_some(self.view)
     }
 
-    fn in_place(&self) -> Option<View> {
-        Some(*self)
+    /// # Safety
+    /// The block is within the operand.
+    #[inline]
+    pub unsafe fn block(&self, outer: Range<usize>, depth: Range<usize>, scratch: &mut Scratch) -> View {
+        match self.gather {
+            // SAFETY: the caller's promise.
+            Some(gather) => unsafe { gather.gather(self.view, outer, depth, scratch) },
+            None => self.view.starting_at(outer.start, depth.start),
+        }
     }
+}
 
-    unsafe fn block(&self, outer: Range<usize>, depth: Range<usize>, _: &mut Scratch) -> View {
-        self.starting_at(outer.start, depth.start)
+impl From<View> for Operand<'_> {
+    #[inline]
+    fn from(view: View) -> Self {
+        Operand { view, gather: None }
     }
 }
 

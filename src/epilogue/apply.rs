@@ -166,9 +166,9 @@ impl<S: Isa, R: Convert> Chunk<'_, S, R> {
         // SAFETY: the caller's promise; only vectors that start below `count` are touched, and of the output no more
         // than `count` elements.
         unsafe {
-            for (vector, column) in columns.iter_mut().enumerate() {
+            for vector in 0..4 {
                 if vector * S::LANES < count {
-                    *column = terms::<S, R>(isa, strip, false, self.channels, first + vector * S::LANES);
+                    columns[vector] = terms::<S, R>(isa, strip, false, self.channels, first + vector * S::LANES);
                 }
             }
             for row in 0..strip.rows.count {
@@ -177,10 +177,11 @@ impl<S: Isa, R: Convert> Chunk<'_, S, R> {
                 let row_channel = isa.splat(*(&raw const (*self.rows).channel).cast::<u32>().add(row));
                 let row_addend = isa.splat(*(&raw const (*self.rows).addend).cast::<u32>().add(row));
                 let mut results = [isa.zero(); 4];
-                for (vector, column) in columns.iter().enumerate() {
+                for vector in 0..4 {
                     if vector * S::LANES >= count {
-                        break;
+                        continue;
                     }
+                    let column = columns[vector];
                     let mut sum = isa.load(from.add(vector * S::BYTES));
                     if !R::FLOAT_SUMS {
                         sum = isa.add_i32(isa.add_i32(sum, column.addend), row_addend);

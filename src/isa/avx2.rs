@@ -15,14 +15,18 @@ impl<const VNNI: bool> Avx2<VNNI> {
     }
 }
 
-/// For each mask of the lanes that are zero, the numbers of the other lanes.
-static NONZERO_LANES: [[u8; 8]; 256] = {
-    let mut table = [[0; 8]; 256];
-    let mut position = 0;
+/// For each mask of lanes, their numbers in rising order: as u32 for a permutation, and as u16 for indices.
+#[repr(C, align(32))]
+struct LaneNumbers([[u32; 8]; 256], [[u16; 8]; 256]);
+
+static LANE_NUMBERS: LaneNumbers = {
+    let mut table = LaneNumbers([[0; 8]; 256], [[0; 8]; 256]);
+    let mut position = 0usize;
     while position < 256 * 8 {
-        let (zeros, lane) = (position / 8, position % 8);
-        if zeros >> lane & 1 == 0 {
-            table[zeros][(!zeros & ((1 << lane) - 1)).count_ones() as usize] = lane as u8;
+        let (mask, lane) = (position / 8, position % 8);
+        if mask >> lane & 1 == 1 {
+            let rank = (mask & ((1 << lane) - 1)).count_ones() as usize;
+            (table.0[mask][rank], table.1[mask][rank]) = (lane as u32, lane as u16);
         }
         position += 1;
     }
@@ -181,18 +185,15 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn store_nonzero(self, vector: V, first_index: u16, values: *mut f32, indices: *mut u16) -> usize {
+    unsafe fn store_nonzero(self, vector: V, first_index: V, values: *mut f32, indices: *mut u16) -> usize {
         // SAFETY: the token proves AVX2, and the caller vouches for eight elements of each array.
         unsafe {
-            let without_sign = _mm256_add_epi32(vector, vector);
-            let zeros = _mm256_movemask_ps(floats(_mm256_cmpeq_epi32(without_sign, self.zero()))) as u8;
-            let lanes = _mm_loadu_si64(NONZERO_LANES[usize::from(zeros)].as_ptr());
-            self.store(values, _mm256_permutevar8x32_epi32(vector, _mm256_cvtepu8_epi32(lanes)));
-            _mm_storeu_si128(
-                indices.cast(),
-                _mm_add_epi16(_mm_cvtepu8_epi16(lanes), _mm_set1_epi16(first_index as i16)),
-            );
-            8 - zeros.count_ones() as usize
+            let kept = _mm256_cmpgt_epi32(self.and(vector, self.splat(0x7FFF_FFFF)), self.zero());
+            let mask = _mm256_movemask_ps(floats(kept)) as u8 as usize;
+            self.store(values, _mm256_permutevar8x32_epi32(vector, self.load(&LANE_NUMBERS.0[mask])));
+            let lanes = _mm_loadu_si128(LANE_NUMBERS.1[mask].as_ptr().cast());
+            _mm_storeu_si128(indices.cast(), _mm_add_epi16(lanes, low_block(first_index)));
+            mask.count_ones() as usize
         }
     }
 }

@@ -91,8 +91,9 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
         };
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let mut bands = [[_mm512_setzero_si512(); 4]; 4];
-            for (band, row) in bands.iter_mut().zip([0, 4, 8, 12]) {
-                *band = transpose_blocks([square[row], square[row + 1], square[row + 2], square[row + 3]]);
+            for band in 0..4 {
+                let row = 4 * band;
+                bands[band] = transpose_blocks([square[row], square[row + 1], square[row + 2], square[row + 3]]);
             }
             for column in 0..4 {
                 let [top_even, top_odd] = unzip_blocks(bands[0][column], bands[1][column]);
@@ -140,14 +141,14 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     // Compresses in registers: the form that writes to memory is microcoded on Zen 4. Merging into the source avoids a
     // false dependency on the destination there.
     #[inline(always)]
-    unsafe fn store_nonzero(self, vector: V, first_index: u16, values: *mut f32, indices: *mut u16) -> usize {
+    unsafe fn store_nonzero(self, vector: V, first_index: V, values: *mut f32, indices: *mut u16) -> usize {
         // SAFETY: the token proves AVX-512, and the caller vouches for 16 elements of each array.
         unsafe {
             let kept = _mm512_test_epi32_mask(vector, self.splat(0x7FFF_FFFF));
             let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-            let lanes = self.add_i32(lanes, self.splat(first_index.into()));
+            let lanes = _mm512_cvtepi32_epi16(_mm512_mask_compress_epi32(lanes, kept, lanes));
             self.store(values, _mm512_mask_compress_epi32(vector, kept, vector));
-            _mm256_storeu_si256(indices.cast(), _mm512_cvtepi32_epi16(_mm512_mask_compress_epi32(lanes, kept, lanes)));
+            _mm256_storeu_si256(indices.cast(), _mm256_add_epi16(lanes, low_half(first_index)));
             kept.count_ones() as usize
         }
     }

@@ -55,12 +55,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Those bytes are writable.
     unsafe fn store_partial(self, to: *mut u8, vector: Self::Vector, bytes: usize);
     /// Writes the f32 lanes that are not ±0 to `values`, in order, and `first_index` plus their lane numbers to
-    /// `indices`. Returns how many there are.
+    /// `indices`. Returns how many there are. `first_index` is a u16, repeated.
     ///
     /// # Safety
     /// Both arrays have room for `LANES` elements.
-    unsafe fn store_nonzero(self, vector: Self::Vector, first_index: u16, values: *mut f32, indices: *mut u16)
-    -> usize;
+    unsafe fn store_nonzero(
+        self,
+        vector: Self::Vector,
+        first_index: Self::Vector,
+        values: *mut f32,
+        indices: *mut u16,
+    ) -> usize;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -189,6 +194,19 @@ pub fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Makes the compiler keep an address in one register. With a base and an index, Intel cores split a vector operation
+/// that has a memory operand in two.
+#[inline(always)]
+pub fn in_register(address: *const u8) -> *const u8 {
+    #[cfg(target_arch = "x86_64")]
+    let address = address.map_addr(|mut bits| {
+        // SAFETY: no instruction is emitted.
+        unsafe { std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags)) };
+        bits
+    });
+    address
 }
 
 /// Compiles `body` as a function of its own, with the features of the token `isa`, and calls it.

@@ -142,13 +142,14 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
-    unsafe fn store_nonzero(self, vector: V, first_index: u16, values: *mut f32, indices: *mut u16) -> usize {
+    unsafe fn store_nonzero(self, vector: V, first_index: V, values: *mut f32, indices: *mut u16) -> usize {
         let mut count = 0;
-        for (lane, bits) in vector.into_iter().enumerate() {
+        for lane in 0..4 {
+            let bits = vector[lane];
             // SAFETY: `count` is at most `lane`, and the caller vouches for four elements.
             unsafe {
                 *values.add(count) = f32::from_bits(bits);
-                *indices.add(count) = first_index.wrapping_add(lane as u16);
+                *indices.add(count) = (first_index[0] as u16).wrapping_add(lane as u16);
             }
             count += usize::from(bits << 1 != 0);
         }

@@ -28,10 +28,6 @@ impl Caches {
     }
 }
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
 /// Vectors of sums in a sparse tile: enough to hide the latency of a multiply-add on two pipes.
 pub const SPARSE_VECTORS: usize = 8;
 /// Rows that the sparse engine finishes at a time.
@@ -50,6 +46,6 @@ pub fn sparse_block_rows<S: Isa>() -> usize {
 pub fn sparse_panel_depth(line_bytes: usize, density: f32) -> usize {
     const FEWEST_NONZEROS_FOR_L1: f32 = 4.0;
     let caches = Caches::get();
-    let in_l1 = caches.l1 * 3 / 4 / line_bytes;
+    let in_l1 = caches.l1 / line_bytes;
     if in_l1 as f32 * density >= FEWEST_NONZEROS_FOR_L1 { in_l1 } else { caches.l2 / 4 / line_bytes }
 }

@@ -163,6 +163,7 @@ impl Operands {
                 let sums = self.c.add(rows.start * plan.columns + columns.start).cast();
                 Tile {
                     rows: (*self.slices).rows(rows, 0),
+                    upcoming: (std::ptr::null(), 0),
                     lines: self.b.data.add(4 * columns.start),
                     line_stride: self.b.stride,
                     columns: width,
@@ -208,15 +209,15 @@ impl Operands {
                 self.compute_vector(isa, &grid, rows, &Output { transposed: false, ..output }, scratch);
                 return "vector";
             }
-            let mut weights = Slices::new(grid, self.slices, rows.clone(), &mut scratch);
+            let weights = Slices::new(grid, self.slices, rows.clone(), &mut scratch);
             let product = Product {
                 depth: grid.depth,
-                right: &self.b,
+                right: self.b.into(),
                 right_offset: 0,
                 row_sums: std::ptr::null(),
                 output: &output,
             };
-            product.run::<S, Float>(isa, &mut weights, rows, columns, scratch);
+            product.run::<S, Float>(isa, &weights, rows, columns, scratch);
             "panels"
         }
     }
@@ -237,7 +238,7 @@ impl Operands {
         // SAFETY: the caller's promise; the two buffers hold the block's rows and a slice's depth.
         unsafe {
             sums.write_bytes(0, rows.len());
-            let mut weights = Slices::new(*grid, self.slices, rows.clone(), &mut scratch);
+            let weights = Slices::new(*grid, self.slices, rows.clone(), &mut scratch);
             for depth in blocks(0..grid.depth, grid.slice_depth) {
                 let b = View { order: Order::AcrossDepth, ..self.b }.starting_at(depth.start, 0);
                 let line = if b.element == Element::F32 {
@@ -248,7 +249,7 @@ impl Operands {
                 };
                 let mut row = rows.start;
                 while row < rows.end {
-                    let entries = weights.rows(isa, row..rows.end, depth.clone());
+                    let entries = weights.rows(row..rows.end, depth.clone());
                     add_dot_products::<S, Float, u16>(isa, &entries, line, sums.add(row - rows.start));
                     row += entries.count;
                 }

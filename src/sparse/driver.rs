@@ -7,11 +7,12 @@
 //! ```
 
 use super::lines::{are_lines, pack_lines, shift, span};
-use super::tile::{Position, Rows, Tile};
+use super::rows::{Position, Rows};
+use super::tile::Tile;
 use crate::epilogue::{Edge, Output, Strip};
 use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, SPARSE_VECTORS};
 use crate::isa::{Arithmetic, Isa};
-use crate::matrix::{Operand, even_block_size};
+use crate::matrix::{Operand, Order, even_block_size};
 use crate::scratch::Scratch;
 use std::ops::Range;
 use std::ptr::null;
@@ -29,13 +30,13 @@ pub trait Weights {
     /// The entries within `depth` of the first of `rows`: at least one row, and at most all.
     ///
     /// # Safety
-    /// The rows exist, and `depth` is a block. The result lasts until the next call.
-    unsafe fn rows<S: Isa>(&mut self, isa: S, rows: Range<usize>, depth: Range<usize>) -> Rows<Self::Position>;
+    /// The rows exist, and `depth` is a block.
+    unsafe fn rows(&self, rows: Range<usize>, depth: Range<usize>) -> Rows<Self::Position>;
 }
 
 pub struct Product<'a> {
     pub depth: usize,
-    pub right: &'a dyn Operand,
+    pub right: Operand<'a>,
     /// Added to each integer of the right operand.
     pub right_offset: i32,
     /// The sum of each row's weights, counted from row 0. Read only if the right operand has an offset once packed.
@@ -60,7 +61,7 @@ impl Product<'_> {
     pub unsafe fn run<S: Isa, A: Arithmetic>(
         &self,
         isa: S,
-        weights: &mut impl Weights,
+        weights: &impl Weights,
         rows: Range<usize>,
         columns: Range<usize>,
         mut scratch: Scratch,
@@ -68,12 +69,13 @@ impl Product<'_> {
         let (width, output) = (columns.len(), self.output);
         let line_stride = width.div_ceil(span::<S, A>()) * S::BYTES;
         let sums_stride = width.div_ceil(S::LANES) * S::BYTES;
-        let offset = self.right_offset - shift::<S, A>(self.right.element());
+        let offset = self.right_offset - shift::<S, A>(self.right.view.element);
         let direct = offset == 0 && output.takes_raw_sums();
 
         let few_uses = rows.len() as f32 * weights.density() < FEWEST_USES_TO_PACK;
         let in_place = self.right.in_place().filter(|view| few_uses && are_lines::<S>(view, width));
 
+        let distant = self.right.in_place().filter(|view| view.order == Order::AcrossDepth);
         let one_block = weights.block_end(0, line_stride) == self.depth;
         let sums = scratch.take::<u8>(sums_stride * if one_block { SPARSE_STRIP_ROWS } else { rows.len() });
         let mut depth = 0..0;
@@ -83,16 +85,17 @@ impl Product<'_> {
             let lines = match in_place {
                 Some(view) => view.starting_at(columns.start, depth.start),
                 // SAFETY: the block is within the right operand.
-                None => unsafe { pack_lines::<S, A>(isa, self.right, columns.clone(), depth.clone(), scratch.rest()) },
+                None => unsafe { pack_lines::<S, A>(isa, &self.right, columns.clone(), depth.clone(), scratch.rest()) },
             };
 
             let mut row = rows.start;
             while row < rows.end {
                 // SAFETY: the rows and the block come from the caller and the format.
-                let entries = unsafe { weights.rows(isa, row..rows.end.min(row + SPARSE_STRIP_ROWS), depth.clone()) };
+                let entries = unsafe { weights.rows(row..rows.end.min(row + SPARSE_STRIP_ROWS), depth.clone()) };
                 let own_sums = sums.wrapping_add(if one_block { 0 } else { (row - rows.start) * sums_stride });
                 let mut tile = Tile {
                     rows: entries,
+                    upcoming: (null(), 0),
                     lines: lines.data.wrapping_sub((depth.start - entries.origin) * lines.stride),
                     line_stride: lines.stride,
                     columns: width,
@@ -105,6 +108,14 @@ impl Product<'_> {
                 if last && direct {
                     (tile.sums, tile.sums_stride, tile.sums_bytes) =
                         (output.at(row, columns.start), output.stride, 4 * width);
+                }
+                // Distant lines miss the caches and the TLB, so they are fetched behind the arithmetic: the next block of
+                // the right operand, and in the end the output.
+                let next_line = depth.end + row - rows.start;
+                if last && direct {
+                    tile.upcoming = (tile.sums.wrapping_add(4 * output.stride), output.stride);
+                } else if let Some(view) = distant.filter(|_| next_line < self.depth.min(depth.end + depth.len())) {
+                    tile.upcoming = (view.starting_at(columns.start, next_line).data, view.stride);
                 }
                 // SAFETY: the entries lie in the packed block, and the sums in scratch or in the caller's part.
                 unsafe {

@@ -32,7 +32,7 @@ pub fn are_lines<S: Isa>(view: &View, columns: usize) -> bool {
 /// The block is within the operand.
 pub unsafe fn pack_lines<S: Isa, A: Arithmetic>(
     isa: S,
-    operand: &dyn Operand,
+    operand: &Operand,
     columns: Range<usize>,
     depth: Range<usize>,
     mut scratch: Scratch,
@@ -97,11 +97,12 @@ unsafe fn pack_view<S: Isa, A: Arithmetic>(
                     for vector in 0..vectors {
                         let first = panels.at(4 * vector, word);
                         let mut words = [isa.zero(); 4];
-                        for (line, word) in words.iter_mut().enumerate() {
-                            *word = isa.load(first.add(line * stride));
+                        for line in 0..4 {
+                            words[line] = isa.load(first.add(line * stride));
                         }
-                        for (line, bytes) in Bytes::deinterleave(isa, words).into_iter().enumerate() {
-                            isa.store(first.add(line * stride), bytes);
+                        let bytes = Bytes::deinterleave(isa, words);
+                        for line in 0..4 {
+                            isa.store(first.add(line * stride), bytes[line]);
                         }
                     }
                 }

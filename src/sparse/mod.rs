@@ -2,12 +2,14 @@
 
 mod driver;
 mod lines;
+mod rows;
 mod slices;
 mod tile;
 mod vector;
 
 pub use driver::{Product, Weights};
 pub use lines::are_lines;
+pub use rows::Rows;
 pub use slices::{Slice, SliceGrid, Slices};
-pub use tile::{Rows, Tile};
+pub use tile::Tile;
 pub use vector::add_dot_products;

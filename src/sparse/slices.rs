@@ -5,7 +5,7 @@
 //! public arrays are all that compute reads.
 
 use super::driver::Weights;
-use super::tile::Rows;
+use super::rows::{Rows, Search};
 use crate::error::Result;
 use crate::isa::tuning::{SPARSE_STRIP_ROWS, sparse_panel_depth};
 use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, kernel, prefetch};
@@ -110,20 +110,26 @@ impl Slice {
             unsafe {
                 let mut count = usize::from(*row_starts.add(rows.start));
                 for (line, row) in rows.enumerate() {
-                    let (line, mut first) = (view.data.add(line * view.stride), 0);
-                    while first + S::LANES <= depth {
-                        let vector = reader.read(line.add(first * T::SIZE), S::LANES);
-                        count += isa.store_nonzero(vector, first as u16, values.add(count), indices.add(count));
-                        first += S::LANES;
+                    let (line, mut index) = (view.data.add(line * view.stride), isa.zero());
+                    let first = depth - depth % S::LANES;
+                    for vector in 0..depth / S::LANES {
+                        let from = line.add(vector * S::LANES * T::SIZE);
+                        prefetch(from.wrapping_add(1024));
+                        count += isa.store_nonzero(
+                            reader.read(from, S::LANES),
+                            index,
+                            values.add(count),
+                            indices.add(count),
+                        );
+                        index = isa.add_i16(index, isa.splat_u16(S::LANES as u16));
                     }
                     if first < depth {
                         let vector = reader.read(line.add(first * T::SIZE), depth - first);
                         if count + S::LANES <= capacity {
-                            count += isa.store_nonzero(vector, first as u16, values.add(count), indices.add(count));
+                            count += isa.store_nonzero(vector, index, values.add(count), indices.add(count));
                         } else {
                             let mut last = ([0.0; MAX_LANES], [0; MAX_LANES]);
-                            let kept =
-                                isa.store_nonzero(vector, first as u16, last.0.as_mut_ptr(), last.1.as_mut_ptr());
+                            let kept = isa.store_nonzero(vector, index, last.0.as_mut_ptr(), last.1.as_mut_ptr());
                             isa.store_partial(values.add(count).cast(), isa.load(last.0.as_ptr()), 4 * kept);
                             isa.store_partial(
                                 indices.add(count).cast(),
@@ -142,14 +148,14 @@ impl Slice {
     /// `rows` of this slice, whole.
     #[inline]
     pub fn rows(&self, rows: Range<usize>, origin: usize) -> Rows<u16> {
-        let starts = self.row_starts.wrapping_add(rows.start).cast_const();
         Rows {
-            count: rows.end - rows.start,
-            starts,
-            ends: starts.wrapping_add(1),
-            indices: self.indices,
-            values: self.values.cast(),
             origin,
+            ..Rows::consecutive(
+                rows.end - rows.start,
+                self.row_starts.wrapping_add(rows.start),
+                self.indices,
+                self.values.cast(),
+            )
         }
     }
 }
@@ -162,7 +168,6 @@ pub struct Slices {
     /// For each row from `first_row` on, where the last depth block ended.
     cursors: *mut u16,
     first_row: usize,
-    starts: [u16; SPARSE_STRIP_ROWS],
 }
 
 impl Slices {
@@ -182,7 +187,7 @@ impl Slices {
             elements += rows.len() * depth.len();
         }
         let density = entries as f32 / elements as f32;
-        Slices { grid, slices, density, cursors: scratch.take(rows.len()), first_row: rows.start, starts: [0; _] }
+        Slices { grid, slices, density, cursors: scratch.take(rows.len()), first_row: rows.start }
     }
 }
 
@@ -199,68 +204,24 @@ impl Weights for Slices {
         end.min(start + even_block_size(end - first, sparse_panel_depth(line_bytes, self.density), 4))
     }
 
-    unsafe fn rows<S: Isa>(&mut self, isa: S, rows: Range<usize>, depth: Range<usize>) -> Rows<u16> {
+    unsafe fn rows(&self, rows: Range<usize>, depth: Range<usize>) -> Rows<u16> {
         let grid = &self.grid;
         let (down, across) = (rows.start as u32 / grid.slice_rows as u32, depth.start as u32 / grid.slice_depth as u32);
         let (top, origin) = (down as usize * grid.slice_rows, across as usize * grid.slice_depth);
         let height = grid.slice_rows.min(grid.rows - top);
         // SAFETY: the caller's rows and depth lie in the grid.
         let slice = unsafe { *self.slices.add(across as usize * grid.row_slices + down as usize) };
-        let whole = slice.rows(rows.start - top..height.min(rows.end - top), origin);
-        let mut part = whole;
-        // SAFETY: there is a cursor for each row of the walk, written by the depth block before this one.
-        unsafe {
-            let cursors = self.cursors.add(rows.start - self.first_row);
-            if depth.start > origin {
-                self.starts.as_mut_ptr().copy_from_nonoverlapping(cursors, whole.count);
-                part.starts = self.starts.as_ptr();
-            }
-            if depth.end < grid.depth.min(origin + grid.slice_depth) {
-                find_ends(
-                    isa.base(),
-                    &part,
-                    (depth.end - origin) as u16,
-                    (*slice.row_starts.add(height)).into(),
-                    cursors,
-                );
-                part.ends = cursors;
-            }
+        let mut part = slice.rows(rows.start - top..height.min(rows.end - top), origin);
+        let cursors = self.cursors.wrapping_add(rows.start - self.first_row);
+        if depth.start > origin {
+            (part.starts, part.scattered) = (cursors, true);
+        }
+        if depth.end < grid.depth.min(origin + grid.slice_depth) {
+            // SAFETY: the slice has `height` rows.
+            let total = unsafe { *slice.row_starts.add(height) }.into();
+            (part.search, part.scattered) =
+                (Some(Search { limit: (depth.end - origin) as u16, total, cuts: cursors }), true);
         }
         part
     }
-}
-
-/// Writes the position of each row's first entry whose index is at least `limit`, or else its end.
-///
-/// # Safety
-/// The rows are valid, their arrays hold `total` entries, and `ends` has room for each row.
-unsafe fn find_ends<S: Isa>(isa: S, rows: &Rows<u16>, limit: u16, total: usize, ends: *mut u16) {
-    const WINDOW: usize = 32;
-    kernel!(isa, {
-        let rows = *rows;
-        // SAFETY: the caller's promise; a window is read only if it ends by `total`.
-        unsafe {
-            for row in 0..rows.count {
-                let (mut entry, end) = rows.entries(row);
-                prefetch(rows.indices.wrapping_add(entry + 2 * WINDOW));
-                loop {
-                    if entry + WINDOW > total {
-                        while entry < end && rows.index(entry) < limit.into() {
-                            entry += 1;
-                        }
-                        break;
-                    }
-                    let mut reached = 0;
-                    for first in (0..WINDOW).step_by(2 * S::LANES) {
-                        reached |= isa.at_least_u16(isa.load(rows.indices.add(entry + first)), limit) << first;
-                    }
-                    entry += reached.trailing_zeros() as usize;
-                    if reached != 0 || entry >= end {
-                        break;
-                    }
-                }
-                *ends.add(row) = entry.min(end) as u16;
-            }
-        }
-    })
 }

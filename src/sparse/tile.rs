@@ -3,63 +3,17 @@
 //! Float lines hold f32. Integer lines hold bytes, so a loaded vector feeds four vectors of sums; the tile interleaves
 //! the lines of neighbouring non-zeros into words, whatever their indices.
 
+use super::rows::{Position, Rows};
 use crate::isa::tuning::SPARSE_VECTORS;
-use crate::isa::{Arithmetic, Isa, Quads, kernel, prefetch, with_const};
-
-/// The integer type of positions in a format's arrays.
-pub trait Position: Copy {
-    fn get(self) -> usize;
-}
-
-impl Position for u16 {
-    #[inline(always)]
-    fn get(self) -> usize {
-        self.into()
-    }
-}
-
-impl Position for u32 {
-    #[inline(always)]
-    fn get(self) -> usize {
-        self as usize
-    }
-}
-
-/// `count` sparse rows, at least one. Row `i` has the entries from `starts[i]` up to `ends[i]`, in any order.
-#[derive(Clone, Copy)]
-pub struct Rows<P> {
-    pub count: usize,
-    pub starts: *const P,
-    pub ends: *const P,
-    pub indices: *const u16,
-    /// f32, or i8.
-    pub values: *const u8,
-    /// The depth that an index of zero stands for.
-    pub origin: usize,
-}
-
-impl<P: Position> Rows<P> {
-    /// # Safety
-    /// `row` is below `count`.
-    #[inline(always)]
-    pub unsafe fn entries(&self, row: usize) -> (usize, usize) {
-        // SAFETY: the caller's promise.
-        unsafe { (self.starts.add(row).read_unaligned().get(), self.ends.add(row).read_unaligned().get()) }
-    }
-
-    /// # Safety
-    /// The entry exists.
-    #[inline(always)]
-    pub unsafe fn index(&self, entry: usize) -> usize {
-        // SAFETY: the caller's promise.
-        unsafe { self.indices.add(entry).read_unaligned().into() }
-    }
-}
+use crate::isa::{Arithmetic, Isa, Quads, in_register, kernel, prefetch, with_const};
+use crate::scratch::CACHE_LINE;
 
 /// One call of the tile, for each of some rows. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct Tile<P> {
     pub rows: Rows<P>,
+    /// Null, or memory that is needed soon, with its stride. Each row prefetches a tile's width of it.
+    pub upcoming: (*const u8, usize),
     /// The line of index zero, which need not itself exist. Lines are padded to whole vectors.
     pub lines: *const u8,
     pub line_stride: usize,
@@ -89,24 +43,34 @@ impl<P: Position> Tile<P> {
     /// As for `run`.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, const VECTORS: usize>(self, isa: S) {
-        const ROWS_AHEAD: usize = 2;
+        const ROWS_AHEAD: usize = 4;
         let (rows, last) = (self.rows, self.rows.count - 1);
         let value_size = if A::FLOAT { 4 } else { 1 };
         // SAFETY: the caller's promise. Rows are clamped to the last, and entries stay below their row's end.
         unsafe {
-            let mut next = rows.entries(0);
+            let mut next = rows.take(isa, 0);
             for row in 0..rows.count {
-                // With its bounds loaded a row early, a mispredicted loop exit is found while vector work is queued.
+                // With its bounds found a row early, a mispredicted loop exit is resolved while vector work is queued.
                 let (mut entry, end) = next;
-                next = rows.entries(last.min(row + 1));
-                let ahead = rows.entries(last.min(row + ROWS_AHEAD)).0;
-                prefetch(rows.values.wrapping_add(ahead * value_size));
-                prefetch(rows.values.wrapping_add(ahead * value_size + 64));
+                if row < last {
+                    next = rows.take(isa, row + 1);
+                }
+                if rows.scattered {
+                    let ahead = rows.start(last.min(row + ROWS_AHEAD));
+                    prefetch(rows.indices.wrapping_add(ahead + 16));
+                    prefetch(rows.values.wrapping_add(ahead * value_size));
+                    prefetch(rows.values.wrapping_add(ahead * value_size + CACHE_LINE));
+                }
+                if !self.upcoming.0.is_null() {
+                    for line in 0..(VECTORS * S::BYTES).div_ceil(CACHE_LINE) {
+                        prefetch(self.upcoming.0.wrapping_add(row * self.upcoming.1 + line * CACHE_LINE));
+                    }
+                }
 
                 let mut sums = [isa.zero(); VECTORS];
                 if !self.earlier.is_null() {
-                    for (vector, sum) in sums.iter_mut().enumerate() {
-                        *sum = isa.load(self.earlier.add(row * self.earlier_stride + vector * S::BYTES));
+                    for vector in 0..VECTORS {
+                        sums[vector] = isa.load(self.earlier.add(row * self.earlier_stride + vector * S::BYTES));
                     }
                 }
                 if A::FLOAT && 2 * VECTORS <= SPARSE_VECTORS {
@@ -120,8 +84,8 @@ impl<P: Position> Tile<P> {
                     if entry < end {
                         self.add_float(isa, &mut sums, entry);
                     }
-                    for (sum, other) in sums.iter_mut().zip(others) {
-                        *sum = isa.add_f32(*sum, other);
+                    for vector in 0..VECTORS {
+                        sums[vector] = isa.add_f32(sums[vector], others[vector]);
                     }
                 } else if A::FLOAT {
                     while entry < end {
@@ -138,9 +102,9 @@ impl<P: Position> Tile<P> {
                     }
                 }
                 let to = self.sums.add(row * self.sums_stride);
-                for (vector, sum) in sums.into_iter().enumerate() {
+                for vector in 0..VECTORS {
                     let bytes = if vector + 1 < VECTORS { S::BYTES } else { self.sums_bytes - vector * S::BYTES };
-                    isa.store_up_to(to.add(vector * S::BYTES), sum, bytes);
+                    isa.store_up_to(to.add(vector * S::BYTES), sums[vector], bytes);
                 }
             }
         }
@@ -151,7 +115,7 @@ impl<P: Position> Tile<P> {
     #[inline(always)]
     unsafe fn line(&self, entry: usize) -> *const u8 {
         // SAFETY: the caller's promise.
-        self.lines.wrapping_add(unsafe { self.rows.index(entry) } * self.line_stride)
+        in_register(self.lines.wrapping_add(unsafe { self.rows.index(entry) } * self.line_stride))
     }
 
     /// # Safety
@@ -162,8 +126,8 @@ impl<P: Position> Tile<P> {
         unsafe {
             let (line, value) =
                 (self.line(entry), isa.splat(self.rows.values.cast::<u32>().add(entry).read_unaligned()));
-            for (vector, sum) in sums.iter_mut().enumerate() {
-                *sum = isa.mul_add_f32(*sum, isa.load(line.add(vector * S::BYTES)), value);
+            for vector in 0..VECTORS {
+                sums[vector] = isa.mul_add_f32(sums[vector], isa.load(line.add(vector * S::BYTES)), value);
             }
         }
     }
@@ -194,7 +158,7 @@ impl<P: Position> Tile<P> {
             } else {
                 isa.widen_bytes_to_i16::<true>(isa.splat_u16(word as u16))
             };
-            for (vector, sums) in sums.chunks_mut(4).enumerate() {
+            for vector in 0..VECTORS.div_ceil(4) {
                 let mut loaded = [isa.zero(); 4];
                 for step in 0..A::GROUP {
                     // A pair goes to the even bytes, so that the zeros between widen it.
@@ -207,8 +171,10 @@ impl<P: Position> Tile<P> {
                     let (low, high) = (isa.zip::<1>(pairs[0], isa.zero()), isa.zip::<1>(pairs[1], isa.zero()));
                     [low[0], low[1], high[0], high[1]]
                 };
-                for (sum, words) in sums.iter_mut().zip(words) {
-                    *sum = A::mul_add(isa, *sum, words, word);
+                for part in 0..4 {
+                    if 4 * vector + part < VECTORS {
+                        sums[4 * vector + part] = A::mul_add(isa, sums[4 * vector + part], words[part], word);
+                    }
                 }
             }
         }

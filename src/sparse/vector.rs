@@ -1,7 +1,7 @@
 //! Sparse rows times a single dense line. The lanes run along each row's non-zeros, and gather their partners.
 
-use super::tile::{Position, Rows};
-use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel};
+use super::rows::{Position, Rows};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch};
 
 /// Adds each row's dot product with `line` to `sums`. The line holds f32, or i16 for i8 weights.
 ///
@@ -21,16 +21,18 @@ pub unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
             for first in (0..rows.count).step_by(4) {
                 let count = (rows.count - first).min(4);
                 let mut products = [isa.zero(); 4];
-                for (row, product) in products.iter_mut().enumerate().take(count) {
-                    *product = lane_products::<S, A, P>(isa, &rows, rows.entries(first + row), limit, line);
+                for row in 0..count {
+                    products[row] = lane_products::<S, A, P>(isa, &rows, rows.entries(first + row), limit, line);
                 }
                 let totals = isa.sum_lanes::<A>(products);
-                let totals = A::add(
-                    isa,
-                    isa.load_partial(totals.as_ptr().cast(), 16),
-                    isa.load_up_to(sums.add(first), 4 * count),
-                );
-                isa.store_up_to(sums.add(first), totals, 4 * count);
+                for row in 0..count {
+                    let (sum, total) = (&mut *sums.add(first + row), totals[row]);
+                    *sum = if A::FLOAT {
+                        (f32::from_bits(*sum) + f32::from_bits(total)).to_bits()
+                    } else {
+                        sum.wrapping_add(total)
+                    };
+                }
             }
         }
     })
@@ -51,6 +53,7 @@ unsafe fn lane_products<S: Isa, A: Arithmetic, P: Position>(
     // SAFETY: the caller's promise.
     unsafe {
         while entry + span <= end {
+            prefetch(rows.values.wrapping_add(if A::FLOAT { 4 * entry } else { entry } + 1024));
             sum = A::mul_add(
                 isa,
                 sum,
@@ -83,8 +86,16 @@ unsafe fn gather<S: Isa, A: Arithmetic, P: Position>(
     let mut lanes = [0u32; MAX_LANES];
     // SAFETY: the caller's promise.
     unsafe {
+        let mut four = 0;
         for position in 0..count {
-            let index = rows.index(entry + position);
+            // Loads are what limits a gather, so whole vectors read their indices four at a time.
+            if count < S::LANES * A::GROUP {
+                four = rows.index(entry + position) as u64;
+            } else if position % 4 == 0 {
+                four = rows.indices.add(entry + position).cast::<u64>().read_unaligned();
+            }
+            let index = usize::from(four as u16);
+            four >>= 16;
             if A::FLOAT {
                 lanes[position] = line.cast::<u32>().add(index).read_unaligned();
             } else {
