@@ -38,10 +38,12 @@ pub fn message_pointer() -> *const c_char {
 /// A copy of this thread's message.
 pub fn message() -> impl fmt::Display {
     let text = MESSAGE.get();
-    fmt::from_fn(move |f| {
-        let bytes = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes();
-        bytes.utf8_chunks().try_for_each(|chunk| f.write_str(chunk.valid()))
-    })
+    fmt::from_fn(move |f| write!(f, "{}", valid_text(CStr::from_bytes_until_nul(&text).unwrap_or_default())))
+}
+
+/// The text, without any bytes that are not UTF-8.
+pub fn valid_text(text: &CStr) -> impl fmt::Display {
+    fmt::from_fn(|f| text.to_bytes().utf8_chunks().try_for_each(|chunk| f.write_str(chunk.valid())))
 }
 
 /// Returns an error of that kind, with a formatted message.

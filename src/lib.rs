@@ -8,6 +8,7 @@ pub mod ffi;
 
 mod ops;
 
+mod dense;
 mod sparse;
 
 mod epilogue;
@@ -16,10 +17,12 @@ mod pack;
 
 mod isa;
 
+mod buffer;
 mod error;
 mod log;
 mod matrix;
 mod scratch;
+mod threads;
 
 #[cfg(test)]
 mod testing;

@@ -147,6 +147,11 @@ pub struct Matrix<'a> {
 
 impl Matrix<'_> {
     pub fn get(&self, outer: usize, depth: usize) -> i64 {
-        self.values.get(outer * self.steps.0 + depth * self.steps.1)
+        self.get_after(0, outer, depth)
+    }
+
+    /// An element of the like matrix that starts `offset` elements later.
+    pub fn get_after(&self, offset: usize, outer: usize, depth: usize) -> i64 {
+        self.values.get(offset + outer * self.steps.0 + depth * self.steps.1)
     }
 }

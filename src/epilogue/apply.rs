@@ -1,7 +1,7 @@
 //! The loop that takes a strip through a rule, four vectors of a row at a time.
 
 use super::rules::Convert;
-use super::{Channels, Edge, Output, Rule, STRIP_ROWS, Strip, Sum};
+use super::{Channels, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::isa::{Isa, kernel};
 use std::mem::MaybeUninit;
 
@@ -41,15 +41,13 @@ unsafe fn with_exact_bias<S: Isa>(isa: S, channels: &Channels, strip: &Strip) ->
         apply(isa, Sum::PLAIN, &Channels::NONE, strip, (strip.data, strip.stride));
         for row in 0..rows.count {
             for column in 0..columns.count {
-                let channel = if channels.in_rows { rows.start + row } else { columns.start + column };
-                let bias = channels.bias.cast::<i32>().add(channel).read_unaligned();
+                let bias = channels.bias_at(strip, row, column);
                 let sum = strip.data.add(row * strip.stride).cast::<i32>().add(column);
                 sum.cast::<f32>().write((i64::from(*sum) + i64::from(bias)) as f32);
             }
         }
     }
-    let plain = |edge: Edge| Edge::plain(edge.start..edge.start + edge.count);
-    Strip { rows: plain(rows), columns: plain(columns), converted: true, ..*strip }
+    strip.as_converted()
 }
 
 /// What one edge contributes, for a vector of its indices.
@@ -101,7 +99,7 @@ unsafe fn terms<S: Isa, R: Convert>(
         }
         if other.has_offsets() {
             let sums = isa.load_up_to(edge.sums.add(first), bytes);
-            let shifted_sums = isa.add_i32(sums, isa.splat(edge.offset.wrapping_mul(strip.depth as i32) as u32));
+            let shifted_sums = isa.add_i32(sums, isa.splat(edge.offset.wrapping_mul(strip.depth as i64) as u32));
             // The product of the two offsets counts once, so only the rows take it.
             let product = isa.mul_i32(if of_rows { shifted_sums } else { sums }, isa.splat(other.offset as u32));
             terms.addend = isa.add_i32(terms.addend, product);

@@ -3,8 +3,10 @@
 
 mod apply;
 mod rules;
+mod wide;
 
 pub use rules::{Blend, Requantize, Rule, Scale, Shift, Sum};
+pub use wide::Totals;
 
 use crate::isa::{Float, Isa};
 use crate::matrix::{Element, Order, View, blocks};
@@ -26,7 +28,7 @@ pub struct Edge {
     pub count: usize,
     /// The operand's sums along the depth, from `start` on. May be null if the other edge has no offsets.
     pub sums: *const i32,
-    pub offset: i32,
+    pub offset: i64,
     /// If not null, subtracted from `offset` for each index, counted from 0. At most one edge has them.
     pub zero_points: *const i32,
 }
@@ -65,6 +67,12 @@ pub struct Strip {
 }
 
 impl Strip {
+    /// The same memory, once it holds whole sums as f32.
+    fn as_converted(&self) -> Strip {
+        let range = |edge: Edge| edge.start..edge.start + edge.count;
+        Strip { converted: true, ..Strip::plain(self.data, self.stride, range(self.rows), range(self.columns)) }
+    }
+
     /// Sums that need no correction.
     #[inline]
     pub fn plain(data: *mut u8, stride: usize, rows: Range<usize>, columns: Range<usize>) -> Strip {
@@ -88,6 +96,16 @@ pub struct Channels {
 impl Channels {
     pub const NONE: Channels =
         Channels { in_rows: false, bias: null(), bias_may_overflow: false, scales: null(), scale: 1.0 };
+
+    /// The integer bias of an element of the strip.
+    ///
+    /// # Safety
+    /// The channels cover it.
+    unsafe fn bias_at(&self, strip: &Strip, row: usize, column: usize) -> i32 {
+        let channel = if self.in_rows { strip.rows.start + row } else { strip.columns.start + column };
+        // SAFETY: the caller's promise.
+        if self.bias.is_null() { 0 } else { unsafe { self.bias.cast::<i32>().add(channel).read_unaligned() } }
+    }
 
     /// The channels from `first` on.
     pub fn starting_at(self, first: usize) -> Channels {

@@ -6,6 +6,7 @@ use crate::isa::Level;
 use crate::log;
 use crate::ops::Path;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -93,3 +94,35 @@ pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
     // SAFETY: the caller's promise.
     Ok(unsafe { pointer.read_unaligned() })
 }
+
+/// The number that C passed for an enum, if it is below `count`.
+#[inline(always)]
+pub fn enumerator<T>(name: &'static str, raw: MaybeUninit<T>, count: u32) -> Result<u32> {
+    const { assert!(size_of::<T>() == 4) };
+    // SAFETY: C initialised it, and any bits are a u32.
+    let value = unsafe { raw.as_ptr().cast::<u32>().read() };
+    require!(value < count, "{name} = {} is not a known value", value as i32);
+    Ok(value)
+}
+
+/// The stride, in elements, between `lines` lines of `length` elements. It is not checked if there are no elements.
+#[inline(always)]
+pub fn stride(name: &'static str, value: impl Into<i64>, lines: usize, length: usize) -> Result<usize> {
+    let value = value.into();
+    if lines == 0 || length == 0 {
+        return Ok(0);
+    }
+    require!(value >= length as i64, "{name} = {value} is less than the length of a line, {length}");
+    span(name, value, lines)
+}
+
+/// A stride that may be as short as 0, if `count` steps of it stay addressable.
+#[inline(always)]
+pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
+    let fits = value >= 0 && (value as u64).checked_mul(count as u64).is_some_and(|elements| elements < MOST_ELEMENTS);
+    require!(fits, "{name} = {value} is negative, or too large to address {count} times");
+    Ok(value as usize)
+}
+
+/// Few enough that the bytes of a matrix, and of a batch of them, fit an `isize`.
+const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);

@@ -2,7 +2,8 @@
 
 use crate::error;
 use crate::isa::Level;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 
 /// The outcome of a call. After any but `SPARQ_OK`, `sparq_last_error` tells what went wrong.
 #[repr(C)]
@@ -35,4 +36,19 @@ pub extern "C" fn sparq_isa() -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_last_error() -> *const c_char {
     error::message_pointer()
+}
+
+/// Makes `message` this thread's last error and returns `status`. The C++ headers report their own refusals with it.
+///
+/// # Safety
+/// `message` is null, or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_set_last_error(
+    status: MaybeUninit<sparq_status>,
+    message: *const c_char,
+) -> MaybeUninit<sparq_status> {
+    // SAFETY: the caller's promise.
+    let text = if message.is_null() { c"" } else { unsafe { CStr::from_ptr(message) } };
+    error::set_message(format_args!("{}", error::valid_text(text)));
+    status
 }

@@ -5,5 +5,8 @@
 #![allow(non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
 
 mod check;
+pub mod context;
+pub mod gemm;
+pub mod gemmlowp;
 pub mod library;
 pub mod libxsmm;

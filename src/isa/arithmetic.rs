@@ -26,6 +26,11 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
         if Self::FLOAT { isa.add_f32(a, b) } else { isa.add_i32(a, b) }
     }
 
+    #[inline(always)]
+    fn add_scalar(a: u32, b: u32) -> u32 {
+        if Self::FLOAT { (f32::from_bits(a) + f32::from_bits(b)).to_bits() } else { a.wrapping_add(b) }
+    }
+
     /// Turns the first `GROUP` vectors, one for each step of the depth, into vectors of words. The words are in order
     /// if the inputs were [`Isa::spread`].
     #[inline(always)]
@@ -96,10 +101,10 @@ impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
     }
 }
 
-/// Evaluates `body` with `A` as the fastest integer arithmetic of the token `isa`. Where it can, that arithmetic takes
+/// Evaluates `body` with `A` as the fastest integer arithmetic of the ISA `S`. Where it can, that arithmetic takes
 /// repeated words that are unsigned exactly if `word_unsigned`, so that they need no conversion.
 macro_rules! with_integer_arithmetic {
-    ($isa:ident: $S:ty, $word_unsigned:expr, |$A:ident| $body:expr) => {
+    ($S:ty, $word_unsigned:expr, |$A:ident| $body:expr) => {
         if const { matches!(<$S>::BYTE_DOT, $crate::isa::ByteDot::None) } {
             type $A = $crate::isa::Pairs;
             $body

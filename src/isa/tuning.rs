@@ -1,7 +1,7 @@
 //! Cache sizes, block sizes and crossovers. Those marked as measured come from an AMD Zen 3 core with AVX2; for other
 //! ISAs they are scaled by instruction counts.
 
-use super::Isa;
+use super::{Arithmetic, Isa};
 use std::sync::OnceLock;
 
 /// One core's data caches, in bytes.
@@ -49,3 +49,36 @@ pub fn sparse_panel_depth(line_bytes: usize, density: f32) -> usize {
     let in_l1 = caches.l1 / line_bytes;
     if in_l1 as f32 * density >= FEWEST_NONZEROS_FOR_L1 { in_l1 } else { caches.l2 / 4 / line_bytes }
 }
+
+/// Rows in a dense tile of `vectors` vectors: as many as the registers hold, beside the operands.
+pub const fn dense_tile_rows<S: Isa>(vectors: usize) -> usize {
+    if vectors < dense_panel_vectors::<S>() { 8 } else { 6 }
+}
+
+/// Vectors in a dense panel, which is the widest tile.
+pub const fn dense_panel_vectors<S: Isa>() -> usize {
+    S::REGISTERS / 8
+}
+
+/// The rows and columns that the dense engine finishes at a time: whole tiles of any shape, and 6 KiB of sums.
+pub const DENSE_STRIP: (usize, usize) = (24, 64);
+/// The most words in a block of the depth. Sums are loaded and stored once for each block.
+pub const DENSE_BLOCK_WORDS: usize = 512;
+/// The most rows for which the right operand is not worth packing.
+pub const THIN_ROWS: usize = 8;
+/// The depth of a block when a large right operand is read in place: few enough lines for the prefetcher to follow.
+pub const STREAMED_LINES: usize = 16;
+
+/// Whether dot products along the depth, which end in a sum across lanes, beat transposing the right operand.
+pub fn prefers_dot_products<S: Isa, A: Arithmetic>(rows: usize, depth: usize) -> bool {
+    rows <= THIN_ROWS && rows <= 2 * depth / (S::LANES * A::GROUP)
+}
+
+/// A dense product's time on one core, roughly, in cycles: two multiply-adds a cycle, or the memory's pace.
+pub fn dense_cycles<S: Isa, A: Arithmetic>(rows: usize, columns: usize, depth: usize) -> f32 {
+    let (rows, columns, words) = (rows as f32, columns as f32, depth.div_ceil(A::GROUP) as f32);
+    (rows * columns * (words + 4.0) + 4.0 * (rows + columns) * words) / (2 * S::LANES) as f32
+}
+
+/// The least work for each thread, in cycles. Handing over less costs more in cache misses than it saves (measured).
+pub const CYCLES_PER_THREAD: f32 = 25_000.0;

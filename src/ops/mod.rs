@@ -1,5 +1,6 @@
 //! The operations: each chooses a path, and cuts its output into parts for the engines.
 
+pub mod gemm;
 pub mod spmdm;
 
 /// The name of the path that an operation took, for `SPARQ_VERBOSE`.

@@ -123,7 +123,7 @@ impl Product<'_> {
                     if last && !direct {
                         let rows =
                             Edge { sums: self.row_sums.wrapping_add(row), ..Edge::plain(row..row + entries.count) };
-                        let columns = Edge { offset, ..Edge::plain(columns.clone()) };
+                        let columns = Edge { offset: offset.into(), ..Edge::plain(columns.clone()) };
                         output.write(
                             isa,
                             &Strip {

@@ -26,12 +26,7 @@ pub unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
                 }
                 let totals = isa.sum_lanes::<A>(products);
                 for row in 0..count {
-                    let (sum, total) = (&mut *sums.add(first + row), totals[row]);
-                    *sum = if A::FLOAT {
-                        (f32::from_bits(*sum) + f32::from_bits(total)).to_bits()
-                    } else {
-                        sum.wrapping_add(total)
-                    };
+                    *sums.add(first + row) = A::add_scalar(*sums.add(first + row), totals[row]);
                 }
             }
         }

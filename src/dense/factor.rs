@@ -1,0 +1,229 @@
+//! The two operands of a dense product, raw or packed ahead of time.
+
+use super::tile::{Left, Right, Sums, Tile};
+use crate::buffer::Buffer;
+use crate::epilogue::Edge;
+use crate::error::{Error, Result};
+use crate::isa::tuning::dense_panel_vectors;
+use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
+use crate::matrix::{Element, Operand, View};
+use crate::pack::{Panels, pack_panels, pack_rows, row_stride, sum_rows};
+use crate::scratch::with_scratch;
+use std::ops::Range;
+
+/// An operand, with what is added to each of its integers.
+#[derive(Clone, Copy)]
+pub struct Factor<'a> {
+    pub operand: Operand<'a>,
+    /// The operand is then only a record of the element type.
+    pub packed: Option<Packed>,
+    pub offset: i64,
+    /// Null, or subtracted too, for each outer index.
+    pub zero_points: *const i32,
+}
+
+// SAFETY: all that it points to is only read.
+unsafe impl Sync for Factor<'_> {}
+
+/// One matrix of a [`Prepacked`]: rows for a left factor, panels for a right one.
+#[derive(Clone, Copy)]
+pub struct Packed {
+    pub data: *const u8,
+    /// Bytes from one row or panel to the next.
+    pub stride: usize,
+    pub sums: *const i32,
+}
+
+impl<'a> Factor<'a> {
+    #[inline]
+    pub fn new(operand: impl Into<Operand<'a>>, offset: i64) -> Self {
+        Factor { operand: operand.into(), packed: None, offset, zero_points: std::ptr::null() }
+    }
+
+    #[inline]
+    pub fn element(&self) -> Element {
+        self.operand.view.element
+    }
+
+    #[inline]
+    pub fn is_prepacked(&self) -> bool {
+        self.packed.is_some()
+    }
+
+    #[inline]
+    pub fn in_place(&self) -> Option<View> {
+        self.operand.in_place().filter(|_| !self.is_prepacked())
+    }
+
+    /// What packing adds to each integer. Pairs have room for an ordinary offset, which then needs no correction.
+    /// Bytes only get the signedness that the dot product takes.
+    #[inline]
+    pub(super) fn shift<S: Isa, A: Arithmetic>(&self, is_left: bool) -> i32 {
+        let unsigned = if is_left { A::WORD_UNSIGNED } else { A::vector_unsigned::<S>() };
+        match (A::GROUP, self.element()) {
+            (2, _) if self.offset.unsigned_abs() <= 255 => self.offset as i32,
+            (4, Element::I8) if unsigned => 128,
+            (4, Element::U8) if !unsigned => -128,
+            _ => 0,
+        }
+    }
+
+    /// The edge of `range` once `shift` has been added, without sums.
+    #[inline]
+    pub(super) fn edge(&self, range: Range<usize>, shift: i32) -> Edge {
+        Edge { offset: self.offset - i64::from(shift), zero_points: self.zero_points, ..Edge::plain(range) }
+    }
+}
+
+/// The dense tile's panels, for this many words.
+#[inline]
+pub(super) fn panels<S: Isa>(data: *mut u8, words: usize) -> Panels {
+    let vectors = dense_panel_vectors::<S>();
+    // An odd number of words keeps the panels in different cache sets while they are written side by side.
+    Panels {
+        data,
+        vectors,
+        vector_stride: S::BYTES,
+        word_stride: vectors * S::BYTES,
+        panel_stride: (words | 1) * vectors * S::BYTES,
+    }
+}
+
+#[inline]
+pub(super) fn panel_columns<S: Isa>() -> usize {
+    dense_panel_vectors::<S>() * S::LANES
+}
+
+/// Packs `columns` by `depth` elements of a right factor into `to`, and unless `sums` is null adds each column's sum.
+///
+/// # Safety
+/// The view has that many elements, `to` has room for their panels, and `sums` for their whole vectors.
+pub(super) unsafe fn pack_right<S: Isa, A: Arithmetic>(
+    isa: S,
+    view: View,
+    (columns, depth): (usize, usize),
+    shift: i32,
+    to: Panels,
+    sums: *mut i32,
+) {
+    // SAFETY: the caller's promise. The sums are the product with a row of ones, which a stride of zero makes.
+    unsafe {
+        pack_panels::<S, A>(isa, view, columns, depth, shift, to);
+        if !sums.is_null() {
+            let (ones, sums) = (A::ONES, Sums { data: sums.cast(), stride: 0 });
+            let left = Left { data: (&raw const ones).cast(), row_stride: 0, word_stride: 0 };
+            Tile {
+                left,
+                right: Right::packed(&to),
+                rows: 1,
+                columns,
+                words: depth.div_ceil(A::GROUP),
+                earlier: sums,
+                sums,
+                padded: true,
+            }
+            .run::<S, A>(isa);
+        }
+    }
+}
+
+/// Equal matrices of weights, packed once for one side of a product.
+pub struct Prepacked {
+    data: Buffer<u8>,
+    sums: Buffer<i32>,
+    stride: usize,
+    /// Bytes and sums from one matrix to the next.
+    steps: (usize, usize),
+}
+
+impl Prepacked {
+    /// `matrix` gives each of `count` matrices of `outer` by `depth` elements, in place. `other` is the element type of
+    /// the factor that they will meet.
+    ///
+    /// # Safety
+    /// The matrices have those sizes, none of which is zero.
+    pub unsafe fn new<'a>(
+        level: Level,
+        is_left: bool,
+        other: Element,
+        [count, outer, depth]: [usize; 3],
+        matrix: &dyn Fn(usize) -> Factor<'a>,
+    ) -> Result<Prepacked> {
+        /// # Safety
+        /// As for `new`.
+        unsafe fn on<'a, S: Isa>(
+            isa: S,
+            is_left: bool,
+            left: Element,
+            sizes: [usize; 3],
+            matrix: &dyn Fn(usize) -> Factor<'a>,
+        ) -> Result<Prepacked> {
+            // SAFETY: the caller's promise.
+            unsafe {
+                if left.is_float() {
+                    return Prepacked::pack::<_, Float>(isa.base(), is_left, sizes, matrix);
+                }
+                with_integer_arithmetic!(S, left == Element::U8, |A| Prepacked::pack::<S, A>(
+                    isa, is_left, sizes, matrix
+                ))
+            }
+        }
+        let left = if is_left { matrix(0).element() } else { other };
+        // SAFETY: the caller's promise.
+        dispatch!(level, |isa| unsafe { on(isa, is_left, left, [count, outer, depth], matrix) })
+    }
+
+    /// # Safety
+    /// As for `new`.
+    unsafe fn pack<'a, S: Isa, A: Arithmetic>(
+        isa: S,
+        is_left: bool,
+        [count, outer, depth]: [usize; 3],
+        matrix: &dyn Fn(usize) -> Factor<'a>,
+    ) -> Result<Prepacked> {
+        let words = depth.div_ceil(A::GROUP);
+        let (stride, lines) = match is_left {
+            true => (row_stride::<A>(depth), outer),
+            false => (panels::<S>(std::ptr::null_mut(), words).panel_stride, outer.div_ceil(panel_columns::<S>())),
+        };
+        let bytes = stride.checked_mul(lines * count).ok_or(Error::OutOfMemory)?;
+        let steps = (stride * lines, if A::FLOAT { 0 } else { outer.next_multiple_of(S::LANES) });
+        let mut packed =
+            Prepacked { data: Buffer::zeroed(bytes)?, sums: Buffer::zeroed(steps.1 * count)?, stride, steps };
+        for index in 0..count {
+            let (view, shift) = (matrix(index).operand.view, matrix(index).shift::<S, A>(is_left));
+            let (to, sums) = (packed.data[index * steps.0..].as_mut_ptr(), packed.sums[index * steps.1..].as_mut_ptr());
+            // SAFETY: the caller's promise, and the buffers were sized for it.
+            unsafe {
+                if !is_left {
+                    pack_right::<S, A>(
+                        isa,
+                        view,
+                        (outer, depth),
+                        shift,
+                        panels::<S>(to, words),
+                        if A::FLOAT { std::ptr::null_mut() } else { sums },
+                    );
+                    continue;
+                }
+                with_scratch(|scratch| pack_rows::<S, A>(isa, view, outer, depth, shift, to, scratch))?;
+                if const { !A::FLOAT } {
+                    sum_rows::<S, A>(isa, to, stride, outer, depth, sums);
+                }
+            }
+        }
+        Ok(packed)
+    }
+
+    pub fn matrix(&self, index: usize) -> Packed {
+        Packed {
+            data: self.data[index * self.steps.0..].as_ptr(),
+            stride: self.stride,
+            sums: self.sums[index * self.steps.1..].as_ptr(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.bytes() + self.sums.bytes()
+    }
+}

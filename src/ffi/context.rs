@@ -1,0 +1,96 @@
+//! Contexts: the threads that a call may use.
+
+use super::check::{dimension, guard, not_null};
+use super::library::sparq_status;
+use crate::buffer::try_box;
+use crate::error::{Result, refuse};
+use crate::threads::Threads;
+use std::ffi::c_void;
+
+/// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth. A null
+/// context means the calling thread alone. Any number of threads may use one context at once.
+pub struct sparq_context(Threads);
+
+/// A share of a call's work.
+pub type sparq_task = Option<unsafe extern "C" fn(task_data: *mut c_void, index: i64)>;
+
+/// The host's parallel loop. It calls `task(task_data, i)` once for each i from 0 to `count` - 1, on any threads and in
+/// any order, and returns when all have returned. Tasks never wait for each other.
+pub type sparq_parallel_for =
+    Option<unsafe extern "C" fn(pool: *mut c_void, count: i64, task: sparq_task, task_data: *mut c_void)>;
+
+impl sparq_context {
+    /// # Safety
+    /// The context is null, or live.
+    #[inline(always)]
+    pub(super) unsafe fn threads(context: *const Self) -> Threads {
+        // SAFETY: the caller's promise.
+        unsafe { context.as_ref() }.map_or(Threads::CALLER, |context| context.0)
+    }
+
+    /// # Safety
+    /// `out` is null, or writable.
+    unsafe fn create(
+        name: &str,
+        limit: i32,
+        out: *mut *mut Self,
+        threads: impl FnOnce(usize) -> Result<Threads>,
+    ) -> sparq_status {
+        guard(
+            name,
+            |f| write!(f, "threads={limit}"),
+            || {
+                not_null("out", out)?;
+                let context = try_box(Self(threads(dimension("threads", limit)?)?))?;
+                // SAFETY: the caller's promise.
+                unsafe { out.write_unaligned(Box::into_raw(context)) };
+                Ok("context")
+            },
+        )
+    }
+}
+
+/// Makes a context of at most `threads` threads, and no more than the usable CPUs; 0 means all of those.
+///
+/// Workers start when a call first needs them. All such contexts share them, and they last as long as the process.
+///
+/// # Safety
+/// `out` is null, or writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_context_create(threads: i32, out: *mut *mut sparq_context) -> sparq_status {
+    // SAFETY: the caller's promise.
+    unsafe { sparq_context::create("sparq_context_create", threads, out, |limit| Ok(Threads::own(limit))) }
+}
+
+/// Makes a context that starts no threads, and runs on the host's own pool through `parallel_for`, with at most `threads`
+/// tasks at a time; 0 means one for each usable CPU.
+///
+/// # Safety
+/// `out` is null, or writable. `parallel_for` keeps its contract with `pool` for as long as the context is used.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_context_create_with_pool(
+    threads: i32,
+    parallel_for: sparq_parallel_for,
+    pool: *mut c_void,
+    out: *mut *mut sparq_context,
+) -> sparq_status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        sparq_context::create("sparq_context_create_with_pool", threads, out, |limit| match parallel_for {
+            Some(parallel_for) => Ok(Threads::of_host(limit, parallel_for, pool)),
+            None => refuse!(InvalidArgument, "parallel_for is null"),
+        })
+    }
+}
+
+/// Frees a context. Null is harmless.
+///
+/// # Safety
+/// The context is null, or live and not in use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_context_destroy(context: *mut sparq_context) {
+    if !context.is_null() {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::from_raw(context) });
+    }
+}

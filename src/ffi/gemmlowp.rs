@@ -1,0 +1,509 @@
+//! gemmlowp's meta gemm and `EightBitIntGemm`. cbindgen sees no macros, so each export is written out.
+
+use super::check::{dimension, guard_void, not_null, stride};
+use super::library::sparq_status;
+use crate::epilogue::{Channels, Output, Rule, Scale, Shift, Sum};
+use crate::error::require;
+use crate::isa::Level;
+use crate::matrix::{Element, Order, View};
+use crate::ops::gemm::Gemm;
+use crate::threads::Threads;
+use std::ffi::c_void;
+
+/// An input or the result: its address, whether its lines run along its second index, and their stride.
+struct Lines(*const u8, bool, i32);
+
+/// The form of the results.
+#[derive(Clone, Copy)]
+enum Stage {
+    I32,
+    F(f32),
+    /// The sum's offset, the multiplier and the shift, in the meta functions.
+    Q8([i32; 3]),
+    /// The same in `EightBitIntGemm`, whose rounding does not wrap and whose shift has a range.
+    CheckedQ8([i32; 3]),
+}
+
+/// One call: the m x k and n x k inputs, with their offsets, and the m x n result.
+struct Call {
+    /// Of the three matrices and their strides.
+    names: &'static [&'static str; 6],
+    sizes: [i32; 3],
+    matrices: [Lines; 3],
+    offsets: [i32; 2],
+}
+
+impl Call {
+    /// A call of a meta function, whose inputs have no gaps.
+    fn meta<T>(
+        lhs: *const u8,
+        rhs: *const u8,
+        sizes: [i32; 3],
+        offsets: [i32; 2],
+        result: *mut T,
+        result_stride: i32,
+    ) -> Call {
+        let matrices =
+            [Lines(lhs, true, sizes[2]), Lines(rhs, true, sizes[2]), Lines(result.cast(), true, result_stride)];
+        Call { names: &["lhs", "k", "rhs", "k", "result", "result_stride"], sizes, matrices, offsets }
+    }
+
+    fn eight_bit(sizes: [i32; 3], matrices: [Lines; 3], offsets: [i32; 2]) -> Call {
+        Call { names: &["a", "lda", "b", "ldb", "c", "ldc"], sizes, matrices, offsets }
+    }
+
+    /// # Safety
+    /// The matrices have their sizes, and the result overlaps neither input.
+    unsafe fn run(&self, name: &str, max_threads: i32, stage: Stage) -> sparq_status {
+        let [m, n, k] = self.sizes;
+        guard_void(
+            name,
+            |f| write!(f, "m={m} n={n} k={k} max_threads={max_threads}"),
+            || {
+                let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
+                let (rule, scale) = match stage {
+                    Stage::I32 => (Rule::Sum(Sum::PLAIN), 1.0),
+                    Stage::F(scale) => (Rule::Scale(Scale::PLAIN), scale),
+                    Stage::Q8([offset, multiplier, shift]) => {
+                        (Rule::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
+                    }
+                    Stage::CheckedQ8([offset, multiplier, shift]) => {
+                        require!((0..32).contains(&shift), "c_shift = {shift} is not from 0 to 31");
+                        (Rule::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
+                    }
+                };
+                if rows == 0 || columns == 0 || (depth == 0 && matches!(stage, Stage::CheckedQ8(_))) {
+                    return Ok("empty");
+                }
+                let check = |which: usize, first: usize, second: usize| {
+                    let Lines(data, along_second, given) = self.matrices[which];
+                    let (lines, length, order) = if along_second {
+                        (first, second, Order::AlongDepth)
+                    } else {
+                        (second, first, Order::AcrossDepth)
+                    };
+                    if second > 0 {
+                        not_null(self.names[2 * which], data)?;
+                    }
+                    // The originals never look at the stride of a single line.
+                    let step =
+                        if lines == 1 { length } else { stride(self.names[2 * which + 1], given, lines, length)? };
+                    Ok(View::new(data, Element::U8, order, step))
+                };
+                let (left, right, result) =
+                    (check(0, rows, depth)?, check(1, columns, depth)?, check(2, rows, columns)?);
+                let mut output = Output::new(result.data.cast_mut(), result.stride, rule);
+                (output.transposed, output.channels) =
+                    (result.order == Order::AcrossDepth, Channels { scale, ..Channels::NONE });
+                let gemm = Gemm {
+                    batch: 1,
+                    rows,
+                    columns,
+                    depth,
+                    left,
+                    right,
+                    offsets: self.offsets,
+                    output,
+                    batch_strides: [0; 3],
+                };
+                // SAFETY: the caller's promise.
+                unsafe { gemm.run(Level::current(), &Threads::own(usize::try_from(max_threads).unwrap_or(1))) }
+            },
+        )
+    }
+}
+
+/// Scratch is not used. Callers allocate what they are told, and some treat zero as a failure.
+const SCRATCH_BYTES: i32 = 64;
+
+/// result (m x n) = the sum over k of (lhs (m x k) + lhs_offset) * (rhs (n x k) + rhs_offset), modulo 2^32.
+///
+/// All are row-major without gaps. `max_threads` counts the caller; 0 means every usable CPU, and a negative number 1.
+/// `pool` and `scratch` are not used, and may be null.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_i32(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result: *mut i32,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, Stage::I32) }
+}
+
+/// Like `sparq_meta_multi_thread_gemm_i32`, with each sum converted to float and multiplied by `result_offset`.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_f(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result_offset: f32,
+    result: *mut f32,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, Stage::F(result_offset)) }
+}
+
+/// Like `sparq_meta_multi_thread_gemm_i32`, with each sum becoming (sum + sum_offset) * multiplier modulo 2^32, which
+/// is then shifted right with rounding (left if `shift` is negative) and clamped to a byte.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_q8(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    sum_offset: i32,
+    multiplier: i32,
+    shift: i32,
+    result: *mut u8,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
+}
+
+/// `sparq_meta_multi_thread_gemm_i32` with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_i32(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result: *mut i32,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, Stage::I32) }
+}
+
+/// `sparq_meta_multi_thread_gemm_f` with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_f(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result_offset: f32,
+    result: *mut f32,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, Stage::F(result_offset)) }
+}
+
+/// `sparq_meta_multi_thread_gemm_q8` with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_q8(
+    pool: *mut c_void,
+    max_threads: i32,
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    sum_offset: i32,
+    multiplier: i32,
+    shift: i32,
+    result: *mut u8,
+) -> sparq_status {
+    let _ = (pool, scratch);
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
+}
+
+/// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with result rows `result_stride` elements apart.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemm_i32_strided(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result: *mut i32,
+    result_stride: i32,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemm_i32_strided", 1, Stage::I32) }
+}
+
+/// `sparq_meta_multi_thread_gemm_f` on the calling thread, with result rows `result_stride` elements apart.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemm_f_strided(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result_offset: f32,
+    result: *mut f32,
+    result_stride: i32,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemm_f_strided", 1, Stage::F(result_offset)) }
+}
+
+/// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with result rows `result_stride` elements apart.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemm_q8_strided(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    m: i32,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    sum_offset: i32,
+    multiplier: i32,
+    shift: i32,
+    result: *mut u8,
+    result_stride: i32,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemm_q8_strided", 1, Stage::Q8([sum_offset, multiplier, shift])) }
+}
+
+/// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemv_i32(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result: *mut i32,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemv_i32", 1, Stage::I32) }
+}
+
+/// `sparq_meta_multi_thread_gemm_f` on the calling thread, with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemv_f(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    result_offset: f32,
+    result: *mut f32,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemv_f", 1, Stage::F(result_offset)) }
+}
+
+/// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with m = 1.
+///
+/// # Safety
+/// The matrices have their sizes, and the result overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_meta_gemv_q8(
+    scratch: *mut u8,
+    lhs: *const u8,
+    rhs: *const u8,
+    n: i32,
+    k: i32,
+    lhs_offset: i32,
+    rhs_offset: i32,
+    sum_offset: i32,
+    multiplier: i32,
+    shift: i32,
+    result: *mut u8,
+) -> sparq_status {
+    let _ = scratch;
+    let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_meta_gemv_q8", 1, Stage::Q8([sum_offset, multiplier, shift])) }
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_i32` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemm_i32_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_f` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemm_f_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_q8` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemm_q8_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_i32` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemv_i32_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_f` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemv_f_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_q8` ignores.
+#[unsafe(no_mangle)]
+pub extern "C" fn sparq_meta_gemv_q8_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
+    SCRATCH_BYTES
+}
+
+/// c (m x n) = c_offset * the sum over k of (a (m x k) + a_offset) * (b (k x n) + b_offset), which is modulo 2^32.
+///
+/// A matrix is row-major if its transpose flag is true, else column-major. `max_threads` is as for the meta functions.
+///
+/// # Safety
+/// The matrices have their sizes, and c overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_eight_bit_int_gemm_f(
+    max_threads: i32,
+    transpose_a: bool,
+    transpose_b: bool,
+    transpose_c: bool,
+    m: i32,
+    n: i32,
+    k: i32,
+    a: *const u8,
+    a_offset: i32,
+    lda: i32,
+    b: *const u8,
+    b_offset: i32,
+    ldb: i32,
+    c: *mut f32,
+    c_offset: f32,
+    ldc: i32,
+) -> sparq_status {
+    let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
+    let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, Stage::F(c_offset)) }
+}
+
+/// Like `sparq_eight_bit_int_gemm_f`, with each sum becoming (sum + c_offset) * c_mult_int modulo 2^32, which is then
+/// shifted right by 0 to 31 with rounding and clamped to a byte. With k = 0, c is not written.
+///
+/// # Safety
+/// The matrices have their sizes, and c overlaps neither input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_eight_bit_int_gemm_q8(
+    max_threads: i32,
+    transpose_a: bool,
+    transpose_b: bool,
+    transpose_c: bool,
+    m: i32,
+    n: i32,
+    k: i32,
+    a: *const u8,
+    a_offset: i32,
+    lda: i32,
+    b: *const u8,
+    b_offset: i32,
+    ldb: i32,
+    c: *mut u8,
+    c_offset: i32,
+    c_mult_int: i32,
+    c_shift: i32,
+    ldc: i32,
+) -> sparq_status {
+    let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
+    let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
+    // SAFETY: the caller's promise.
+    unsafe { call.run("sparq_eight_bit_int_gemm_q8", max_threads, Stage::CheckedQ8([c_offset, c_mult_int, c_shift])) }
+}
