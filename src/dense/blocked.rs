@@ -131,11 +131,9 @@ impl Blocking {
         let one_block = columns.len() <= self.columns;
         let block_columns = if one_block { columns.len() } else { self.columns };
         let packs_right = !self.right_in_place && !right.is_prepacked();
-        let right_buffer = scratch.take(if packs_right {
-            block_columns.next_multiple_of(panel_columns::<S>()) * self.line_bytes
-        } else {
-            0
-        });
+        let panel_bytes = panels::<S>(null_mut(), self.depth / A::GROUP).panel_stride;
+        let right_buffer =
+            scratch.take(if packs_right { block_columns.div_ceil(panel_columns::<S>()) * panel_bytes } else { 0 });
 
         for depth in blocks(0..product.depth, self.depth) {
             let (first, last) = (depth.start == 0, depth.end == product.depth);

@@ -2,7 +2,7 @@
 //! repeated word from each of a few rows of the left.
 
 use crate::isa::tuning::{dense_panel_vectors, dense_tile_rows};
-use crate::isa::{Arithmetic, Isa, kernel, with_const};
+use crate::isa::{Arithmetic, Isa, in_register, kernel, with_const};
 use crate::matrix::{Order, View};
 use crate::pack::Panels;
 
@@ -165,8 +165,12 @@ impl Tile {
                     }
                 }
             }
-            let (mut words, mut vectors) =
-                (left.data.add(top * left.row_stride), right.data.add(right.offset::<S>(first)));
+            // With a register for each row and one shared offset, no chain of additions runs through the loop.
+            let mut rows = [left.data; ROWS];
+            for row in 0..ROWS {
+                rows[row] = in_register(left.data.add((top + row) * left.row_stride));
+            }
+            let (mut offset, mut vectors) = (0, right.data.add(right.offset::<S>(first)));
             for _ in 0..self.words {
                 let mut loaded = [isa.zero(); VECTORS];
                 for vector in 0..VECTORS {
@@ -174,12 +178,12 @@ impl Tile {
                     loaded[vector] = if SHORT { isa.load_partial(from, last_bytes & !3) } else { isa.load(from) };
                 }
                 for row in 0..ROWS {
-                    let word = isa.splat(words.add(row * left.row_stride).cast::<u32>().read_unaligned());
+                    let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
                     for vector in 0..VECTORS {
                         sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
                     }
                 }
-                (words, vectors) = (words.wrapping_add(left.word_stride), vectors.wrapping_add(right.word_stride));
+                (offset, vectors) = (offset + left.word_stride, vectors.wrapping_add(right.word_stride));
             }
             let to = self.sums.at(top, first * S::LANES);
             if self.padded || last_bytes >= S::BYTES {

@@ -196,8 +196,7 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Makes the compiler keep an address in one register. With a base and an index, Intel cores split a vector operation
-/// that has a memory operand in two.
+/// Makes the compiler keep an address in a register of its own, and forget how it was computed.
 #[inline(always)]
 pub fn in_register(address: *const u8) -> *const u8 {
     #[cfg(target_arch = "x86_64")]

@@ -71,7 +71,9 @@ impl Gemm {
                 let order =
                     if outer == 1 && view.stride == view.element.size() { Order::AlongDepth } else { view.order };
                 Factor::new(
-                    View { data: view.data.wrapping_add(item * batch_strides[side]), order, ..view }, offsets[side].into())
+                    View { data: view.data.wrapping_add(item * batch_strides[side]), order, ..view },
+                    offsets[side].into(),
+                )
             };
             let output = Output { data: this.output.data.wrapping_add(item * batch_strides[2]), ..this.output };
             Product {

@@ -114,6 +114,7 @@ impl<P: Position> Tile<P> {
     /// The entry exists.
     #[inline(always)]
     unsafe fn line(&self, entry: usize) -> *const u8 {
+        // With a base and an index, Intel cores would split each multiply-add from its load.
         // SAFETY: the caller's promise.
         in_register(self.lines.wrapping_add(unsafe { self.rows.index(entry) } * self.line_stride))
     }
