@@ -24,6 +24,16 @@ fn libxsmm() {
     run_clients("libxsmm", &["libxsmm"]);
 }
 
+#[test]
+fn gemmlowp() {
+    run_clients("gemmlowp", &["gemmlowp", "", "gemmlowp/meta"]);
+}
+
+#[test]
+fn mace() {
+    run_clients("mace", &["mace"]);
+}
+
 /// `roots` are the include roots of `surface`, under `include/sparq`.
 fn run_clients(surface: &str, roots: &[&str]) {
     let work = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(surface);

@@ -1,0 +1,5 @@
+#pragma once
+
+namespace micro {
+enum MaceStatus { MACE_SUCCESS, MACE_INVALID_ARGS, MACE_OUT_OF_RESOURCES, MACE_UNSUPPORTED, MACE_RUNTIME_ERROR };
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace micro {
+namespace ops {
+enum MatrixMajor { RowMajor, ColMajor };
+}
+}  // namespace micro

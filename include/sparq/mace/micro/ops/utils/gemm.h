@@ -1,0 +1,125 @@
+// MACE micro's Gemm, on sparq. C++98, without exceptions or RTTI. The contract is in docs/mace.md.
+#ifndef MICRO_OPS_UTILS_GEMM_H_
+#define MICRO_OPS_UTILS_GEMM_H_
+
+// The generated header ends its enumerator lists with a comma, which pedantic C++98 warns about.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
+#include <sparq.h>
+#pragma GCC diagnostic pop
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#if __has_include("micro/base/types.h")
+#include "micro/base/types.h"
+#include "micro/include/public/micro.h"
+#include "micro/ops/utils/matrix.h"
+#else
+namespace micro {
+
+enum MaceStatus { MACE_SUCCESS, MACE_INVALID_ARGS, MACE_OUT_OF_RESOURCES, MACE_UNSUPPORTED, MACE_RUNTIME_ERROR };
+
+#ifdef MACE_ENABLE_BFLOAT16
+// The upper half of a float. Conversion from float truncates.
+class BFloat16 {
+ public:
+  BFloat16() {}
+  BFloat16(const BFloat16& other) : data_(other.data_) {}
+  explicit BFloat16(float value) { *this = value; }
+  explicit BFloat16(int value) { *this = static_cast<float>(value); }
+
+  void operator=(const BFloat16& other) { data_ = other.data_; }
+  void operator=(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    data_ = static_cast<uint16_t>(bits >> 16);
+  }
+
+  operator float() const {
+    const uint32_t bits = static_cast<uint32_t>(data_) << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+
+  uint16_t data_;
+};
+typedef BFloat16 mifloat;
+#else
+typedef float mifloat;
+#endif
+
+namespace ops {
+enum MatrixMajor { RowMajor, ColMajor };
+}  // namespace ops
+
+}  // namespace micro
+#endif
+
+namespace micro {
+namespace ops {
+
+template <typename T>
+class Gemm;
+
+template <>
+class Gemm<mifloat> {
+ public:
+  // For each of `batch` items, output (rows x cols) = lhs (rows x depth) * rhs (depth x cols), all dense.
+  MaceStatus Compute(const mifloat* lhs, const mifloat* rhs, int32_t batch, int32_t rows, int32_t cols, int32_t depth,
+                     MatrixMajor lhs_major, MatrixMajor rhs_major, MatrixMajor output_major, bool lhs_batched,
+                     bool rhs_batched, mifloat* output) {
+#ifdef MACE_ENABLE_BFLOAT16
+    typedef uint16_t Element;
+#define SPARQ_MACE_GEMM sparq_gemm_bf16
+#else
+    typedef float Element;
+#define SPARQ_MACE_GEMM sparq_gemm_f32
+#endif
+    const int64_t m = rows, n = cols, k = depth;
+    // The two enums number the majors alike, so the library sees and refuses any other value.
+    return ToMaceStatus(SPARQ_MACE_GEMM(
+        NULL, batch, m, n, k, 1.0f,
+        reinterpret_cast<const Element*>(lhs), static_cast<sparq_major>(lhs_major),
+        lhs_major == RowMajor ? k : m, lhs_batched ? m * k : 0,
+        reinterpret_cast<const Element*>(rhs), static_cast<sparq_major>(rhs_major),
+        rhs_major == RowMajor ? n : k, rhs_batched ? k * n : 0,
+        0.0f, reinterpret_cast<Element*>(output), static_cast<sparq_major>(output_major),
+        output_major == RowMajor ? n : m, m * n));
+#undef SPARQ_MACE_GEMM
+  }
+
+  // The same, given the operands' sizes as stored, row-major.
+  MaceStatus Compute(const mifloat* lhs, const mifloat* rhs, int32_t batch, int32_t lhs_rows, int32_t lhs_cols,
+                     int32_t rhs_rows, int32_t rhs_cols, bool transpose_lhs, bool transpose_rhs, bool transpose_out,
+                     bool lhs_batched, bool rhs_batched, mifloat* output) {
+    const int32_t depth = transpose_lhs ? lhs_rows : lhs_cols;
+    const int32_t rhs_depth = transpose_rhs ? rhs_cols : rhs_rows;
+    if (depth != rhs_depth) {
+      char message[96];
+      snprintf(message, sizeof message, "Gemm::Compute: lhs depth = %ld differs from rhs depth = %ld",
+               static_cast<long>(depth), static_cast<long>(rhs_depth));
+      return ToMaceStatus(sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message));
+    }
+    return Compute(lhs, rhs, batch, transpose_lhs ? lhs_cols : lhs_rows, transpose_rhs ? rhs_rows : rhs_cols, depth,
+                   transpose_lhs ? ColMajor : RowMajor, transpose_rhs ? ColMajor : RowMajor,
+                   transpose_out ? ColMajor : RowMajor, lhs_batched, rhs_batched, output);
+  }
+
+ private:
+  static MaceStatus ToMaceStatus(sparq_status status) {
+    switch (status) {
+      case SPARQ_OK: return MACE_SUCCESS;
+      case SPARQ_INVALID_ARGUMENT: return MACE_INVALID_ARGS;
+      case SPARQ_OUT_OF_MEMORY: return MACE_OUT_OF_RESOURCES;
+      case SPARQ_UNSUPPORTED: return MACE_UNSUPPORTED;
+      default: return MACE_RUNTIME_ERROR;
+    }
+  }
+};
+
+}  // namespace ops
+}  // namespace micro
+
+#endif  // MICRO_OPS_UTILS_GEMM_H_
