@@ -31,6 +31,76 @@ typedef enum sparq_status {
 } sparq_status;
 
 /**
+ * The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
+ */
+typedef enum sparq_layout {
+  /**
+   * Input `[n][c][h][w]`, weights `[oc][m][kh][kw]`, output `[n][oc][oh][ow]`.
+   */
+  SPARQ_NCHW = 0,
+  /**
+   * Input `[n][h][w][c]`, weights `[oc][kh][kw][m]`, output `[n][oh][ow][oc]`.
+   */
+  SPARQ_NHWC,
+  /**
+   * Like `SPARQ_NHWC` with a group for each input channel, and weights `[kh][kw][oc]`.
+   */
+  SPARQ_NHWC_DEPTHWISE,
+} sparq_layout;
+
+/**
+ * Element types. A bf16 is the upper 16 bits of a float.
+ */
+typedef enum sparq_dtype {
+  SPARQ_F32 = 0,
+  SPARQ_BF16,
+  SPARQ_U8,
+  SPARQ_I8,
+  SPARQ_I32,
+} sparq_dtype;
+
+/**
+ * How an 8-bit output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
+ */
+typedef enum sparq_rounding {
+  /**
+   * nearbyintf(t) + output_zero_point: ties go to even.
+   */
+  SPARQ_ROUND_EVEN = 0,
+  /**
+   * roundf(t + output_zero_point): ties go away from zero.
+   */
+  SPARQ_ROUND_AWAY,
+} sparq_rounding;
+
+/**
+ * Applied to the real value of each output, before any rounding to 8 bits.
+ */
+typedef enum sparq_activation {
+  SPARQ_ACTIVATION_NONE = 0,
+  /**
+   * At least 0.
+   */
+  SPARQ_ACTIVATION_RELU,
+  /**
+   * From 0 to 6. Not for i32 outputs, which have no scale.
+   */
+  SPARQ_ACTIVATION_RELU6,
+} sparq_activation;
+
+/**
+ * Which engine runs a layer. Both give the same integer results.
+ */
+typedef enum sparq_strategy {
+  /**
+   * The faster one, judged from the weights' zeros, the shape and the CPU.
+   */
+  SPARQ_STRATEGY_AUTO = 0,
+  SPARQ_STRATEGY_DENSE,
+  SPARQ_STRATEGY_SPARSE,
+} sparq_strategy;
+
+/**
  * How a matrix is stored. With the leading dimension ld, element (i, j) is at i * ld + j, or at j * ld + i.
  */
 typedef enum sparq_major {
@@ -45,6 +115,16 @@ typedef enum sparq_major {
 typedef struct sparq_context sparq_context;
 
 /**
+ * A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
+ */
+typedef struct sparq_conv sparq_conv;
+
+/**
+ * A prepared linear layer. It never changes, so any number of threads may run it at once.
+ */
+typedef struct sparq_linear sparq_linear;
+
+/**
  * A share of a call's work.
  */
 typedef void (*sparq_task)(void *task_data, int64_t index);
@@ -54,6 +134,172 @@ typedef void (*sparq_task)(void *task_data, int64_t index);
  * any order, and returns when all have returned. Tasks never wait for each other.
  */
 typedef void (*sparq_parallel_for)(void *pool, int64_t count, sparq_task task, void *task_data);
+
+/**
+ * A convolution's geometry. Pairs are height, then width; a conv1d has a height of 1.
+ */
+typedef struct sparq_conv_shape {
+  /**
+   * sizeof(sparq_conv_shape).
+   */
+  size_t struct_size;
+  enum sparq_layout layout;
+  int64_t in_channels;
+  int64_t out_channels;
+  /**
+   * At least 1, and a divisor of both numbers of channels.
+   */
+  int64_t groups;
+  /**
+   * At least 1, like the stride and the dilation.
+   */
+  int64_t kernel[2];
+  int64_t stride[2];
+  int64_t dilation[2];
+  /**
+   * Top, left, bottom, right. Padding reads as the input's zero point. A negative number crops.
+   */
+  int64_t padding[4];
+} sparq_conv_shape;
+
+/**
+ * A layer's types, weights and quantization. Start from all zeros. Fields that the types do not use are not read.
+ *
+ * Float layers take f32 inputs with f32 or bf16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
+ * weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
+ * modulo 2^32 for i32, scale * (float)S for f32, and for u8 and i8 as `sparq_rounding` says, clamped to the type.
+ */
+typedef struct sparq_layer {
+  /**
+   * sizeof(sparq_layer).
+   */
+  size_t struct_size;
+  enum sparq_dtype input_type;
+  enum sparq_dtype weight_type;
+  enum sparq_dtype output_type;
+  const void *weights;
+  /**
+   * Null, or one for each output channel: int32_t for integer inputs, else float.
+   */
+  const void *bias;
+  /**
+   * Within the input's type.
+   */
+  int32_t input_zero_point;
+  /**
+   * Within the output's type.
+   */
+  int32_t output_zero_point;
+  const int32_t *weight_zero_points;
+  /**
+   * 0, 1, or one for each output channel.
+   */
+  size_t weight_zero_point_count;
+  /**
+   * The input's scale times the weights' scale.
+   */
+  const float *scales;
+  /**
+   * 1, or one for each output channel.
+   */
+  size_t scale_count;
+  float output_scale;
+  enum sparq_rounding rounding;
+  enum sparq_activation activation;
+  enum sparq_strategy strategy;
+} sparq_layer;
+
+/**
+ * What a prepared operator chose. Set `struct_size` before asking.
+ */
+typedef struct sparq_operator_info {
+  /**
+   * sizeof(sparq_operator_info).
+   */
+  size_t struct_size;
+  /**
+   * The engine: `SPARQ_STRATEGY_DENSE` or `SPARQ_STRATEGY_SPARSE`.
+   */
+  enum sparq_strategy strategy;
+  /**
+   * The share of the weights that are not zero. An integer is zero if it equals its zero point.
+   */
+  double density;
+  /**
+   * The memory that the operator holds.
+   */
+  size_t bytes;
+} sparq_operator_info;
+
+/**
+ * A sparse int8 matrix B, by columns. Entries may be unsorted, repeated (they add) or zero. Nothing is kept between
+ * calls, so the arrays may change freely.
+ */
+typedef struct sparq_csc {
+  /**
+   * sizeof(sparq_csc).
+   */
+  size_t struct_size;
+  int64_t rows;
+  int64_t columns;
+  /**
+   * `columns` + 1 positions: column j has the entries from `column_starts[j]` up to `column_starts[j + 1]`.
+   */
+  const int32_t *column_starts;
+  const int8_t *values;
+  size_t value_count;
+  /**
+   * Each entry's row, for `sparq_csc_spmdm` alone.
+   */
+  const uint16_t *row_indices;
+  size_t row_index_count;
+  /**
+   * For `sparq_csc_conv` alone: each entry's offset in pixels, down and across, and its input channel.
+   */
+  const int16_t *tap_rows;
+  const int16_t *tap_columns;
+  const int16_t *tap_channels;
+  /**
+   * The length of the shortest of those three.
+   */
+  size_t tap_count;
+} sparq_csc;
+
+/**
+ * The part of a product to compute: rows of A, and columns of B.
+ */
+typedef struct sparq_block {
+  int64_t row_start;
+  int64_t row_size;
+  int64_t col_start;
+  int64_t col_size;
+} sparq_block;
+
+/**
+ * The u8 NHWC input of `sparq_csc_conv`. Pairs are height, then width.
+ */
+typedef struct sparq_csc_image {
+  /**
+   * sizeof(sparq_csc_image).
+   */
+  size_t struct_size;
+  int64_t batch;
+  int64_t channels;
+  int64_t input[2];
+  int64_t output[2];
+  /**
+   * At least 1.
+   */
+  int64_t stride[2];
+  /**
+   * Top and left. A negative number crops.
+   */
+  int64_t padding[2];
+  /**
+   * What a tap outside the image reads. It is never subtracted.
+   */
+  int32_t zero_point;
+} sparq_csc_image;
 
 #ifdef __cplusplus
 extern "C" {
@@ -88,6 +334,107 @@ enum sparq_status sparq_context_create_with_pool(int32_t threads,
  * The context is null, or live and not in use.
  */
 void sparq_context_destroy(struct sparq_context *context);
+
+/**
+ * Gives the output's size for an input of `height` x `width`. Each is
+ * (input + both paddings - dilation * (kernel - 1) - 1) / stride + 1. An input that the kernel does not fit is refused.
+ *
+ * # Safety
+ * The shape is null or readable, and the results null or writable.
+ */
+enum sparq_status sparq_conv_output_size(const struct sparq_conv_shape *shape,
+                                         int64_t height,
+                                         int64_t width,
+                                         int64_t *out_height,
+                                         int64_t *out_width);
+
+/**
+ * Prepares a convolution. Everything that the layer points to is copied.
+ *
+ * # Safety
+ * The layer's arrays have the shape's sizes, and `out` is null or writable.
+ */
+enum sparq_status sparq_conv_create(const struct sparq_layer *layer,
+                                    const struct sparq_conv_shape *shape,
+                                    struct sparq_conv **out);
+
+/**
+ * Convolves `batch` images of `height` x `width`.
+ *
+ * # Safety
+ * The operator is null or live, and so is the context. The input and the output have their sizes, and do not overlap.
+ */
+enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
+                                 struct sparq_context *context,
+                                 int64_t batch,
+                                 int64_t height,
+                                 int64_t width,
+                                 const void *input,
+                                 void *output);
+
+/**
+ * Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
+ * `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator.
+ *
+ * # Safety
+ * As for `sparq_conv_create` and `sparq_conv_run`.
+ */
+enum sparq_status sparq_conv_once(const struct sparq_layer *layer,
+                                  const struct sparq_conv_shape *shape,
+                                  struct sparq_context *context,
+                                  int64_t batch,
+                                  int64_t height,
+                                  int64_t width,
+                                  const void *input,
+                                  void *output);
+
+/**
+ * Tells which engine the operator uses, how dense its weights are, and how much memory it holds.
+ *
+ * # Safety
+ * The operator is null or live, and `out` is null or writable.
+ */
+enum sparq_status sparq_conv_info(const struct sparq_conv *conv, struct sparq_operator_info *out);
+
+/**
+ * Frees an operator. Null is harmless.
+ *
+ * # Safety
+ * The operator is null, or live and not in use.
+ */
+void sparq_conv_destroy(struct sparq_conv *conv);
+
+/**
+ * C = A * B, or C += A * B, for a block, modulo 2^32 and with no saturation.
+ *
+ * `a` is row 0 of the whole u8 matrix, and `c` is the block's first element. Both are row-major; `lda` may be less than
+ * B's rows. It runs on the calling thread, and any number of threads may use the same B at once.
+ *
+ * # Safety
+ * B's arrays have their lengths, each row of the block reaches B's largest index, and C has the block's size.
+ */
+enum sparq_status sparq_csc_spmdm(const struct sparq_csc *b,
+                                  const struct sparq_block *block,
+                                  const uint8_t *a,
+                                  int64_t lda,
+                                  bool accumulate,
+                                  int32_t *c,
+                                  int64_t ldc);
+
+/**
+ * Like `sparq_csc_spmdm`, where a row of A is an output pixel (n, oh, ow) of a convolution over the image `a`. An entry
+ * reads its channel at (oh * stride[0] - padding[0] + its tap row, ow * stride[1] - padding[1] + its tap column).
+ *
+ * # Safety
+ * B's arrays have their lengths, `a` has the image's size, and C has the block's.
+ */
+enum sparq_status sparq_csc_conv(const struct sparq_csc *b,
+                                 const struct sparq_csc_image *image,
+                                 const struct sparq_block *block,
+                                 const uint8_t *a,
+                                 bool accumulate,
+                                 int32_t *c,
+                                 int64_t ldc);
 
 /**
  * For each of `batch` items, C (m x n) = alpha * A (m x k) * B (k x n) + beta * C.
@@ -468,6 +815,48 @@ const char *sparq_last_error(void);
  * `message` is null, or a C string.
  */
 enum sparq_status sparq_set_last_error(enum sparq_status status, const char *message);
+
+/**
+ * Prepares output = input * transpose(weights) + bias. The weights are row-major, `out_features` x `in_features`.
+ * Everything that the layer points to is copied.
+ *
+ * # Safety
+ * The layer's arrays have their sizes, and `out` is null or writable.
+ */
+enum sparq_status sparq_linear_create(const struct sparq_layer *layer,
+                                      int64_t out_features,
+                                      int64_t in_features,
+                                      struct sparq_linear **out);
+
+/**
+ * Runs `rows` rows. Strides are in elements, from one row to the next, and no less than a row's length.
+ *
+ * # Safety
+ * The operator is null or live, and so is the context. The input and the output have their sizes, and do not overlap.
+ */
+enum sparq_status sparq_linear_run(const struct sparq_linear *linear,
+                                   struct sparq_context *context,
+                                   int64_t rows,
+                                   const void *input,
+                                   int64_t input_stride,
+                                   void *output,
+                                   int64_t output_stride);
+
+/**
+ * Tells which engine a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
+ *
+ * # Safety
+ * The operator is null or live, and `out` is null or writable.
+ */
+enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t rows, struct sparq_operator_info *out);
+
+/**
+ * Frees an operator. Null is harmless.
+ *
+ * # Safety
+ * The operator is null, or live and not in use.
+ */
+void sparq_linear_destroy(struct sparq_linear *linear);
 
 #ifdef __cplusplus
 }  // extern "C"

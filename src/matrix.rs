@@ -67,6 +67,23 @@ impl View {
         View { data: self.data.wrapping_add(line * self.stride + position * self.element.size()), ..self }
     }
 
+    /// The first element, as the bits of an f32 or an i32.
+    ///
+    /// # Safety
+    /// It exists.
+    #[inline]
+    pub unsafe fn first_as_word(&self) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.element {
+                Element::F32 | Element::I32 => self.data.cast::<u32>().read_unaligned(),
+                Element::Bf16 => u32::from(self.data.cast::<u16>().read_unaligned()) << 16,
+                Element::U8 => (*self.data).into(),
+                Element::I8 => *self.data as i8 as u32,
+            }
+        }
+    }
+
     /// # Safety
     /// If there are line offsets, `index` is among them.
     #[inline(always)]

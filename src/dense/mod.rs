@@ -3,9 +3,11 @@
 mod blocked;
 mod dots;
 mod factor;
+mod stencil;
 mod tile;
 
 pub use factor::{Factor, Prepacked};
+pub use stencil::Stencil;
 
 use crate::epilogue::Output;
 use crate::error::Result;

@@ -1,7 +1,8 @@
 //! What every export shares: the guard around a call, and checks of single arguments.
 
 use super::library::sparq_status;
-use crate::error::{self, Error, Result, require};
+use crate::buffer::try_box;
+use crate::error::{self, Error, Result, refuse, require};
 use crate::isa::Level;
 use crate::log;
 use crate::ops::Path;
@@ -126,3 +127,62 @@ pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
 
 /// Few enough that the bytes of a matrix, and of a batch of them, fit an `isize`.
 const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);
+
+/// Reads a struct that starts with its `struct_size`. A later release's longer struct passes if the rest is zero.
+///
+/// # Safety
+/// The pointer is null, or has as many readable bytes as its first field says.
+#[inline(always)]
+pub unsafe fn read_sized<T>(name: &'static str, pointer: *const T) -> Result<T> {
+    /// A size beyond this is taken for an uninitialised field.
+    const LONGEST: usize = 4096;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (size, known) = (read(name, pointer.cast::<usize>())?, size_of::<T>());
+        require!((known..=LONGEST).contains(&size), "{name}->struct_size = {size} is not from {known} to {LONGEST}");
+        if std::slice::from_raw_parts(pointer.add(1).cast::<u8>(), size - known).iter().any(|&byte| byte != 0) {
+            refuse!(
+                Unsupported,
+                "{name}->struct_size = {size} covers fields past the {known} bytes that this version knows, and they are not zero"
+            );
+        }
+        Ok(pointer.read_unaligned())
+    }
+}
+
+/// The elements of a tensor with these sizes, if its bytes can be addressed.
+pub fn tensor(name: &'static str, sizes: [usize; 4]) -> Result<usize> {
+    let elements = sizes.into_iter().fold(1, usize::saturating_mul);
+    require!((elements as u64) < MOST_ELEMENTS, "{name}, of sizes {sizes:?}, is too large to address");
+    Ok(elements)
+}
+
+/// Boxes what `make` returns, and stores the pointer.
+///
+/// # Safety
+/// `out` is null, or writable.
+pub unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Result<Path> {
+    not_null("out", out)?;
+    let boxed = try_box(make()?)?;
+    // SAFETY: the caller's promise.
+    unsafe { out.write_unaligned(Box::into_raw(boxed)) };
+    Ok("create")
+}
+
+/// # Safety
+/// The pointer is null, or came from [`create`] and is not used again.
+pub unsafe fn destroy<T>(pointer: *mut T) {
+    if !pointer.is_null() {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::from_raw(pointer) });
+    }
+}
+
+/// # Safety
+/// The pointer is null, or came from [`create`] and is live.
+#[inline(always)]
+pub unsafe fn handle<'a, T>(name: &'static str, pointer: *const T) -> Result<&'a T> {
+    not_null(name, pointer)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { &*pointer })
+}

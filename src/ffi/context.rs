@@ -1,9 +1,8 @@
 //! Contexts: the threads that a call may use.
 
-use super::check::{dimension, guard, not_null};
+use super::check::{create, destroy, dimension, guard};
 use super::library::sparq_status;
-use crate::buffer::try_box;
-use crate::error::{Result, refuse};
+use crate::error::refuse;
 use crate::threads::Threads;
 use std::ffi::c_void;
 
@@ -27,27 +26,6 @@ impl sparq_context {
         // SAFETY: the caller's promise.
         unsafe { context.as_ref() }.map_or(Threads::CALLER, |context| context.0)
     }
-
-    /// # Safety
-    /// `out` is null, or writable.
-    unsafe fn create(
-        name: &str,
-        limit: i32,
-        out: *mut *mut Self,
-        threads: impl FnOnce(usize) -> Result<Threads>,
-    ) -> sparq_status {
-        guard(
-            name,
-            |f| write!(f, "threads={limit}"),
-            || {
-                not_null("out", out)?;
-                let context = try_box(Self(threads(dimension("threads", limit)?)?))?;
-                // SAFETY: the caller's promise.
-                unsafe { out.write_unaligned(Box::into_raw(context)) };
-                Ok("context")
-            },
-        )
-    }
 }
 
 /// Makes a context of at most `threads` threads, and no more than the usable CPUs; 0 means all of those.
@@ -58,8 +36,9 @@ impl sparq_context {
 /// `out` is null, or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_create(threads: i32, out: *mut *mut sparq_context) -> sparq_status {
+    let make = || Ok(sparq_context(Threads::own(dimension("threads", threads)?)));
     // SAFETY: the caller's promise.
-    unsafe { sparq_context::create("sparq_context_create", threads, out, |limit| Ok(Threads::own(limit))) }
+    guard("sparq_context_create", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
 /// Makes a context that starts no threads, and runs on the host's own pool through `parallel_for`, with at most `threads`
@@ -74,13 +53,13 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
     pool: *mut c_void,
     out: *mut *mut sparq_context,
 ) -> sparq_status {
+    let make = || {
+        let Some(parallel_for) = parallel_for else { refuse!(InvalidArgument, "parallel_for is null") };
+        // SAFETY: the caller's promise.
+        Ok(sparq_context(unsafe { Threads::of_host(dimension("threads", threads)?, parallel_for, pool) }))
+    };
     // SAFETY: the caller's promise.
-    unsafe {
-        sparq_context::create("sparq_context_create_with_pool", threads, out, |limit| match parallel_for {
-            Some(parallel_for) => Ok(Threads::of_host(limit, parallel_for, pool)),
-            None => refuse!(InvalidArgument, "parallel_for is null"),
-        })
-    }
+    guard("sparq_context_create_with_pool", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
 /// Frees a context. Null is harmless.
@@ -89,8 +68,6 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
 /// The context is null, or live and not in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_destroy(context: *mut sparq_context) {
-    if !context.is_null() {
-        // SAFETY: the caller's promise.
-        drop(unsafe { Box::from_raw(context) });
-    }
+    // SAFETY: the caller's promise.
+    unsafe { destroy(context) }
 }

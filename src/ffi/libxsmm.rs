@@ -57,7 +57,7 @@ pub struct libxsmm_CSR_sparseslice {
 }
 
 impl libxsmm_spmdm_handle {
-    /// The private fields hold the two allocations and the rows in a compute block.
+    /// The private fields hold the bounds of the storage and the rows in a compute block.
     fn new(plan: &Plan, storage: &Storage) -> Self {
         let grid = &plan.grid;
         let [m, n, k] = [grid.rows, plan.columns, grid.depth].map(|size| size as c_int);
@@ -68,7 +68,7 @@ impl libxsmm_spmdm_handle {
             m, n, k, bm, bn, bk, mb, nb, kb,
             datatype: MaybeUninit::new(libxsmm_spmdm_datatype::LIBXSMM_SPMDM_DATATYPE_F32),
             base_ptr_scratch_A: storage.slices.cast(),
-            base_ptr_scratch_B_scratch_C: storage.entries.cast(),
+            base_ptr_scratch_B_scratch_C: storage.end.cast(),
             memory_for_scratch_per_thread: plan.block_rows as c_int,
         };
         handle
@@ -130,7 +130,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
             not_null("slices", slices)?;
             // SAFETY: the caller's promise.
             unsafe {
-                handle.write_bytes(0, 1);
+                handle.cast::<u8>().write_bytes(0, size_of::<libxsmm_spmdm_handle>());
                 slices.write_unaligned(null_mut());
             }
             let plan = Plan::new(
@@ -146,7 +146,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
                 "M = {M}, N = {N} and K = {K} need {most} blocks, more than an int can count"
             );
             let storage = match plan.slice_count() {
-                0 => Storage { slices: null_mut(), entries: null_mut() },
+                0 => Storage { slices: null_mut(), end: null_mut() },
                 _ => Storage::allocate(&plan.grid)?,
             };
             // SAFETY: the caller's promise.
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle
     // SAFETY: the caller's promise, so the two pointers are null or the handle's own.
     unsafe {
         let old = handle.read_unaligned();
-        Storage { slices: old.base_ptr_scratch_A.cast(), entries: old.base_ptr_scratch_B_scratch_C.cast() }.free();
+        Storage { slices: old.base_ptr_scratch_A.cast(), end: old.base_ptr_scratch_B_scratch_C.cast() }.free();
         let (base_ptr_scratch_A, base_ptr_scratch_B_scratch_C) = (null_mut(), null_mut());
         handle.write_unaligned(libxsmm_spmdm_handle {
             mb: 0,

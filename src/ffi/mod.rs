@@ -6,7 +6,11 @@
 
 mod check;
 pub mod context;
+pub mod conv;
+pub mod csc;
 pub mod gemm;
 pub mod gemmlowp;
+pub mod layer;
 pub mod library;
 pub mod libxsmm;
+pub mod linear;

@@ -1,7 +1,8 @@
 //! Cache sizes, block sizes and crossovers. Those marked as measured come from an AMD Zen 3 core with AVX2; for other
 //! ISAs they are scaled by instruction counts.
 
-use super::{Arithmetic, Isa};
+use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
+use crate::matrix::Element;
 use std::sync::OnceLock;
 
 /// One core's data caches, in bytes.
@@ -43,11 +44,16 @@ pub fn sparse_block_rows<S: Isa>() -> usize {
 
 /// The depth of a sparse panel whose lines take `line_bytes`. A panel that fits L1 makes loads twice as fast, but
 /// each row's sums are loaded and stored once more for each panel, which few non-zeros do not repay (measured).
-pub fn sparse_panel_depth(line_bytes: usize, density: f32) -> usize {
-    const FEWEST_NONZEROS_FOR_L1: f32 = 4.0;
+pub fn sparse_panel_depth(line_bytes: usize, density: f32, float: bool) -> usize {
+    // A line of bytes feeds four times the arithmetic, so L2 nearly keeps up.
+    let fewest_nonzeros_for_l1 = if float { 4.0 } else { 64.0 };
     let caches = Caches::get();
-    let in_l1 = caches.l1 / line_bytes;
-    if in_l1 as f32 * density >= FEWEST_NONZEROS_FOR_L1 { in_l1 } else { caches.l2 / 4 / line_bytes }
+    let Some(in_l1) = caches.l1.checked_div(line_bytes) else { return usize::MAX };
+    if in_l1 as f32 * density >= fewest_nonzeros_for_l1 {
+        in_l1
+    } else {
+        caches.l2 / if float { 4 } else { 2 } / line_bytes
+    }
 }
 
 /// Rows in a dense tile of `vectors` vectors: as many as the registers hold, beside the operands.
@@ -82,3 +88,124 @@ pub fn dense_cycles<S: Isa, A: Arithmetic>(rows: usize, columns: usize, depth: u
 
 /// The least work for each thread, in cycles. Handing over less costs more in cache misses than it saves (measured).
 pub const CYCLES_PER_THREAD: f32 = 25_000.0;
+
+/// The sums that a depthwise strip holds: 16 KiB.
+pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
+
+/// A depthwise convolution's time on one core, roughly, in cycles.
+pub fn stencil_cycles<S: Isa>(outputs: usize, taps: usize) -> f32 {
+    outputs as f32 * (0.75 * taps as f32 + 5.0) / S::LANES as f32
+}
+
+/// A prepared operator at or below this density keeps its sparse weights alone, even if the dense engine would be
+/// faster for a few rows. That holds it to 40% of the dense weights' bytes at 90% zeros.
+pub const MOST_DENSITY_FOR_ONE_COPY: f64 = 0.115;
+
+/// Estimates, in cycles, of each way to multiply some weights by a number of pixels. Every choice between the engines,
+/// and among the sparse paths, compares these. The coefficients are measured.
+#[derive(Clone, Copy)]
+pub struct Costs {
+    lanes: usize,
+    group: usize,
+    channels: f32,
+    depth: f32,
+    entries: f32,
+    /// Lines in memory are pixels, so the sparse engine transposes its input and its output.
+    transposed: bool,
+    /// Bytes in a raw weight.
+    weight_size: usize,
+}
+
+impl Costs {
+    /// The sizes are the output channels, the depth and the entries of the sparse form.
+    pub fn of<S: Isa, A: Arithmetic>(sizes: [usize; 3], transposed: bool) -> Costs {
+        let [channels, depth, entries] = sizes.map(|size| size as f32);
+        Costs {
+            lanes: S::LANES,
+            group: A::GROUP,
+            channels,
+            depth,
+            entries,
+            transposed,
+            weight_size: if A::FLOAT { 4 } else { 1 },
+        }
+    }
+
+    pub fn new(level: Level, weights: Element, sizes: [usize; 3], transposed: bool) -> Costs {
+        fn on<S: Isa>(_: S, float: bool, sizes: [usize; 3], transposed: bool) -> Costs {
+            if float {
+                Costs::of::<S, Float>(sizes, transposed)
+            } else {
+                with_integer_arithmetic!(S, false, |A| Costs::of::<S, A>(sizes, transposed))
+            }
+        }
+        Costs { weight_size: weights.size(), ..dispatch!(level, |isa| on(isa, weights.is_float(), sizes, transposed)) }
+    }
+
+    /// Whether dense weights are larger packed than raw.
+    pub fn packing_widens(&self) -> bool {
+        self.weight_size * self.group < 4
+    }
+
+    /// Whether so few pixels run at the memory's pace, and do better on the raw weights.
+    pub fn prefers_raw(&self, pixels: usize) -> bool {
+        pixels <= THIN_ROWS / 2
+    }
+
+    pub fn dense(&self, pixels: usize) -> f32 {
+        let (weights, vector_bytes) = (self.channels * self.depth, 4.0 * self.lanes as f32);
+        let bytes = weights * if self.prefers_raw(pixels) { self.weight_size as f32 } else { 4.0 / self.group as f32 };
+        let bytes_per_cycle =
+            if bytes <= 0.75 * Caches::get().l2 as f32 { 0.75 * vector_bytes } else { 0.25 * vector_bytes + 11.0 };
+        let arithmetic = 0.55 * pixels as f32 * (weights / self.group as f32 + 2.0 * self.channels) / self.lanes as f32;
+        arithmetic.max(bytes / bytes_per_cycle)
+    }
+
+    /// The dense engine, on weights that it must first expand from their entries and pack.
+    pub fn expanded(&self, pixels: usize) -> f32 {
+        self.dense(pixels) + 1.5 * self.entries + 4.0 * self.channels * self.depth / (self.lanes * self.group) as f32
+    }
+
+    /// The sparse tile.
+    pub fn panels(&self, pixels: usize) -> f32 {
+        let vectors = pixels.div_ceil(self.lanes);
+        let (panels, vectors) = (vectors.div_ceil(SPARSE_VECTORS) as f32, vectors as f32);
+        let per_entry = match self.group {
+            1 => (0.9 * vectors).max(1.0 + 0.7 * vectors),
+            2 => 0.42 * vectors + 0.8 * panels,
+            _ => 0.27 * vectors + 0.7 * panels,
+        };
+        let (per_line, per_row) = if self.transposed { (4.0, 5.0) } else { (1.5, 1.0) };
+        let line_vectors = if self.group == 1 { vectors } else { 1.5 * pixels.div_ceil(4 * self.lanes) as f32 };
+        self.entries * per_entry
+            + self.depth * line_vectors * per_line
+            + self.channels * (vectors * per_row + 16.0 * panels)
+            + 300.0
+    }
+
+    /// Gathers along each sparse row, for one pixel at a time.
+    pub fn vectors(&self, pixels: usize) -> f32 {
+        let tail = (self.lanes * self.group.min(2)) as f32 / 2.0;
+        pixels as f32 * (0.9 * (self.entries + tail * self.channels) + 12.0 * self.channels + 100.0)
+    }
+
+    /// A scalar loop over the entries, with nothing to set up.
+    pub fn scalar(&self, pixels: usize) -> f32 {
+        let filled = self.entries.min(self.channels);
+        pixels as f32 * (self.entries + filled + self.channels / 8.0)
+            + pixels.div_ceil(8) as f32 * (self.entries + 4.0 * filled)
+            + 2.0 * self.channels
+    }
+
+    pub fn prefers_vectors(&self, pixels: usize) -> bool {
+        self.vectors(pixels) < self.panels(pixels)
+    }
+
+    pub fn sparse(&self, pixels: usize) -> f32 {
+        self.vectors(pixels).min(self.panels(pixels))
+    }
+
+    pub fn prefers_sparse(&self, pixels: usize) -> bool {
+        self.sparse(pixels) < self.dense(pixels)
+    }
+}

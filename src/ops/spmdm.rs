@@ -1,14 +1,13 @@
 //! Sparse f32 times dense f32 or bf16, in blocks that the caller's own threads run.
 
 use super::Path;
-use crate::epilogue::{Blend, Output, Rule, Strip};
+use crate::epilogue::{Blend, Output, Rule};
 use crate::error::{Error, Result};
 use crate::isa::tuning::{Caches, SPARSE_STRIP_ROWS, sparse_block_rows};
 use crate::isa::{Float, Isa, Level, dispatch};
-use crate::matrix::{Element, Order, View, blocks, even_block_size};
-use crate::pack::{Panels, pack_panels};
+use crate::matrix::{Order, View, even_block_size};
 use crate::scratch::{CACHE_LINE, Scratch, with_scratch};
-use crate::sparse::{Product, Slice, SliceGrid, Slices, Tile, Weights, add_dot_products, are_lines};
+use crate::sparse::{Product, Slice, SliceGrid, Slices, Tile, are_lines};
 use std::ops::Range;
 
 /// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
@@ -65,12 +64,15 @@ impl Plan {
     }
 }
 
-/// The memory of a grid of slices, from `malloc`. The entries are never initialised, so only the pages that non-zeros
-/// are written to become resident.
+/// The memory of a grid of slices: one mapping, with room for every element of A. It reserves nothing and has no huge
+/// pages, so only the pages that non-zeros are written to cost memory. Until they are filled, the slices are empty.
+///
+/// ```text
+/// [slices][each slice's row starts][each slice's values, then its indices]
+/// ```
 pub struct Storage {
-    /// The slices, then their row starts. These are zero until filled, which makes an empty matrix.
     pub slices: *mut Slice,
-    pub entries: *mut u8,
+    pub end: *mut u8,
 }
 
 impl Storage {
@@ -79,36 +81,36 @@ impl Storage {
         let count = grid.row_slices * grid.depth_slices;
         let capacity = (grid.slice_rows * grid.slice_depth).next_multiple_of(CACHE_LINE);
         let (starts, entry_bytes) = (grid.slice_rows + 1, capacity * (size_of::<f32>() + size_of::<u16>()));
-        let total = count.checked_mul(entry_bytes).ok_or(Error::OutOfMemory)?;
-        // SAFETY: each slice's pointers stay inside the two allocations, and are aligned for their elements.
+        let table_bytes = (count * (size_of::<Slice>() + 2 * starts)).next_multiple_of(CACHE_LINE);
+        let total = count
+            .checked_mul(entry_bytes)
+            .and_then(|bytes| bytes.checked_add(table_bytes))
+            .ok_or(Error::OutOfMemory)?;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+        // SAFETY: each slice's pointers stay inside the new mapping, and are aligned for their elements.
         unsafe {
-            let entries = libc::malloc(total).cast::<u8>();
-            let slices = if entries.is_null() {
-                entries.cast()
-            } else {
-                libc::calloc(count, size_of::<Slice>() + 2 * starts).cast()
-            };
-            let storage = Storage { slices, entries };
-            if slices.is_null() {
-                storage.free();
+            let mapping = libc::mmap(std::ptr::null_mut(), total, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+            if mapping == libc::MAP_FAILED {
                 return Err(Error::OutOfMemory);
             }
+            #[cfg(any(target_os = "linux", target_os = "android"))]
+            libc::madvise(mapping, total, libc::MADV_NOHUGEPAGE);
+            let slices = mapping.cast::<Slice>();
             for number in 0..count {
-                let values = entries.add(number * entry_bytes).cast::<f32>();
+                let values = mapping.byte_add(table_bytes + number * entry_bytes).cast::<f32>();
                 let row_starts = slices.add(count).cast::<u16>().add(number * starts);
                 slices.add(number).write(Slice { row_starts, indices: values.add(capacity).cast(), values });
             }
-            Ok(storage)
+            Ok(Storage { slices, end: mapping.byte_add(total).cast() })
         }
     }
 
     /// # Safety
     /// The pointers are null, or came from `allocate` and are not used again.
     pub unsafe fn free(self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            libc::free(self.slices.cast());
-            libc::free(self.entries.cast());
+        if !self.slices.is_null() {
+            // SAFETY: the caller's promise.
+            unsafe { libc::munmap(self.slices.cast(), self.end.addr() - self.slices.addr()) };
         }
     }
 }
@@ -205,56 +207,22 @@ impl Operands {
                 output.write_zero_sums(isa, rows, columns);
                 return "no depth";
             }
-            if plan.columns == 1 {
-                self.compute_vector(isa, &grid, rows, &Output { transposed: false, ..output }, scratch);
-                return "vector";
-            }
             let weights = Slices::new(grid, self.slices, rows.clone(), &mut scratch);
-            let product = Product {
+            let mut product = Product {
                 depth: grid.depth,
                 right: self.b.into(),
                 right_offset: 0,
                 row_sums: std::ptr::null(),
-                output: &output,
+                output,
             };
+            if plan.columns == 1 {
+                // B and C are then contiguous, whatever their flags.
+                (product.right.view.order, product.output.transposed) = (Order::AlongDepth, true);
+                product.run_vectors::<S, Float>(isa, &weights, rows, columns, scratch);
+                return "vector";
+            }
             product.run::<S, Float>(isa, &weights, rows, columns, scratch);
             "panels"
-        }
-    }
-
-    /// B and C are contiguous whatever their flags, and `output` is C as one row.
-    ///
-    /// # Safety
-    /// As for `compute`, with one column and some depth.
-    unsafe fn compute_vector<S: Isa>(
-        &self,
-        isa: S,
-        grid: &SliceGrid,
-        rows: Range<usize>,
-        output: &Output,
-        mut scratch: Scratch,
-    ) {
-        let (sums, widened) = (scratch.take::<u32>(rows.len()), scratch.take::<u8>(4 * grid.slice_depth));
-        // SAFETY: the caller's promise; the two buffers hold the block's rows and a slice's depth.
-        unsafe {
-            sums.write_bytes(0, rows.len());
-            let weights = Slices::new(*grid, self.slices, rows.clone(), &mut scratch);
-            for depth in blocks(0..grid.depth, grid.slice_depth) {
-                let b = View { order: Order::AcrossDepth, ..self.b }.starting_at(depth.start, 0);
-                let line = if b.element == Element::F32 {
-                    b.data
-                } else {
-                    pack_panels::<S, Float>(isa, b, depth.len(), 1, 0, Panels::matrix::<S>(widened, 0));
-                    widened
-                };
-                let mut row = rows.start;
-                while row < rows.end {
-                    let entries = weights.rows(row..rows.end, depth.clone());
-                    add_dot_products::<S, Float, u16>(isa, &entries, line, sums.add(row - rows.start));
-                    row += entries.count;
-                }
-            }
-            output.write(isa, &Strip::plain(sums.cast(), 0, 0..1, rows));
         }
     }
 }
@@ -262,6 +230,7 @@ impl Operands {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::matrix::Element;
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
 

@@ -24,7 +24,8 @@ pub trait Weights {
     /// The share of elements that are stored.
     fn density(&self) -> f32;
 
-    /// The end of the depth block that begins at `start`, given the bytes in a line.
+    /// The end of the depth block that begins at `start`, given the bytes in a line. With no bytes,
+    /// the block is as deep as the format allows.
     fn block_end(&self, start: usize, line_bytes: usize) -> usize;
 
     /// The entries within `depth` of the first of `rows`: at least one row, and at most all.
@@ -34,6 +35,7 @@ pub trait Weights {
     unsafe fn rows(&self, rows: Range<usize>, depth: Range<usize>) -> Rows<Self::Position>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub depth: usize,
     pub right: Operand<'a>,
@@ -41,7 +43,7 @@ pub struct Product<'a> {
     pub right_offset: i32,
     /// The sum of each row's weights, counted from row 0. Read only if the right operand has an offset once packed.
     pub row_sums: *const i32,
-    pub output: &'a Output,
+    pub output: Output,
 }
 
 // SAFETY: the row sums are only read.
@@ -66,7 +68,7 @@ impl Product<'_> {
         columns: Range<usize>,
         mut scratch: Scratch,
     ) {
-        let (width, output) = (columns.len(), self.output);
+        let (width, output) = (columns.len(), &self.output);
         let line_stride = width.div_ceil(span::<S, A>()) * S::BYTES;
         let sums_stride = width.div_ceil(S::LANES) * S::BYTES;
         let offset = self.right_offset - shift::<S, A>(self.right.view.element);

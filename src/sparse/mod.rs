@@ -1,5 +1,6 @@
 //! The sparse engine: compressed rows on the left, times a dense operand on the right.
 
+mod compressed;
 mod driver;
 mod lines;
 mod rows;
@@ -7,9 +8,10 @@ mod slices;
 mod tile;
 mod vector;
 
+pub use compressed::{Compressed, Uncompressed};
 pub use driver::{Product, Weights};
 pub use lines::are_lines;
 pub use rows::Rows;
 pub use slices::{Slice, SliceGrid, Slices};
 pub use tile::Tile;
-pub use vector::add_dot_products;
+pub use vector::INDEX_RANGE;

@@ -201,7 +201,7 @@ impl Weights for Slices {
     fn block_end(&self, start: usize, line_bytes: usize) -> usize {
         let first = start - start % self.grid.slice_depth;
         let end = self.grid.depth.min(first + self.grid.slice_depth);
-        end.min(start + even_block_size(end - first, sparse_panel_depth(line_bytes, self.density), 4))
+        end.min(start + even_block_size(end - first, sparse_panel_depth(line_bytes, self.density, true), 4))
     }
 
     unsafe fn rows(&self, rows: Range<usize>, depth: Range<usize>) -> Rows<u16> {

@@ -1,13 +1,84 @@
 //! Sparse rows times a single dense line. The lanes run along each row's non-zeros, and gather their partners.
 
+use super::driver::{Product, Weights};
 use super::rows::{Position, Rows};
-use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch};
+use crate::epilogue::Strip;
+use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, Pairs, kernel, prefetch};
+use crate::matrix::Order;
+use crate::pack::pack_rows;
+use crate::scratch::Scratch;
+use std::ops::Range;
+
+/// How many lines an index can tell apart.
+pub const INDEX_RANGE: usize = 1 << 16;
+
+impl Product<'_> {
+    /// Whether each column of the right operand is one vector in memory.
+    pub fn has_vectors(&self) -> bool {
+        self.right.in_place().is_some_and(|view| view.order == Order::AlongDepth)
+    }
+
+    /// Computes `rows` of `columns`, one column at a time.
+    ///
+    /// # Safety
+    /// As for `run`, and the right operand `has_vectors`.
+    pub unsafe fn run_vectors<S: Isa, A: Arithmetic>(
+        &self,
+        isa: S,
+        weights: &impl Weights,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        scratch: Scratch,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { A::FLOAT } {
+                self.gather_columns::<_, Float>(isa.base(), weights, rows, columns, scratch);
+            } else {
+                self.gather_columns::<_, Pairs>(isa.base(), weights, rows, columns, scratch);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run_vectors`.
+    unsafe fn gather_columns<S: Isa, A: Arithmetic>(
+        &self,
+        isa: S,
+        weights: &impl Weights,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        mut scratch: Scratch,
+    ) {
+        // A tail may gather through the next row's indices, whatever block those are of.
+        let (sums, line) = (scratch.take::<u32>(rows.len()), scratch.take::<u32>(INDEX_RANGE).cast());
+        for column in columns {
+            // SAFETY: the caller's promise. No block is deeper than the line.
+            unsafe {
+                sums.write_bytes(0, rows.len());
+                let mut depth = 0..0;
+                while depth.end < self.depth {
+                    depth = depth.end..weights.block_end(depth.end, 0);
+                    let vector = self.right.view.starting_at(column, depth.start);
+                    pack_rows::<S, A>(isa, vector, 1, depth.len(), self.right_offset, line, scratch.rest());
+                    let mut row = rows.start;
+                    while row < rows.end {
+                        let entries = weights.rows(row..rows.end, depth.clone());
+                        add_dot_products::<S, A, _>(isa, &entries, line, sums.add(row - rows.start));
+                        row += entries.count;
+                    }
+                }
+                self.output.swapped().write(isa, &Strip::plain(sums.cast(), 0, column..column + 1, rows.clone()));
+            }
+        }
+    }
+}
 
 /// Adds each row's dot product with `line` to `sums`. The line holds f32, or i16 for i8 weights.
 ///
 /// # Safety
-/// Every entry's index is within the line, the rows' entries are consecutive, and there is a sum for each row.
-pub unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
+/// Every entry's index is within the line, the rows' entries rise, and there is a sum for each row.
+unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
     isa: S,
     rows: &Rows<P>,
     line: *const u8,

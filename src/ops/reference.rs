@@ -1,0 +1,162 @@
+//! Random layers for the tests, and their outputs from the definitions in `docs/api.md`, one element at a time.
+
+use super::layer::{Conversion, Layer, PerChannel};
+use crate::matrix::Element::{self, *};
+use crate::testing::{Random, Values};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Quantization {
+    pub input: Element,
+    weight: Element,
+    pub output: Element,
+    percent: i64,
+    per_channel: [bool; 2],
+    /// 0 for none, 1 for ordinary values, 2 for the ends of i32.
+    bias: u8,
+    /// 0 for a zero of the weights' type, 1 for any of its values, 2 for any i32.
+    zero_point: u8,
+    round_away: bool,
+    range: (f32, f32),
+}
+
+impl Quantization {
+    pub fn any() -> impl Strategy<Value = Quantization> {
+        let types = prop_oneof![
+            1 => (Just(F32), select(vec![F32, Bf16]), Just(F32)),
+            3 => (select(vec![U8, I8]), select(vec![U8, I8]), select(vec![U8, I8, I32, F32])),
+        ];
+        let (bias, zero_point) = (select(vec![0, 1, 1, 1, 2]), select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]));
+        let range = select(vec![
+            (f32::NEG_INFINITY, f32::INFINITY),
+            (f32::NEG_INFINITY, f32::INFINITY),
+            (0.0, f32::INFINITY),
+            (0.0, 6.0),
+        ]);
+        (types, select(vec![0, 3, 10, 40, 100]), any::<[bool; 2]>(), bias, zero_point, any::<bool>(), range).prop_map(
+            |((input, weight, output), percent, per_channel, bias, zero_point, round_away, range)| Quantization {
+                input,
+                weight,
+                output,
+                percent,
+                per_channel,
+                bias,
+                zero_point,
+                round_away,
+                range,
+            },
+        )
+    }
+}
+
+pub struct TestLayer {
+    quantization: Quantization,
+    sizes: [usize; 2],
+    along_depth: bool,
+    weights: Values,
+    bias: Option<Values>,
+    zero_points: Values,
+    scales: Vec<f32>,
+    input_zero_point: i32,
+    output_zero_point: i32,
+}
+
+const OUTPUT_SCALE: f32 = 0.0625;
+
+impl TestLayer {
+    pub fn new(
+        random: &mut Random,
+        quantization: Quantization,
+        channels: usize,
+        depth: usize,
+        along_depth: bool,
+    ) -> TestLayer {
+        let Quantization { input, weight, output, percent, per_channel, .. } = quantization;
+        let mut any_of = |element| if input == F32 { 0 } else { Values::random(random, element, 1).get(0) };
+        let (input_zero_point, output_zero_point) = (any_of(input) as i32, any_of(output) as i32);
+        let zero_points =
+            Values::from_fn(I32, if per_channel[0] { channels.max(1) } else { 1 }, |_| match quantization.zero_point {
+                0 => 0,
+                1 => any_of(weight),
+                _ => any_of(I32) * 20_000,
+            });
+        let values = Values::random(random, weight, channels * depth);
+        let weights = Values::from_fn(weight, channels * depth, |at| {
+            let zero_point = zero_points.get(if along_depth { at / depth } else { at % channels } % zero_points.count);
+            if random.between(0, 99) < percent { values.get(at) } else { zero_point }
+        });
+        let bias = match quantization.bias {
+            0 => None,
+            2 if input != F32 => {
+                Some(Values::from_fn(I32, channels, |_| [i32::MIN, i32::MAX, 5][random.between(0, 2) as usize].into()))
+            }
+            _ => Some(Values::random(random, if input == F32 { F32 } else { I32 }, channels)),
+        };
+        // Powers of two make ties common, and other scales show a step that was fused or merged.
+        let mut scale = || [1.0, 0.77, 1.3][random.between(0, 2) as usize] / (1 << random.between(5, 15)) as f32;
+        let scales = (0..if per_channel[1] { channels.max(1) } else { 1 }).map(|_| scale()).collect();
+        TestLayer {
+            quantization,
+            sizes: [channels, depth],
+            along_depth,
+            weights,
+            bias,
+            zero_points,
+            scales,
+            input_zero_point,
+            output_zero_point,
+        }
+    }
+
+    pub fn layer(&self) -> Layer {
+        let Quantization { input, output, round_away, range, per_channel, .. } = self.quantization;
+        let zero_points = PerChannel {
+            values: if per_channel[0] { self.zero_points.as_ptr().cast() } else { std::ptr::null() },
+            uniform: self.zero_points.get(0) as i32,
+        };
+        let scales = PerChannel {
+            values: if per_channel[1] { self.scales.as_ptr() } else { std::ptr::null() },
+            uniform: self.scales[0],
+        };
+        let weights = self.weights.matrix(self.sizes[0], self.sizes[1], self.along_depth).view;
+        let bias = self.bias.as_ref().map_or(std::ptr::null(), Values::as_ptr);
+        let conversion = Conversion {
+            output,
+            output_scale: OUTPUT_SCALE,
+            output_zero_point: self.output_zero_point,
+            round_away,
+            range: range.0..=range.1,
+        };
+        // SAFETY: the arrays have an element for each channel.
+        unsafe {
+            Layer::new((input, self.input_zero_point), (weights, zero_points), self.sizes, bias, scales, conversion)
+        }
+    }
+
+    /// `input` gives the element that meets each of the channel's weights, or nothing where that is padding.
+    pub fn output(&self, channel: usize, input: impl Fn(usize) -> Option<i64>) -> f32 {
+        let Quantization { output, round_away, range, .. } = self.quantization;
+        let (weights, zero_point) = (
+            self.weights.matrix(self.sizes[0], self.sizes[1], self.along_depth),
+            self.zero_points.get(channel % self.zero_points.count),
+        );
+        let product =
+            |step| Some((input(step)? - i64::from(self.input_zero_point)) * (weights.get(channel, step) - zero_point));
+        let sum = (0..self.sizes[1]).filter_map(product).sum::<i64>()
+            + self.bias.as_ref().map_or(0, |bias| bias.get(channel));
+        let real = if self.quantization.input == F32 {
+            sum as f32
+        } else {
+            self.scales[channel % self.scales.len()] * sum as f32
+        };
+        let (steps, zero) = (real.clamp(range.0, range.1) * (1.0 / OUTPUT_SCALE), self.output_zero_point as f32);
+        let rounded = if round_away { (steps + zero).round() } else { steps.round_ties_even() + zero };
+        match output {
+            I32 => (sum as i32 as f32).max(range.0),
+            U8 => rounded.clamp(0.0, 255.0),
+            I8 => rounded.clamp(-128.0, 127.0),
+            _ => real.clamp(range.0, range.1),
+        }
+    }
+}
