@@ -34,6 +34,11 @@ fn mace() {
     run_clients("mace", &["mace"]);
 }
 
+#[test]
+fn fbgemm() {
+    run_clients("fbgemm", &["fbgemm"]);
+}
+
 /// `roots` are the include roots of `surface`, under `include/sparq`.
 fn run_clients(surface: &str, roots: &[&str]) {
     let work = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(surface);
