@@ -88,13 +88,11 @@ impl View {
     /// If there are line offsets, `index` is among them.
     #[inline(always)]
     pub unsafe fn line(&self, index: usize) -> *const u8 {
+        if self.line_offsets.is_null() {
+            return self.data.wrapping_add(index * self.stride);
+        }
         // SAFETY: the caller's promise.
-        let offset = if self.line_offsets.is_null() {
-            index * self.stride
-        } else {
-            (unsafe { *self.line_offsets.add(index) }) as usize
-        };
-        self.data.wrapping_add(offset)
+        self.data.wrapping_add(unsafe { *self.line_offsets.add(index) } as usize)
     }
 }
 

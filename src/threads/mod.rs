@@ -135,11 +135,10 @@ impl Threads {
                 }
             });
         }
-        // SAFETY: `spawn_each` runs each index once, and waits.
         if count <= 2 {
-            Threads::own(count)
-        } else {
-            unsafe { Threads::of_host(count, spawn_each, std::ptr::null_mut()) }
+            return Threads::own(count);
         }
+        // SAFETY: `spawn_each` runs each index once, and waits.
+        unsafe { Threads::of_host(count, spawn_each, std::ptr::null_mut()) }
     }
 }
