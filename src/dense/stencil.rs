@@ -1,6 +1,7 @@
 //! The depthwise tile: each sum is a few weights times the input at fixed offsets, with no sum across channels.
 //!
-//! Integer inputs are widened as they are loaded, and meet words that hold one i16 weight.
+//! Bytes are widened as they are loaded, and meet words that hold one i16 weight. An input of `I32` is words of two i16,
+//! which meet two weights.
 
 use crate::isa::{Isa, kernel};
 use crate::matrix::Element;
@@ -15,86 +16,75 @@ pub struct Stencil {
     /// They wrap, so that one may lead to padding elsewhere in memory.
     pub offsets: *const usize,
     pub taps: usize,
-    /// For each tap, a word for each row if `weights_by_row`, else whole vectors with one for each column.
+    /// For each tap, one word if `one_channel`, else whole vectors with a word for each column.
     pub weights: *const u32,
-    pub weights_by_row: bool,
+    pub one_channel: bool,
     pub tap_stride: usize,
     pub rows: usize,
     pub columns: usize,
-    /// In whole vectors.
+    /// Written in whole vectors. With `one_channel` the rows may adjoin: each overwrites the excess of those before.
     pub sums: *mut u8,
     pub sums_stride: usize,
 }
 
 impl Stencil {
     /// # Safety
-    /// The input, the weights and the sums have these sizes. With `weights_by_row`, so has the input in whole vectors.
+    /// The input, the weights and the sums have these sizes. With `one_channel`, so has the input in whole vectors.
     pub unsafe fn run<S: Isa>(&self, isa: S) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.element {
-                Element::U8 => self.run_as::<S, source::U8>(isa),
-                Element::I8 => self.run_as::<S, source::I8>(isa),
-                _ => self.run_as::<_, source::F32>(isa.base()),
+            match (self.element, self.one_channel) {
+                (Element::U8, _) => self.sweep::<S, source::U8, false>(isa),
+                (Element::I8, _) => self.sweep::<S, source::I8, false>(isa),
+                (Element::I32, _) => self.sweep::<S, source::I32, true>(isa),
+                (_, true) => self.sweep::<_, source::F32, true>(isa.base()),
+                (_, false) => self.sweep::<_, source::F32, false>(isa.base()),
             }
         }
     }
 
     /// # Safety
     /// As for `run`.
-    unsafe fn run_as<S: Isa, T: Source>(&self, isa: S) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.weights_by_row {
-                kernel!(isa, {
-                    let (stencil, vectors) = (*self, self.columns.div_ceil(S::LANES));
-                    for row in 0..stencil.rows {
-                        stencil.sweep::<S, T, true, 1, 8>(isa, row, vectors);
-                    }
-                })
-            } else {
-                kernel!(isa, {
-                    let (stencil, vectors) = (*self, self.columns / S::LANES);
-                    let grouped = stencil.rows / 4 * 4;
-                    for row in (0..grouped).step_by(4) {
-                        stencil.sweep::<S, T, false, 4, 2>(isa, row, vectors);
-                    }
-                    for row in grouped..stencil.rows {
-                        stencil.sweep::<S, T, false, 1, 4>(isa, row, vectors);
-                    }
-                })
+    unsafe fn sweep<S: Isa, T: Source, const ONE_CHANNEL: bool>(&self, isa: S) {
+        kernel!(isa, {
+            let (stencil, mut row) = (*self, 0);
+            // SAFETY: the caller's promise, and the rows exist.
+            unsafe {
+                while row + 4 <= stencil.rows {
+                    stencil.band::<S, T, ONE_CHANNEL, 4, 2>(isa, row);
+                    row += 4;
+                }
+                while row < stencil.rows {
+                    stencil.band::<S, T, ONE_CHANNEL, 1, 4>(isa, row);
+                    row += 1;
+                }
             }
-        }
+        })
     }
 
-    /// Computes `ROWS` rows, whose first `whole` vectors can be read whole.
+    /// Computes `ROWS` rows from right to left, so that the excess of the last vector is written first.
     ///
     /// # Safety
     /// As for `run`, and the rows exist.
     #[inline(always)]
-    unsafe fn sweep<S: Isa, T: Source, const BY_ROW: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn band<S: Isa, T: Source, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: S,
         top: usize,
-        whole: usize,
     ) {
-        let mut first = 0;
+        let mut left = if ONE_CHANNEL { self.columns.div_ceil(S::LANES) } else { self.columns / S::LANES };
         // SAFETY: the caller's promise.
         unsafe {
-            while first + VECTORS <= whole {
-                self.multiply::<S, T, BY_ROW, ROWS, VECTORS>(isa, top, first, S::LANES);
-                first += VECTORS;
+            if !ONE_CHANNEL && left * S::LANES < self.columns {
+                self.multiply::<S, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, self.columns % S::LANES);
             }
-            if VECTORS > 4 && first + 4 <= whole {
-                self.multiply::<S, T, BY_ROW, ROWS, 4>(isa, top, first, S::LANES);
-                first += 4;
+            while left >= VECTORS {
+                left -= VECTORS;
+                self.multiply::<S, T, ONE_CHANNEL, ROWS, VECTORS>(isa, top, left, S::LANES);
             }
-            while first < whole {
-                self.multiply::<S, T, BY_ROW, ROWS, 1>(isa, top, first, S::LANES);
-                first += 1;
-            }
-            if !BY_ROW && first * S::LANES < self.columns {
-                self.multiply::<S, T, BY_ROW, ROWS, 1>(isa, top, first, self.columns % S::LANES);
+            while left > 0 {
+                left -= 1;
+                self.multiply::<S, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, S::LANES);
             }
         }
     }
@@ -104,7 +94,7 @@ impl Stencil {
     /// # Safety
     /// As for `run`, and the rows from `top` and the vectors from `first` exist.
     #[inline(always)]
-    unsafe fn multiply<S: Isa, T: Source, const BY_ROW: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn multiply<S: Isa, T: Source, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: S,
         top: usize,
@@ -120,8 +110,8 @@ impl Stencil {
                     (input.wrapping_add(*self.offsets.add(tap)), self.weights.byte_add(tap * self.tap_stride));
                 for vector in 0..VECTORS {
                     for row in 0..ROWS {
-                        let weight = if BY_ROW {
-                            isa.splat(*weights.add(top + row))
+                        let weight = if ONE_CHANNEL {
+                            isa.splat(*weights)
                         } else {
                             isa.load(weights.add((first + vector) * S::LANES))
                         };
@@ -135,6 +125,7 @@ impl Stencil {
                         *sum = match T::ELEMENT {
                             Element::U8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<false>(raw), weight),
                             Element::I8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<true>(raw), weight),
+                            Element::I32 => isa.dot_pairs(*sum, raw, weight),
                             _ => isa.mul_add_f32(*sum, raw, weight),
                         };
                     }

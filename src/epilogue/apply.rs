@@ -1,6 +1,6 @@
-//! The loop that takes a strip through a rule, four vectors of a row at a time.
+//! The loop that takes a strip through a rule, up to four vectors of a row at a time.
 
-use super::rules::Convert;
+use super::rules::{Convert, each};
 use super::{Channels, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::isa::{Isa, kernel};
 use std::mem::MaybeUninit;
@@ -120,9 +120,7 @@ unsafe fn apply<S: Isa, R: Convert>(isa: S, rule: R, channels: &Channels, strip:
         let (strip, channels) = (*strip, *channels);
         let mut rows = MaybeUninit::<Terms<[u32; STRIP_ROWS]>>::uninit();
         let rows = rows.as_mut_ptr();
-        let crossed = !strip.rows.zero_points.is_null() || !strip.columns.zero_points.is_null();
-        let ordinary = rule.is_ordinary() && !crossed && !strip.converted;
-        let chunk = Chunk { isa, rule, strip: &strip, channels: &channels, rows, crossed, to };
+        let chunk = Chunk { isa, rule, strip: &strip, channels: &channels, rows, to };
         // SAFETY: the caller's promise; the arrays hold `STRIP_ROWS`, a whole number of vectors.
         unsafe {
             for first in (0..strip.rows.count).step_by(S::LANES) {
@@ -131,11 +129,18 @@ unsafe fn apply<S: Isa, R: Convert>(isa: S, rule: R, channels: &Channels, strip:
                 isa.store((&raw mut (*rows).factor).cast::<u32>().add(first), terms.factor);
                 isa.store((&raw mut (*rows).channel).cast::<u32>().add(first), terms.channel);
             }
-            for first in (0..strip.columns.count).step_by(4 * S::LANES) {
-                match strip.columns.count - first {
-                    left if ordinary && left >= 4 * S::LANES => chunk.write(first, 4 * S::LANES, false),
-                    left => chunk.write(first, left.min(4 * S::LANES), true),
-                }
+            let mut first = 0;
+            while first + 4 * S::LANES <= strip.columns.count {
+                chunk.write::<4>(first, 4 * S::LANES);
+                first += 4 * S::LANES;
+            }
+            if first + 2 * S::LANES <= strip.columns.count {
+                chunk.write::<2>(first, 2 * S::LANES);
+                first += 2 * S::LANES;
+            }
+            while first < strip.columns.count {
+                chunk.write::<1>(first, (strip.columns.count - first).min(S::LANES));
+                first += S::LANES;
             }
         }
     })
@@ -147,68 +152,70 @@ struct Chunk<'a, S, R> {
     strip: &'a Strip,
     channels: &'a Channels,
     rows: *const Terms<[u32; STRIP_ROWS]>,
-    crossed: bool,
     to: (*mut u8, usize),
 }
 
 impl<S: Isa, R: Convert> Chunk<'_, S, R> {
-    /// Writes `count` columns from `first` on, at most four vectors, of every row. Called with constants, it loses the
-    /// tests for edges and for rare rules.
+    /// Writes `count` columns from `first` on, which take `N` vectors, of every row.
     ///
     /// # Safety
     /// As for [`Output::write`], with the rows' terms filled in.
     #[inline(always)]
-    unsafe fn write(&self, first: usize, count: usize, careful: bool) {
-        let Chunk { isa, rule, strip, .. } = *self;
-        let mut columns = [Terms { addend: isa.zero(), factor: isa.zero(), channel: isa.zero() }; 4];
-        // SAFETY: the caller's promise; only vectors that start below `count` are touched, and of the output no more
-        // than `count` elements.
+    unsafe fn write<const N: usize>(&self, first: usize, count: usize) {
+        let Chunk { isa, rule, strip, rows, .. } = *self;
+        let crossed = !strip.rows.zero_points.is_null() || !strip.columns.zero_points.is_null();
+        let rows_add = self.channels.in_rows || strip.columns.has_offsets();
+        let columns_add = !self.channels.in_rows || strip.rows.has_offsets();
+        let bytes = R::SIZE * count.min(S::LANES);
+        let mut columns = Terms { addend: [isa.zero(); N], factor: [isa.zero(); N], channel: [isa.zero(); N] };
+        // SAFETY: the caller's promise; of the output, no more than `count` elements are touched.
         unsafe {
-            for vector in 0..4 {
-                if vector * S::LANES < count {
-                    columns[vector] = terms::<S, R>(isa, strip, false, self.channels, first + vector * S::LANES);
-                }
+            for i in 0..N {
+                let terms = terms::<S, R>(isa, strip, false, self.channels, first + i * S::LANES);
+                (columns.addend[i], columns.factor[i], columns.channel[i]) =
+                    (terms.addend, terms.factor, terms.channel);
             }
+            let (mut from, mut to) = (strip.data.add(4 * first), self.to.0.add(R::SIZE * first));
             for row in 0..strip.rows.count {
-                let from = strip.data.add(row * strip.stride + 4 * first);
-                let to = self.to.0.add(row * self.to.1 + R::SIZE * first);
-                let row_channel = isa.splat(*(&raw const (*self.rows).channel).cast::<u32>().add(row));
-                let row_addend = isa.splat(*(&raw const (*self.rows).addend).cast::<u32>().add(row));
-                let mut results = [isa.zero(); 4];
-                for vector in 0..4 {
-                    if vector * S::LANES >= count {
-                        continue;
+                macro_rules! of_row {
+                    ($term:ident) => {
+                        isa.splat(*(&raw const (*rows).$term).cast::<u32>().add(row))
+                    };
+                }
+                let (mut sums, mut old) = ([isa.zero(); N], [isa.zero(); N]);
+                each!(sums[i] = isa.load(from.add(i * S::BYTES)));
+                if !R::FLOAT_SUMS {
+                    if columns_add {
+                        each!(sums[i] = isa.add_i32(sums[i], columns.addend[i]));
                     }
-                    let column = columns[vector];
-                    let mut sum = isa.load(from.add(vector * S::BYTES));
-                    if !R::FLOAT_SUMS {
-                        sum = isa.add_i32(isa.add_i32(sum, column.addend), row_addend);
-                        if careful && self.crossed {
-                            let row_factor = isa.splat(*(&raw const (*self.rows).factor).cast::<u32>().add(row));
-                            sum = isa.add_i32(sum, isa.mul_i32(column.factor, row_factor));
-                        }
-                        if R::TAKES_F32 && !(careful && strip.converted) {
-                            sum = isa.i32_to_f32(sum);
-                        }
+                    if rows_add {
+                        each!(sums[i] = isa.add_i32(sums[i], of_row!(addend)));
                     }
-                    let (to, bytes) =
-                        (to.add(vector * S::LANES * R::SIZE), R::SIZE * (count - vector * S::LANES).min(S::LANES));
-                    let mut old = None;
-                    if rule.reads_output() {
-                        let raw = isa.load_up_to(to, bytes);
-                        old = Some(if R::SIZE == 2 { isa.widen_bf16(raw) } else { raw });
+                    if crossed {
+                        each!(sums[i] = isa.add_i32(sums[i], isa.mul_i32(columns.factor[i], of_row!(factor))));
                     }
-                    // The edge that is not the channels' has zero bits here.
-                    results[vector] = rule.convert(isa, sum, isa.xor(column.channel, row_channel), old, careful);
-                    match R::SIZE {
-                        4 => isa.store_up_to(to, results[vector], bytes),
-                        2 => isa.store_up_to(to, isa.narrow_to_bf16(results[vector]), bytes),
-                        _ => {}
+                    if R::TAKES_F32 && !strip.converted {
+                        each!(sums[i] = isa.i32_to_f32(sums[i]));
                     }
                 }
+                if rule.reads_output() {
+                    each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes));
+                    each!(old[i] = if R::SIZE == 2 { isa.widen_bf16(old[i]) } else { old[i] });
+                }
+                if self.channels.in_rows {
+                    columns.channel = [of_row!(channel); N];
+                }
+                rule.convert(isa, &mut sums, &columns.channel, &old);
                 if R::SIZE == 1 {
-                    isa.store_up_to(to, isa.xor(isa.narrow_to_u8(results), isa.splat(rule.flip())), count);
+                    let narrowed = isa.narrow_to_u8([sums[0], sums[1 % N], sums[2 % N], sums[3 % N]]);
+                    isa.store_up_to(to, isa.xor(narrowed, isa.splat(rule.flip())), count);
+                } else {
+                    for i in 0..N {
+                        let results = if R::SIZE == 2 { isa.narrow_to_bf16(sums[i]) } else { sums[i] };
+                        isa.store_up_to(to.add(i * S::LANES * R::SIZE), results, bytes);
+                    }
                 }
+                (from, to) = (from.wrapping_add(strip.stride), to.wrapping_add(self.to.1));
             }
         }
     }

@@ -34,7 +34,17 @@ impl Rule {
     }
 }
 
-/// A rule's arithmetic, on one vector.
+/// Replaces each vector of an array by `value`, in which `index` is its position.
+macro_rules! each {
+    ($vectors:ident[$index:ident] = $value:expr) => {
+        for $index in 0..$vectors.len() {
+            $vectors[$index] = $value;
+        }
+    };
+}
+pub(super) use each;
+
+/// A rule's arithmetic. It takes several vectors at a time, so that its tests are shared among them.
 pub trait Convert: Copy {
     /// Bytes in an output element. Results of one byte are saturated to u8 afterwards, and those of two truncated.
     const SIZE: usize;
@@ -44,28 +54,24 @@ pub trait Convert: Copy {
     const TAKES_F32: bool = false;
 
     /// Whether `convert` needs the output's old elements.
+    #[inline(always)]
     fn reads_output(&self) -> bool {
         false
     }
 
-    /// Whether `convert` may be given `careful` as false.
-    fn is_ordinary(&self) -> bool {
-        true
-    }
-
     /// Bits to flip in each 8-bit result.
+    #[inline(always)]
     fn flip(&self) -> u32 {
         0
     }
 
-    fn convert<S: Isa>(
+    fn convert<S: Isa, const N: usize>(
         &self,
         isa: S,
-        sum: S::Vector,
-        channel: S::Vector,
-        old: Option<S::Vector>,
-        careful: bool,
-    ) -> S::Vector;
+        sums: &mut [S::Vector; N],
+        channels: &[S::Vector; N],
+        old: &[S::Vector; N],
+    );
 }
 
 /// `clamp(alpha * sum + bias + beta * old)`, as f32 or bf16. With a `beta` of zero the output is not read.
@@ -93,17 +99,24 @@ impl<const BF16: bool> Convert for Blend<BF16> {
     const SIZE: usize = if BF16 { 2 } else { 4 };
     const FLOAT_SUMS: bool = true;
 
+    #[inline(always)]
     fn reads_output(&self) -> bool {
         self.beta != 0.0
     }
 
     #[inline(always)]
-    fn convert<S: Isa>(&self, isa: S, sum: S::Vector, bias: S::Vector, old: Option<S::Vector>, _: bool) -> S::Vector {
-        let mut value = isa.mul_add_f32(bias, isa.splat_f32(self.alpha), sum);
-        if let Some(old) = old {
-            value = isa.mul_add_f32(value, isa.splat_f32(self.beta), old);
+    fn convert<S: Isa, const N: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; N],
+        biases: &[S::Vector; N],
+        old: &[S::Vector; N],
+    ) {
+        each!(sums[i] = isa.mul_add_f32(biases[i], isa.splat_f32(self.alpha), sums[i]));
+        if self.reads_output() {
+            each!(sums[i] = isa.mul_add_f32(sums[i], isa.splat_f32(self.beta), old[i]));
         }
-        isa.clamp_f32(value, isa.splat_f32(self.low), isa.splat_f32(self.high))
+        each!(sums[i] = isa.clamp_f32(sums[i], isa.splat_f32(self.low), isa.splat_f32(self.high)));
     }
 }
 
@@ -121,13 +134,24 @@ impl Sum {
 impl Convert for Sum {
     const SIZE: usize = 4;
 
+    #[inline(always)]
     fn reads_output(&self) -> bool {
         self.accumulate
     }
 
     #[inline(always)]
-    fn convert<S: Isa>(&self, isa: S, sum: S::Vector, _: S::Vector, old: Option<S::Vector>, _: bool) -> S::Vector {
-        if let Some(old) = old { isa.add_i32(sum, old) } else { isa.max_i32(sum, isa.splat(self.low as u32)) }
+    fn convert<S: Isa, const N: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; N],
+        _: &[S::Vector; N],
+        old: &[S::Vector; N],
+    ) {
+        if self.accumulate {
+            each!(sums[i] = isa.add_i32(sums[i], old[i]));
+        } else {
+            each!(sums[i] = isa.max_i32(sums[i], isa.splat(self.low as u32)));
+        }
     }
 }
 
@@ -147,8 +171,16 @@ impl Convert for Scale {
     const TAKES_F32: bool = true;
 
     #[inline(always)]
-    fn convert<S: Isa>(&self, isa: S, sum: S::Vector, scale: S::Vector, _: Option<S::Vector>, _: bool) -> S::Vector {
-        isa.clamp_f32(isa.mul_f32(sum, scale), isa.splat_f32(self.low), isa.splat_f32(self.high))
+    fn convert<S: Isa, const N: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; N],
+        scales: &[S::Vector; N],
+        _: &[S::Vector; N],
+    ) {
+        each!(
+            sums[i] = isa.clamp_f32(isa.mul_f32(sums[i], scales[i]), isa.splat_f32(self.low), isa.splat_f32(self.high))
+        );
     }
 }
 
@@ -191,22 +223,28 @@ impl Shift {
 impl Convert for Shift {
     const SIZE: usize = 1;
 
-    fn is_ordinary(&self) -> bool {
-        self.step == ShiftStep::None
-    }
-
     #[inline(always)]
-    fn convert<S: Isa>(&self, isa: S, sum: S::Vector, _: S::Vector, _: Option<S::Vector>, careful: bool) -> S::Vector {
-        let value = isa.add_i32(isa.mul_i32(sum, isa.splat(self.multiplier as u32)), isa.splat(self.addend as u32));
-        let shifted = isa.shift_right_i32(value, self.right);
+    fn convert<S: Isa, const N: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; N],
+        _: &[S::Vector; N],
+        _: &[S::Vector; N],
+    ) {
+        each!(
+            sums[i] =
+                isa.add_i32(isa.mul_i32(sums[i], isa.splat(self.multiplier as u32)), isa.splat(self.addend as u32))
+        );
         match self.step {
-            ShiftStep::AddLastBit if careful => {
-                isa.add_i32(shifted, isa.and(isa.shift_right_i32(value, self.right - 1), isa.splat(1)))
+            ShiftStep::None => each!(sums[i] = isa.shift_right_i32(sums[i], self.right)),
+            ShiftStep::AddLastBit => {
+                each!(sums[i] = isa.shift_right_i32(sums[i], self.right - 1));
+                each!(sums[i] = isa.add_i32(isa.shift_right_i32(sums[i], 1), isa.and(sums[i], isa.splat(1))));
             }
-            ShiftStep::Multiply(factor) if careful => {
-                isa.mul_i32(isa.min_i32(isa.max_i32(value, isa.zero()), isa.splat(255)), isa.splat(factor as u32))
+            ShiftStep::Multiply(factor) => {
+                each!(sums[i] = isa.min_i32(isa.max_i32(sums[i], isa.zero()), isa.splat(255)));
+                each!(sums[i] = isa.mul_i32(sums[i], isa.splat(factor as u32)));
             }
-            _ => shifted,
         }
     }
 }
@@ -218,25 +256,26 @@ pub struct Requantize {
     /// Ties go away from zero, after the zero point is added. Otherwise they go to even, before.
     away: bool,
     zero_point: f32,
-    /// The bounds of the value that is rounded, and what stands for NaN there.
-    low: f32,
-    high: f32,
-    nan: Option<f32>,
+    /// What stands for NaN in the value that is rounded, and its bounds. None if saturating the result is enough.
+    limits: Option<[f32; 3]>,
+    nan_possible: bool,
     /// Added after rounding. i8 results are lifted by 128 to share the saturation of u8, and flipped back.
     lift: i32,
     signed: bool,
 }
 
 impl Requantize {
-    /// `range` bounds the real values. `scales_are_finite` rules out NaN, unless the output scale brings it in.
+    /// `range` is the activation's. No `scale * sum` is larger in size than `largest`, which is NaN if one may be.
     pub fn new(
         signed: bool,
         output_scale: f32,
         zero_point: i32,
         away: bool,
         range: RangeInclusive<f32>,
-        scales_are_finite: bool,
+        largest: f32,
     ) -> Self {
+        /// Every ISA rounds this much without overflow.
+        const ROUNDABLE: f32 = (1 << 21) as f32;
         let inverse_scale = 1.0 / output_scale;
         let (before, after) = if away { (zero_point, 0) } else { (0, zero_point) };
         let least = if signed { -128 } else { 0 } - after;
@@ -247,9 +286,11 @@ impl Requantize {
         };
         let low = if range.start().is_finite() { bound(*range.start()) } else { least };
         let high = if range.end().is_finite() { bound(*range.end()) } else { most };
-        let nan_possible = !scales_are_finite || !inverse_scale.is_normal();
-        let (nan, lift) = (nan_possible.then_some(-after as f32), after + if signed { 128 } else { 0 });
-        Requantize { inverse_scale, away, zero_point: zero_point as f32, low, high, nan, lift, signed }
+        let saturation_is_enough = (low, high) == (least, most) && largest * inverse_scale.abs() < ROUNDABLE;
+        let limits = (!saturation_is_enough).then_some([-after as f32, low, high]);
+        let nan_possible = !(largest * inverse_scale).is_finite();
+        let lift = after + if signed { 128 } else { 0 };
+        Requantize { inverse_scale, away, zero_point: zero_point as f32, limits, nan_possible, lift, signed }
     }
 }
 
@@ -257,38 +298,36 @@ impl Convert for Requantize {
     const SIZE: usize = 1;
     const TAKES_F32: bool = true;
 
-    fn is_ordinary(&self) -> bool {
-        self.nan.is_none()
-    }
-
+    #[inline(always)]
     fn flip(&self) -> u32 {
         if self.signed { 0x8080_8080 } else { 0 }
     }
 
     #[inline(always)]
-    fn convert<S: Isa>(
+    fn convert<S: Isa, const N: usize>(
         &self,
         isa: S,
-        sum: S::Vector,
-        scale: S::Vector,
-        _: Option<S::Vector>,
-        careful: bool,
-    ) -> S::Vector {
-        let mut value = isa.mul_f32(isa.mul_f32(sum, scale), isa.splat_f32(self.inverse_scale));
+        sums: &mut [S::Vector; N],
+        scales: &[S::Vector; N],
+        _: &[S::Vector; N],
+    ) {
+        each!(sums[i] = isa.mul_f32(isa.mul_f32(sums[i], scales[i]), isa.splat_f32(self.inverse_scale)));
         if self.away {
-            value = isa.add_f32(value, isa.splat_f32(self.zero_point));
+            each!(sums[i] = isa.add_f32(sums[i], isa.splat_f32(self.zero_point)));
         }
-        if let (true, Some(nan)) = (careful, self.nan) {
-            value = isa.replace_nan(value, isa.splat_f32(nan));
+        if let Some([nan, low, high]) = self.limits {
+            if self.nan_possible {
+                each!(sums[i] = isa.replace_nan(sums[i], isa.splat_f32(nan)));
+            }
+            each!(sums[i] = isa.clamp_f32(sums[i], isa.splat_f32(low), isa.splat_f32(high)));
         }
-        value = isa.clamp_f32(value, isa.splat_f32(self.low), isa.splat_f32(self.high));
-        let rounded = if self.away {
+        if self.away {
             // With the float just below a half, only true ties reach the next whole number.
-            let half = isa.xor(isa.and(value, isa.splat_f32(-0.0)), isa.splat_f32(0.5f32.next_down()));
-            isa.truncate_to_i32(isa.add_f32(value, half))
+            let (sign, half) = (isa.splat_f32(-0.0), isa.splat_f32(0.5f32.next_down()));
+            each!(sums[i] = isa.truncate_to_i32(isa.add_f32(sums[i], isa.xor(isa.and(sums[i], sign), half))));
         } else {
-            isa.round_to_i32(value)
-        };
-        isa.add_i32(rounded, isa.splat(self.lift as u32))
+            each!(sums[i] = isa.round_to_i32(sums[i]));
+        }
+        each!(sums[i] = isa.add_i32(sums[i], isa.splat(self.lift as u32)));
     }
 }

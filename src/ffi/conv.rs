@@ -88,11 +88,19 @@ impl Checked {
                 require!((least..=most).contains(&value), "{name}[{index}] = {value} is not from {least} to {most}");
             }
         }
-        let [height, width] = given.kernel.map(|size| size as usize);
-        let depth = tensor("kernel", [1, in_channels / groups, height, width])?;
+        let [kernel, stride, dilation] =
+            [given.kernel, given.stride, given.dilation].map(|pair| pair.map(|size| size as usize));
+        let depth = tensor("kernel", [1, in_channels / groups, kernel[0], kernel[1]])?;
         let depth = dimension("in_channels / groups * kernel[0] * kernel[1]", depth as i64)?;
         tensor("weights", [out_channels, depth, 1, 1])?;
-        let shape = Shape { channels_last: layout != sparq_layout::SPARQ_NCHW as u32, in_channels, groups };
+        let shape = Shape {
+            channels_last: layout != sparq_layout::SPARQ_NCHW as u32,
+            in_channels,
+            groups,
+            kernel,
+            stride,
+            dilation,
+        };
         Ok(Checked { given, shape, depth, weight_order: if by_tap { Order::AcrossDepth } else { Order::AlongDepth } })
     }
 

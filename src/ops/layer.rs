@@ -77,25 +77,8 @@ impl Layer {
         conversion: Conversion,
     ) -> Layer {
         let Conversion { output, output_scale, output_zero_point, round_away, range } = conversion;
-        let rule = match output {
-            _ if input.is_float() => Rule::F32(Blend::clamped(range)),
-            Element::I32 => Rule::Sum(Sum { accumulate: false, low: *range.start() as i32 }),
-            Element::F32 => Rule::Scale(Scale { low: *range.start(), high: *range.end() }),
-            _ => {
-                // SAFETY: the caller's promise.
-                let finite = unsafe { scales.distinct(channels) }.fold(true, |all, scale| all & scale.is_finite());
-                Rule::Requantize(Requantize::new(
-                    output == Element::I8,
-                    output_scale,
-                    output_zero_point,
-                    round_away,
-                    range,
-                    finite,
-                ))
-            }
-        };
         let mut per_channel = Channels { bias, scales: scales.values, scale: scales.uniform, ..Channels::NONE };
-        let mut wide = false;
+        let (mut wide, mut largest_total) = (false, 0);
         if !input.is_float() {
             let reach = |element: Element, zero_point: i32| {
                 let low = if element == Element::I8 { -128 } else { 0 } - i64::from(zero_point);
@@ -110,9 +93,29 @@ impl Layer {
             };
             let largest_sum = (weight_reach * reach(input, input_zero_point)).saturating_mul(depth as u64);
             wide = depth > 0 && (weight_reach > 512 || (output != Element::I32 && largest_sum > i32::MAX as u64));
-            per_channel.bias_may_overflow =
-                largest_bias > 0 && largest_sum.saturating_add(largest_bias.into()) > i32::MAX as u64;
+            largest_total = largest_sum.saturating_add(largest_bias.into());
+            per_channel.bias_may_overflow = largest_bias > 0 && largest_total > i32::MAX as u64;
         }
+        let rule = match output {
+            _ if input.is_float() => Rule::F32(Blend::clamped(range)),
+            Element::I32 => Rule::Sum(Sum { accumulate: false, low: *range.start() as i32 }),
+            Element::F32 => Rule::Scale(Scale { low: *range.start(), high: *range.end() }),
+            _ => {
+                // Without their signs, floats are ordered as their bits are, with NaN last.
+                // SAFETY: the caller's promise.
+                let largest_scale =
+                    unsafe { scales.distinct(channels) }.map(|scale| scale.abs().to_bits()).fold(0, u32::max);
+                let largest = f32::from_bits(largest_scale) * largest_total as f32;
+                Rule::Requantize(Requantize::new(
+                    output == Element::I8,
+                    output_scale,
+                    output_zero_point,
+                    round_away,
+                    range,
+                    largest,
+                ))
+            }
+        };
         Layer { input, input_zero_point, weights, weight_zero_points, channels, depth, rule, per_channel, wide }
     }
 

@@ -21,7 +21,7 @@ pub mod source {
             }
         )+};
     }
-    sources!(F32, Bf16, U8, I8);
+    sources!(F32, Bf16, U8, I8, I32);
 }
 
 /// Evaluates `body` with `T` as the [`Source`] of `element` for the arithmetic `A`. Bytes that stay bytes need no sign.

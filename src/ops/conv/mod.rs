@@ -23,6 +23,10 @@ pub struct Shape {
     pub channels_last: bool,
     pub in_channels: usize,
     pub groups: usize,
+    /// Height, then width.
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
 }
 
 /// One run's input, output and sizes.
@@ -45,11 +49,11 @@ impl Conv {
     /// # Safety
     /// The layer's arrays are valid, its weights have no gaps, and its sizes are the shape's.
     pub unsafe fn new(level: Level, layer: Layer, shape: Shape, strategy: Strategy) -> Result<Conv> {
-        let is_depthwise = depthwise::applies(&layer, shape.in_channels, shape.groups) && strategy != Strategy::Sparse;
+        let is_depthwise = depthwise::applies(&layer, &shape) && strategy != Strategy::Sparse;
         let usage = Use { groups: shape.groups, channels_last: shape.channels_last, few_pixels: false };
         // SAFETY: the caller's promise.
         unsafe {
-            let words = is_depthwise.then(|| PreparedWords::new(&layer, shape.in_channels)).transpose()?;
+            let words = is_depthwise.then(|| PreparedWords::new(&layer, &shape)).transpose()?;
             Ok(Conv { prepared: Prepared::new(level, layer, strategy, usage, is_depthwise)?, shape, words })
         }
     }
@@ -97,7 +101,7 @@ unsafe fn run(
     images: &Images,
     conv: Option<&Conv>,
 ) -> Result<Path> {
-    let (Shape { channels_last, in_channels: channels, groups }, Images { batch, height, width, input, output }) =
+    let (Shape { channels_last, in_channels: channels, groups, .. }, Images { batch, height, width, input, output }) =
         (shape, *images);
     let (size, area, pixels) = (layer.input.size(), height.input * width.input, height.output * width.output);
     if batch == 0 || pixels == 0 || layer.channels == 0 {
@@ -114,11 +118,11 @@ unsafe fn run(
         start: input,
         bytes: batch * channels * area * size,
     };
-    if conv.map_or(depthwise::applies(layer, channels, groups), |conv| conv.words.is_some()) {
+    if conv.map_or_else(|| depthwise::applies(layer, &shape), |conv| conv.words.is_some()) {
         let prepared = conv.and_then(|conv| conv.words.as_ref());
         // SAFETY: the caller's promise.
         return unsafe {
-            Depthwise { level, layer, prepared, geometry: &geometry, channels_last, output }.run(threads)
+            Depthwise { layer, shape: &shape, prepared, geometry: &geometry, output }.run(level, threads)
         };
     }
 
@@ -203,7 +207,8 @@ mod tests {
                 })
             }).collect();
 
-            let (shape, threads) = (Shape { channels_last, in_channels, groups }, Threads::for_test(threads));
+            let (kernel, stride, dilation) = ([height.kernel, width.kernel], [height.stride, width.stride], [height.dilation, width.dilation]);
+            let (shape, threads) = (Shape { channels_last, in_channels, groups, kernel, stride, dilation }, Threads::for_test(threads));
             for level in Level::supported() {
                 for strategy in [None, Some(Engine::Dense), Some(Engine::Sparse)] {
                     let mut actual = Values::random(&mut random, quantization.output, expected.len());
