@@ -48,7 +48,8 @@ impl Values {
                 -1,
                 0,
             );
-            assert_eq!(libc::mprotect(mapping, mapped, libc::PROT_READ | libc::PROT_WRITE), 0);
+            // qemu refuses to protect zero bytes.
+            assert!(mapped == 0 || libc::mprotect(mapping, mapped, libc::PROT_READ | libc::PROT_WRITE) == 0);
             let mut values = Values { element, count, mapping: mapping.cast(), mapped };
             let data = values.as_mut_ptr();
             for index in 0..count {

@@ -103,7 +103,7 @@ impl libxsmm_spmdm_handle {
 }
 
 fn is_transposed(flag: c_char) -> bool {
-    flag as u8 | 0x20 == b't'
+    matches!(flag.to_ne_bytes(), [b't' | b'T'])
 }
 
 /// Sets up `*handle` for products of this shape, and points `*slices` to mb * kb slices that the handle owns.

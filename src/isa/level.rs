@@ -1,5 +1,7 @@
 //! The table of ISA levels, and the choice of one for the process.
 
+#[cfg(target_arch = "aarch64")]
+use super::neon::{self, Neon};
 use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
@@ -22,6 +24,12 @@ pub enum Token {
     Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni(Avx512<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon<{ neon::PLAIN }>),
+    #[cfg(target_arch = "aarch64")]
+    Dotprod(Neon<{ neon::DOTPROD }>),
+    #[cfg(target_arch = "aarch64")]
+    I8mm(Neon<{ neon::I8MM }>),
 }
 
 /// Evaluates `body` with `isa` bound to the token of `level`.
@@ -37,6 +45,12 @@ macro_rules! dispatch {
             $crate::isa::Token::Avx512($isa) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Token::Avx512Vnni($isa) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Token::Neon($isa) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Token::Dotprod($isa) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Token::I8mm($isa) => $body,
         }
     };
 }
@@ -62,6 +76,12 @@ impl Level {
             (c"avx512", Avx512::detect().map(Token::Avx512)),
             #[cfg(target_arch = "x86_64")]
             (c"avx512vnni", Avx512::detect().map(Token::Avx512Vnni)),
+            #[cfg(target_arch = "aarch64")]
+            (c"neon", Neon::detect().map(Token::Neon)),
+            #[cfg(target_arch = "aarch64")]
+            (c"dotprod", Neon::detect().map(Token::Dotprod)),
+            #[cfg(target_arch = "aarch64")]
+            (c"i8mm", Neon::detect().map(Token::I8mm)),
         ]
         .into_iter()
     }

@@ -13,6 +13,8 @@ pub mod tuning;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 
 pub(crate) use arithmetic::{Arithmetic, Float, Pairs, Quads, with_integer_arithmetic};
 pub(crate) use level::{Level, Token, dispatch};
@@ -25,6 +27,8 @@ pub const MAX_LANES: usize = 16;
 pub enum ByteDot {
     /// There is none that is exact: bytes are widened to 16 bits.
     None,
+    #[cfg(target_arch = "aarch64")]
+    Signed,
     UnsignedBySigned,
 }
 
@@ -192,14 +196,19 @@ pub fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
 /// Makes the compiler keep an address in a register of its own, and forget how it was computed.
 #[inline(always)]
 pub fn in_register(address: *const u8) -> *const u8 {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     let address = address.map_addr(|mut bits| {
         // SAFETY: no instruction is emitted.
         unsafe { std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags)) };
@@ -235,7 +244,7 @@ macro_rules! with_const {
 pub(crate) use with_const;
 
 /// Defines an ISA's methods from one expression each.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident $(<const $constant:ident: $kind:ty>)? ($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)+) => {$(
         #[inline(always)]
@@ -245,11 +254,11 @@ macro_rules! intrinsics {
         }
     )+};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 
 /// Defines `detect`, which checks for CPU features, and `enter`, which enables them, from one list.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! features {
     ($module:ident, $detected:ident, $($feature:tt),+) => {
         mod $module {
@@ -265,5 +274,5 @@ macro_rules! features {
         }
     };
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use features;

@@ -1,0 +1,242 @@
+//! 128-bit vectors on AArch64: NEON, and the byte products of dotprod and i8mm.
+
+use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+features!(plain, is_aarch64_feature_detected, "neon");
+features!(dotprod, is_aarch64_feature_detected, "neon", "dotprod");
+features!(i8mm, is_aarch64_feature_detected, "neon", "dotprod", "i8mm");
+
+pub const PLAIN: u8 = 0;
+pub const DOTPROD: u8 = 1;
+pub const I8MM: u8 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Neon<const LEVEL: u8>(());
+
+impl<const LEVEL: u8> Neon<LEVEL> {
+    pub fn detect() -> Option<Self> {
+        [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]().then_some(Self(()))
+    }
+}
+
+type V = int32x4_t;
+
+/// One of the types that the intrinsics give to a register. Any 128 bits are a value of it.
+trait Register: Copy {
+    #[inline(always)]
+    fn cast<T: Register>(self) -> T {
+        // SAFETY: both types are 128 plain bits.
+        unsafe { std::mem::transmute_copy(&self) }
+    }
+}
+
+macro_rules! registers {
+    ($($type:ty),+) => { $(impl Register for $type {})+ };
+}
+registers!(int8x16_t, int16x8_t, int32x4_t, uint8x16_t, uint16x8_t, uint32x4_t, uint64x2_t, float32x4_t);
+registers!([u8; 16], [u16; 8], [u32; 4], [u64; 2]);
+
+/// For each mask of lanes: the bytes of those lanes in rising order, their numbers, and how many they are.
+static KEPT_LANES: [([u8; 16], [u16; 4], usize); 16] = {
+    let mut table = [([0; 16], [0; 4], 0); 16];
+    let mut position = 0;
+    while position < 16 * 4 {
+        let (mask, lane) = (position / 4, position % 4);
+        let (bytes, numbers, count) = &mut table[mask];
+        if mask >> lane & 1 == 1 {
+            let first = 4 * lane as u8;
+            bytes.as_chunks_mut().0[*count] = [first, first + 1, first + 2, first + 3];
+            numbers[*count] = lane as u16;
+            *count += 1;
+        }
+        position += 1;
+    }
+    table
+};
+
+/// Defines a function for an instruction whose intrinsic is not stable. It adds a product of `a` and `b` to `sum`.
+macro_rules! instruction {
+    ($name:ident $(<$lane:ident>)?, $feature:literal, $text:literal) => {
+        #[inline]
+        #[target_feature(enable = "neon", enable = $feature)]
+        fn $name $(<const $lane: i32>)? (mut sum: V, a: V, b: V) -> V {
+            // SAFETY: the feature is enabled, and the instruction touches only its operands.
+            unsafe {
+                asm!($text, inout(vreg) sum, in(vreg) a, in(vreg) b, $(const $lane,)? options(pure, nomem, nostack, preserves_flags));
+            }
+            sum
+        }
+    };
+}
+instruction!(sdot, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b");
+instruction!(usdot, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.16b");
+
+impl<const LEVEL: u8> Isa for Neon<LEVEL> {
+    type Vector = V;
+    type Base = Neon<PLAIN>;
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+    const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
+
+    fn base(self) -> Neon<PLAIN> {
+        Neon(())
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        // SAFETY: the token was made by the matching `detect`.
+        unsafe {
+            match LEVEL {
+                PLAIN => plain::enter(body),
+                DOTPROD => dotprod::enter(body),
+                _ => i8mm::enter(body),
+            }
+        }
+    }
+
+    intrinsics! {
+        fn splat(word: u32) -> V = vdupq_n_u32(word).cast();
+        fn splat_u16(half: u16) -> V = vdupq_n_u16(half).cast();
+        fn and(a: V, b: V) -> V = vandq_s32(a, b);
+        fn xor(a: V, b: V) -> V = veorq_s32(a, b);
+        fn add_i16(a: V, b: V) -> V = vaddq_s16(a.cast(), b.cast()).cast();
+        fn add_i32(a: V, b: V) -> V = vaddq_s32(a, b);
+        fn mul_i32(a: V, b: V) -> V = vmulq_s32(a, b);
+        fn min_i32(a: V, b: V) -> V = vminq_s32(a, b);
+        fn max_i32(a: V, b: V) -> V = vmaxq_s32(a, b);
+        fn at_least_u16(a: V, limit: u16) -> u32 =
+            vaddvq_u16(vandq_u16(vcgeq_u16(a.cast(), vdupq_n_u16(limit)), [1u16, 2, 4, 8, 16, 32, 64, 128].cast())).into();
+        fn shift_right_i32(a: V, count: u32) -> V = vshlq_s32(a, vdupq_n_s32(-(count as i32)));
+        fn dot_pairs(sum: V, a: V, b: V) -> V = {
+            let (a, b) = (a.cast(), b.cast());
+            vaddq_s32(sum, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+        };
+        fn dot_quads(sum: V, a: V, b: V) -> V = match LEVEL {
+            DOTPROD => sdot(sum, a, b),
+            I8MM => usdot(sum, a, b),
+            _ => unreachable!(),
+        };
+
+        fn add_f32(a: V, b: V) -> V = vaddq_f32(a.cast(), b.cast()).cast();
+        fn mul_f32(a: V, b: V) -> V = vmulq_f32(a.cast(), b.cast()).cast();
+        fn mul_add_f32(sum: V, a: V, b: V) -> V = vfmaq_f32(sum.cast(), a.cast(), b.cast()).cast();
+        fn clamp_f32(a: V, low: V, high: V) -> V = vminq_f32(vmaxq_f32(a.cast(), low.cast()), high.cast()).cast();
+        fn replace_nan(a: V, with: V) -> V = vbslq_s32(vceqq_f32(a.cast(), a.cast()), a, with);
+        fn i32_to_f32(a: V) -> V = vcvtq_f32_s32(a).cast();
+        fn round_to_i32(a: V) -> V = vcvtnq_s32_f32(a.cast());
+        fn truncate_to_i32(a: V) -> V = vcvtq_s32_f32(a.cast());
+
+        fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
+            if SIGNED { vmovl_s8(vget_low_s8(a.cast())).cast() } else { vmovl_u8(vget_low_u8(a.cast())).cast() };
+        fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
+            vmovl_s16(vget_low_s16(Neon::<LEVEL>(()).widen_bytes_to_i16::<SIGNED>(a).cast()));
+        fn widen_bf16(a: V) -> V = vshll_n_s16::<16>(vget_low_s16(a.cast()));
+        fn narrow_to_bf16(a: V) -> V = vuzp2q_u16(a.cast(), a.cast()).cast();
+        fn narrow_to_u8(v: [V; 4]) -> V = {
+            let (low, high) = (vqmovn_high_s32(vqmovn_s32(v[0]), v[1]), vqmovn_high_s32(vqmovn_s32(v[2]), v[3]));
+            vqmovun_high_s16(vqmovun_s16(low), high).cast()
+        };
+        fn even_elements<const SIZE: usize>(a: V, b: V) -> V =
+            if SIZE == 1 { vuzp1q_u8(a.cast(), b.cast()).cast() } else { vuzp1q_s32(a, b) };
+
+        fn zip<const SIZE: usize>(a: V, b: V) -> [V; 2] = match SIZE {
+            1 => [vzip1q_u8(a.cast(), b.cast()).cast(), vzip2q_u8(a.cast(), b.cast()).cast()],
+            _ => [vzip1q_u16(a.cast(), b.cast()).cast(), vzip2q_u16(a.cast(), b.cast()).cast()],
+        };
+        fn transpose(square: &mut [V; MAX_LANES]) -> () = {
+            let (top, bottom) = (vtrnq_s32(square[0], square[1]), vtrnq_s32(square[2], square[3]));
+            [square[0], square[2]] = zip_halves(top.0, bottom.0);
+            [square[1], square[3]] = zip_halves(top.1, bottom.1);
+        };
+    }
+
+    #[inline(always)]
+    fn spread(self, a: V, _parts: usize) -> V {
+        a
+    }
+
+    #[inline(always)]
+    fn sum_lanes<A: Arithmetic>(self, [a, b, c, d]: [V; 4]) -> [u32; 4] {
+        // SAFETY: the token proves NEON.
+        unsafe {
+            if A::FLOAT {
+                vpaddq_f32(vpaddq_f32(a.cast(), b.cast()), vpaddq_f32(c.cast(), d.cast())).cast()
+            } else {
+                vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d)).cast()
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(self, from: *const u8, parts: usize) -> V {
+        // SAFETY: the token proves NEON, and the caller vouches for 8 or 4 bytes.
+        unsafe {
+            if parts == 2 {
+                vcombine_u8(vld1_u8(from), vdup_n_u8(0)).cast()
+            } else {
+                self.splat(from.cast::<u32>().read_unaligned())
+            }
+        }
+    }
+
+    // NEON has no masks, so this reads one piece for each bit of the size, from the last to the first.
+    #[inline(always)]
+    unsafe fn load_partial(self, from: *const u8, bytes: usize) -> V {
+        // SAFETY: the pieces add up to `bytes`.
+        unsafe {
+            let mut rest = if bytes & 1 != 0 { u64::from(*from.add(bytes & 14)) } else { 0 };
+            if bytes & 2 != 0 {
+                rest = rest << 16 | u64::from(from.add(bytes & 12).cast::<u16>().read_unaligned());
+            }
+            if bytes & 4 != 0 {
+                rest = rest << 32 | u64::from(from.add(bytes & 8).cast::<u32>().read_unaligned());
+            }
+            if bytes & 8 != 0 { [from.cast::<u64>().read_unaligned(), rest] } else { [rest, 0] }.cast()
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(self, to: *mut u8, vector: V, bytes: usize) {
+        let [mut rest, high]: [u64; 2] = vector.cast();
+        // SAFETY: the pieces add up to `bytes`.
+        unsafe {
+            if bytes & 8 != 0 {
+                to.cast::<u64>().write_unaligned(rest);
+                rest = high;
+            }
+            if bytes & 4 != 0 {
+                to.add(bytes & 8).cast::<u32>().write_unaligned(rest as u32);
+                rest >>= 32;
+            }
+            if bytes & 2 != 0 {
+                to.add(bytes & 12).cast::<u16>().write_unaligned(rest as u16);
+                rest >>= 16;
+            }
+            if bytes & 1 != 0 {
+                *to.add(bytes & 14) = rest as u8;
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_nonzero(self, vector: V, first_index: V, values: *mut f32, indices: *mut u16) -> usize {
+        // SAFETY: the token proves NEON, and the caller vouches for four elements of each array.
+        unsafe {
+            let mask = vaddvq_u32(vandq_u32(vtstq_s32(vector, self.splat(0x7FFF_FFFF)), [1u32, 2, 4, 8].cast()));
+            let (bytes, numbers, count) = &KEPT_LANES[mask as usize % 16];
+            self.store(values, vqtbl1q_u8(vector.cast(), bytes.cast()).cast());
+            let numbers = vadd_u16(vld1_u16(numbers.as_ptr()), vget_low_u16(first_index.cast()));
+            indices.cast::<uint16x4_t>().write_unaligned(numbers);
+            *count
+        }
+    }
+}
+
+/// The low halves of `a` and `b`, then their high halves.
+#[inline]
+#[target_feature(enable = "neon")]
+fn zip_halves(a: V, b: V) -> [V; 2] {
+    [vzip1q_u64(a.cast(), b.cast()).cast(), vzip2q_u64(a.cast(), b.cast()).cast()]
+}
