@@ -29,7 +29,7 @@ pub struct Edge {
     /// The operand's sums along the depth, from `start` on. May be null if the other edge has no offsets.
     pub sums: *const i32,
     pub offset: i64,
-    /// If not null, subtracted from `offset` for each index, counted from 0. At most one edge has them.
+    /// If not null, subtracted from `offset` for each index, counted from 0. Only the channels' edge has them.
     pub zero_points: *const i32,
 }
 
@@ -202,6 +202,12 @@ impl Output {
         let (data, stride) = (buffer.0.as_mut_ptr().cast(), 4 * strip.rows.count.next_multiple_of(S::LANES));
         let sums = View::new(strip.data, Element::F32, Order::AlongDepth, strip.stride / 4);
         let output = self.swapped();
+        let corrected = strip.rows.has_offsets() || strip.columns.has_offsets();
+        if output.takes_raw_sums() && !corrected && strip.rows.count.is_multiple_of(S::LANES) {
+            let to = Panels::matrix::<S>(output.at(strip.columns.start, strip.rows.start), output.stride);
+            // SAFETY: the caller's promise, and each line of the output takes whole vectors.
+            return unsafe { pack_panels::<S, Float>(isa, sums, strip.rows.count, strip.columns.count, 0, to) };
+        }
         for columns in blocks(0..strip.columns.count, STRIP_ROWS) {
             let (from, to) = (sums.starting_at(0, columns.start), Panels::matrix::<S>(data, stride));
             // SAFETY: the buffer holds `STRIP_ROWS` squared, and the strip's rows are padded to whole vectors.
