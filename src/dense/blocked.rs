@@ -30,7 +30,7 @@ const LONGEST_EDGE: usize = 6144;
 
 /// Whether the tile reads this view itself. Across the depth, each word is on a cache line of its own, so few must do.
 #[inline(always)]
-pub fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole: bool) -> bool {
+fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole: bool) -> bool {
     match view.order {
         Order::AlongDepth => view.element.size() * A::GROUP == 4 && words_are_whole,
         Order::AcrossDepth => view.element == Element::F32 && depth * view.stride <= Caches::get().l2 / 4,
@@ -41,6 +41,8 @@ pub fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_w
 pub struct Blocking {
     depth: usize,
     columns: usize,
+    /// If the columns are one block.
+    band_rows: usize,
     right_in_place: bool,
     /// Bytes in a packed row or column of a block.
     line_bytes: usize,
@@ -62,6 +64,7 @@ impl Blocking {
         Blocking {
             depth,
             columns: in_l2.max(DENSE_STRIP.1) / DENSE_STRIP.1 * DENSE_STRIP.1,
+            band_rows: DENSE_STRIP.0 * (caches.l1 as u32 / 2 / (DENSE_STRIP.0 * line_bytes) as u32).max(1) as usize,
             right_in_place: small || streamed,
             line_bytes,
         }
@@ -144,7 +147,7 @@ impl Blocking {
                     unsafe { sums.write_bytes(0, count.next_multiple_of(S::LANES)) };
                 }
             }
-            for band in blocks(rows.clone(), if one_block { DENSE_STRIP.0 } else { rows.len() }) {
+            for band in blocks(rows.clone(), if one_block { self.band_rows } else { rows.len() }) {
                 let mut scratch = scratch.rest();
                 let band_sums =
                     if row_sums.is_null() { row_sums } else { row_sums.wrapping_add(band.start - rows.start) };

@@ -3,19 +3,20 @@
 mod blocked;
 mod dots;
 mod factor;
+mod small;
 mod stencil;
 mod tile;
 
 pub use factor::{Factor, Prepacked};
+pub use small::SmallProducts;
 pub use stencil::Stencil;
 
 use crate::epilogue::Output;
 use crate::error::Result;
-use crate::isa::tuning::{Caches, THIN_ROWS, dense_cycles, prefers_dot_products};
+use crate::isa::tuning::{THIN_ROWS, dense_cycles, prefers_dot_products};
 use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::{Element, Order};
 use crate::threads::{Grid, Threads};
-use tile::Tile;
 
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
@@ -132,51 +133,5 @@ impl<'a> Product<'a> {
         // One row, written as a column without gaps, is a row.
         output.transposed &= !(self.columns == 1 && output.stride == output.rule.element_size());
         Product { rows: self.columns, columns: self.rows, left: self.right, right: self.left, output, ..*self }
-    }
-}
-
-/// An f32 product that is so small that the tile reads both operands where they are, and writes the output itself.
-#[derive(Clone, Copy)]
-pub struct SmallProduct(Tile);
-
-impl SmallProduct {
-    /// `output` is row-major, with its stride in elements. No size is zero.
-    #[inline(always)]
-    pub fn new(
-        sizes: [usize; 3],
-        left: crate::matrix::View,
-        right: crate::matrix::View,
-        output: (*mut f32, usize),
-    ) -> Option<SmallProduct> {
-        let [rows, columns, depth] = sizes;
-        let fits = right.order == Order::AcrossDepth
-            && depth * right.stride <= Caches::get().l1
-            && blocked::reads_left_in_place::<Float>(&left, depth, true);
-        (fits && right.element == Element::F32 && (columns > THIN_ROWS / 2 || depth < 16)).then(|| {
-            let (left, right) = (tile::Left::in_place(&left), tile::Right::in_place(&right));
-            SmallProduct(Tile {
-                left,
-                right,
-                rows,
-                columns,
-                words: depth,
-                earlier: tile::Sums::NONE,
-                sums: tile::Sums { data: output.0.cast(), stride: 4 * output.1 },
-                padded: false,
-            })
-        })
-    }
-
-    /// Computes the product whose three addresses are these many bytes further on.
-    ///
-    /// # Safety
-    /// Its operands and output have the sizes given to `new`.
-    #[inline(always)]
-    pub unsafe fn run(mut self, level: Level, [left, right, output]: [usize; 3]) {
-        self.0.left.data = self.0.left.data.wrapping_add(left);
-        self.0.right.data = self.0.right.data.wrapping_add(right);
-        self.0.sums.data = self.0.sums.data.wrapping_add(output);
-        // SAFETY: the caller's promise.
-        dispatch!(level, |isa| unsafe { self.0.run::<_, Float>(isa.base()) })
     }
 }

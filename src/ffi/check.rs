@@ -96,12 +96,18 @@ pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
     Ok(unsafe { pointer.read_unaligned() })
 }
 
-/// The number that C passed for an enum, if it is below `count`.
+/// The number that C passed for an enum.
 #[inline(always)]
-pub fn enumerator<T>(name: &'static str, raw: MaybeUninit<T>, count: u32) -> Result<u32> {
+pub fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
     const { assert!(size_of::<T>() == 4) };
     // SAFETY: C initialised it, and any bits are a u32.
-    let value = unsafe { raw.as_ptr().cast::<u32>().read() };
+    unsafe { raw.as_ptr().cast::<u32>().read() }
+}
+
+/// That number, if it is below `count`.
+#[inline(always)]
+pub fn enumerator<T>(name: &'static str, raw: MaybeUninit<T>, count: u32) -> Result<u32> {
+    let value = raw_enumerator(raw);
     require!(value < count, "{name} = {} is not a known value", value as i32);
     Ok(value)
 }

@@ -1,11 +1,14 @@
 //! The batched float gemm, which also serves MACE's header.
 
-use super::check::{dimension, enumerator, guard, not_null, span, stride};
+use super::check::{dimension, enumerator, guard, not_null, raw_enumerator, span, stride};
 use super::context::sparq_context;
 use super::library::sparq_status;
+use crate::dense::SmallProducts;
 use crate::epilogue::{Blend, Output, Rule};
 use crate::error::{Result, require};
 use crate::isa::Level;
+use crate::isa::tuning::SMALL_SIZE;
+use crate::log;
 use crate::matrix::{Element, Order, View};
 use crate::ops::gemm::Gemm;
 use std::mem::MaybeUninit;
@@ -46,9 +49,55 @@ impl Batched {
     }
 }
 
+/// Recognises, in a few instructions, a call that is plainly valid and so small that the checks would take as long as the
+/// arithmetic. Every other call, valid or not, is left to [`gemm`].
+#[inline(always)]
+fn as_small(sizes: [i64; 4], [a, b, c]: [Batched; 3], alone: bool) -> Option<SmallProducts> {
+    let [batch, m, n, k] = sizes.map(|size| size as u64);
+    let below = |limit: u64, values: [u64; 3]| (values[0] | values[1] | values[2]) < limit;
+    let [a_major, b_major, c_major] = [raw_enumerator(a.1), raw_enumerator(b.1), raw_enumerator(c.1)];
+    let (strides, batch_strides) = ([a.2 as u64, b.2 as u64, c.2 as u64], [a.3 as u64, b.3 as u64, c.3 as u64]);
+    let small = below(SMALL_SIZE, [m.wrapping_sub(1), n.wrapping_sub(1), k.wrapping_sub(1)])
+        && below(1 << 24, strides)
+        && (a_major <= 1) & (b_major | c_major == 0);
+    if !small
+        || (strides[0] < if a_major == 0 { k } else { m })
+            | (strides[1] < n)
+            | (strides[2] < n)
+            | a.0.is_null()
+            | b.0.is_null()
+            | c.0.is_null()
+    {
+        return None;
+    }
+    let batch_fits =
+        || batch.wrapping_sub(1) < 1 << 24 && below(1 << 24, batch_strides) && batch_strides[2] >= m * strides[2];
+    if !(batch == 1 && below(1 << 24, batch_strides)
+        || batch_fits() && (alone || batch * m * n * k < SMALL_SIZE.pow(3) * 2))
+    {
+        return None;
+    }
+    Some(SmallProducts {
+        batch: batch as usize,
+        rows: m as usize,
+        columns: n as usize,
+        depth: k as usize,
+        left: View::new(
+            a.0,
+            Element::F32,
+            if a_major == 0 { Order::AlongDepth } else { Order::AcrossDepth },
+            strides[0] as usize,
+        ),
+        right: View::new(b.0, Element::F32, Order::AcrossDepth, strides[1] as usize),
+        output: c.0.cast_mut().cast(),
+        output_stride: strides[2] as usize,
+        batch_strides: [batch_strides[0] as usize, batch_strides[1] as usize, batch_strides[2] as usize],
+    })
+}
+
 /// # Safety
 /// As for `sparq_gemm_f32`, with elements of this type.
-#[inline(always)]
+#[inline(never)]
 unsafe fn gemm(
     name: &str,
     element: Element,
@@ -61,7 +110,6 @@ unsafe fn gemm(
     guard(
         name,
         move |f| write!(f, "batch={batch} m={m} n={n} k={k}"),
-        #[inline(always)]
         move || {
             let (batch, rows, columns) = (dimension("batch", batch)?, dimension("m", m)?, dimension("n", n)?);
             let depth = if alpha == 0.0 { dimension("k", k).map(|_| 0) } else { dimension("k", k) }?;
@@ -137,6 +185,15 @@ pub unsafe extern "C" fn sparq_gemm_f32(
 ) -> sparq_status {
     let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
+    if let Some(small) = as_small([batch, m, n, k], [a, b, c], context.is_null())
+        && alpha == 1.0
+        && beta == 0.0
+        && !log::verbose()
+    {
+        // SAFETY: the caller's promise.
+        unsafe { small.run(Level::current()) };
+        return sparq_status::SPARQ_OK;
+    }
     // SAFETY: the caller's promise.
     unsafe { gemm("sparq_gemm_f32", Element::F32, context, [batch, m, n, k], [alpha, beta], [a, b, c]) }
 }

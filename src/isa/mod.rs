@@ -207,13 +207,13 @@ pub fn prefetch<T>(address: *const T) {
 
 /// Makes the compiler keep an address in a register of its own, and forget how it was computed.
 #[inline(always)]
-pub fn in_register(address: *const u8) -> *const u8 {
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the address is not followed")]
+pub fn in_register(mut address: *const u8) -> *const u8 {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    let address = address.map_addr(|mut bits| {
-        // SAFETY: no instruction is emitted.
-        unsafe { std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags)) };
-        bits
-    });
+    // SAFETY: no instruction is emitted.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
     address
 }
 

@@ -70,6 +70,8 @@ pub const fn dense_panel_vectors<S: Isa>() -> usize {
 pub const DENSE_STRIP: (usize, usize) = (24, 64);
 /// The most words in a block of the depth. Sums are loaded and stored once for each block.
 pub const DENSE_BLOCK_WORDS: usize = 512;
+/// The largest sizes, a power of two, of an f32 product that goes straight to the tile.
+pub const SMALL_SIZE: u64 = 64;
 /// The most rows for which the right operand is not worth packing.
 pub const THIN_ROWS: usize = 8;
 /// The depth of a block when a large right operand is read in place: few enough lines for the prefetcher to follow.

@@ -1,11 +1,11 @@
 //! Matrix products on raw operands: batched floats, and bytes with offsets.
 
 use super::Path;
-use crate::dense::{Factor, Product, SmallProduct};
+use crate::dense::{Factor, Product};
 use crate::epilogue::Output;
 use crate::error::Result;
 use crate::isa::Level;
-use crate::matrix::{Element, Order, View};
+use crate::matrix::{Order, View};
 use crate::threads::Threads;
 
 /// `batch` products of `left` (rows by depth) and `right` (columns by depth), each with its offset added.
@@ -26,46 +26,9 @@ pub struct Gemm {
 impl Gemm {
     /// # Safety
     /// The operands and the output have these sizes, and the outputs overlap nothing.
-    #[inline(always)]
     pub unsafe fn run(&self, level: Level, threads: &Threads) -> Result<Path> {
-        /// Work that no second thread would be started for.
-        const FEW_PRODUCTS: usize = 1 << 20;
-        let Gemm { batch, rows, columns, depth, .. } = *self;
-        let products = (batch * rows).saturating_mul(columns * depth);
-        if self.left.element == Element::F32
-            && products > 0
-            && (products <= FEW_PRODUCTS || threads.is_caller_alone())
-            && let Some(small) = self.as_small()
-        {
-            let [left, right, output] = self.batch_strides;
-            let (left, right) = if self.output.transposed { (right, left) } else { (left, right) };
-            for item in 0..batch {
-                // SAFETY: the caller's promise.
-                unsafe { small.run(level, [item * left, item * right, item * output]) };
-            }
-            return Ok("small");
-        }
-        // SAFETY: the caller's promise.
-        unsafe { (*self).run_engine(level, threads) }
-    }
-
-    #[inline(always)]
-    fn as_small(&self) -> Option<SmallProduct> {
-        let (sizes, left, right) = match self.output.transposed {
-            false => ([self.rows, self.columns, self.depth], self.left, self.right),
-            true => ([self.columns, self.rows, self.depth], self.right, self.left),
-        };
-        SmallProduct::new(sizes, left, right, (self.output.data.cast(), self.output.stride / 4))
-            .filter(|_| self.output.rule.is_identity())
-    }
-
-    /// # Safety
-    /// As for `run`.
-    #[inline(never)]
-    unsafe fn run_engine(self, level: Level, threads: &Threads) -> Result<Path> {
-        let this = &self;
         let product = |item: usize| {
-            let Gemm { rows, columns, depth, offsets, batch_strides, .. } = *this;
+            let Gemm { rows, columns, depth, offsets, batch_strides, .. } = *self;
             let factor = |side: usize, view: View, outer: usize| {
                 // A single line without gaps runs along the depth, whatever it was called.
                 let order =
@@ -75,13 +38,13 @@ impl Gemm {
                     offsets[side].into(),
                 )
             };
-            let output = Output { data: this.output.data.wrapping_add(item * batch_strides[2]), ..this.output };
+            let output = Output { data: self.output.data.wrapping_add(item * batch_strides[2]), ..self.output };
             Product {
                 rows,
                 columns,
                 depth,
-                left: factor(0, this.left, rows),
-                right: factor(1, this.right, columns),
+                left: factor(0, self.left, rows),
+                right: factor(1, self.right, columns),
                 output,
                 wide: false,
             }
@@ -95,6 +58,7 @@ impl Gemm {
 mod tests {
     use super::*;
     use crate::epilogue::{Blend, Channels, Rule, Scale, Shift, Sum};
+    use crate::matrix::Element;
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
     use proptest::sample::select;

@@ -3,6 +3,7 @@
 use super::{Reader, Source, with_source};
 use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch};
 use crate::matrix::{Order, View};
+use crate::scratch::CACHE_LINE;
 
 /// Where packed vectors go. A panel holds `vectors` of them for each word of the depth. Strides are in bytes.
 ///
@@ -70,19 +71,42 @@ unsafe fn transpose<S: Isa, A: Arithmetic, T: Source>(
     panels: Panels,
 ) {
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
+    // Squares are taken along whichever lines are further apart, so that each cache line is finished in one visit.
+    if const { A::FLOAT } && panels.vectors == 1 && panels.word_stride > view.stride {
+        for first in (0..depth).step_by(span) {
+            let to = panels.at(0, first / A::GROUP);
+            // The next call will go on along these lines.
+            for word in 0..S::LANES {
+                for line in 0..outer.div_ceil(CACHE_LINE / 4).min(4) {
+                    prefetch(to.wrapping_add(word * panels.word_stride + 4 * outer + line * CACHE_LINE));
+                }
+            }
+            for vector in 0..outer.div_ceil(S::LANES) {
+                let from = view.data.wrapping_add(vector * S::LANES * view.stride + first * T::SIZE);
+                let to = (to.wrapping_add(vector * panels.panel_stride), panels.word_stride);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    transpose_any(isa, &reader, (from, view.stride), outer - vector * S::LANES, depth - first, to)
+                };
+            }
+        }
+        return;
+    }
     for vector in 0..outer.div_ceil(S::LANES) {
-        let lines = (outer - vector * S::LANES).min(S::LANES);
         let mut from = view.data.wrapping_add(vector * S::LANES * view.stride);
         let (mut to, mut left) = (panels.at(vector, 0), depth);
         while left > 0 {
-            // SAFETY: these are `lines` of the view, with `left` elements to go. Constant sizes remove the edge tests.
+            // SAFETY: the caller's promise.
             unsafe {
-                if lines == S::LANES && left >= span {
-                    transpose_square(isa, &reader, (from, view.stride), S::LANES, span, (to, panels.word_stride));
-                } else {
-                    transpose_square(isa, &reader, (from, view.stride), lines, left, (to, panels.word_stride));
-                }
-            }
+                transpose_any(
+                    isa,
+                    &reader,
+                    (from, view.stride),
+                    outer - vector * S::LANES,
+                    left,
+                    (to, panels.word_stride),
+                )
+            };
             from = from.wrapping_add(span * T::SIZE);
             to = to.wrapping_add(S::LANES * panels.word_stride);
             left = left.saturating_sub(span);
@@ -90,7 +114,31 @@ unsafe fn transpose<S: Isa, A: Arithmetic, T: Source>(
     }
 }
 
-/// Transposes up to a vector of `count` elements from each of `lines` lines. Addresses come with their strides.
+/// [`transpose_square`], with constant sizes for a whole square, which remove its tests for edges.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+unsafe fn transpose_any<S: Isa, A: Arithmetic, T: Source>(
+    isa: S,
+    reader: &Reader<S, A, T>,
+    from: (*const u8, usize),
+    lines: usize,
+    count: usize,
+    to: (*mut u8, usize),
+) {
+    let span = Reader::<S, A, T>::SPAN;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if lines >= S::LANES && count >= span {
+            transpose_square(isa, reader, from, S::LANES, span, to);
+        } else {
+            transpose_square(isa, reader, from, lines, count, to);
+        }
+    }
+}
+
+/// Transposes up to a vector of `count` elements from each of up to `LANES` of `lines` lines. Addresses come with their strides.
 ///
 /// # Safety
 /// Those elements are readable, and a vector is writable for each of their words.

@@ -42,11 +42,6 @@ impl Threads {
         Threads { limit, host: Some((parallel_for, pool)) }
     }
 
-    #[inline]
-    pub fn is_caller_alone(&self) -> bool {
-        self.limit == 1
-    }
-
     /// How many threads work of this many cycles is worth.
     #[inline]
     pub fn count_for(&self, cycles: f32) -> usize {

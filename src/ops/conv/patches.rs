@@ -40,7 +40,7 @@ unsafe fn copy_block<S: Isa>(
         let Geometry { height, width, .. } = geometry;
         let (pixel_bytes, tap_bytes) =
             (geometry.channels * source.element.size(), geometry.group_channels * source.element.size());
-        let (row_bytes, padding) = (width.input * pixel_bytes, isa.splat(geometry.padding));
+        let row_bytes = width.input * pixel_bytes;
         // A run is as many taps as adjoin in the image: a whole kernel row, or else one.
         let run_taps = if tap_bytes == pixel_bytes && width.dilation == 1 { width.kernel } else { 1 };
         let (run_bytes, first_tap) = (run_taps * tap_bytes, depth.start / (run_taps * tap_bytes) * run_taps);
@@ -51,35 +51,48 @@ unsafe fn copy_block<S: Isa>(
         let (mut done, mut skipped) = (0, depth.start - first_tap * tap_bytes);
         while done < depth.len() {
             let length = (run_bytes - skipped).min(depth.len() - done);
+            let run = Run {
+                isa,
+                geometry: &geometry,
+                length,
+                step: width.stride.wrapping_mul(pixel_bytes),
+                line_stride: to.1,
+            };
+            // The output columns at which the whole run is inside a row.
+            let inner = width.meeting(tap_column).start..width.meeting(tap_column + run_taps - 1).end;
             let ((mut image, mut row), mut column) = (first_row, first_column);
             let (mut line, mut left) = (to.0.wrapping_add(done), pixels.len());
             while left > 0 {
-                let count = left.min(width.output - column);
+                let end = width.output.min(column + left);
                 let inside = height.inside(row, tap_row);
                 let image_row = source.data.wrapping_add((image * height.input + inside.unwrap_or(0)) * row_bytes);
-                let available = if inside.is_some() { row_bytes as i64 } else { 0 };
-                for column in column..column + count {
-                    let start = (width.source(column, tap_column) as i64)
-                        .saturating_mul(pixel_bytes as i64)
-                        .saturating_add(skipped as i64);
-                    let from = image_row.wrapping_offset(start as isize);
-                    // SAFETY: `line` has room for the run and a vector. What is read was checked to lie in the tensor.
+                left -= end - column;
+                while column < end {
+                    let x = width.source(column, tap_column);
+                    let from = image_row.wrapping_offset(x.wrapping_mul(pixel_bytes as isize)).wrapping_add(skipped);
+                    let mut count = 1;
+                    // SAFETY: `line` has room for the run and a vector, and the parts that are read lie in the image.
                     unsafe {
-                        if start >= 0 && start <= available - length as i64 && geometry.holds(from, length + S::BYTES) {
-                            let mut offset = 0;
-                            while offset < length {
-                                isa.store(in_register(line.add(offset)).cast_mut(), isa.load(from.add(offset)));
-                                offset += S::BYTES;
+                        if inside.is_none() {
+                            count = end - column;
+                            for pixel in 0..count {
+                                run.copy_part(from, line.add(pixel * to.1), 0..0);
                             }
+                        } else if inner.contains(&column) {
+                            count = inner.end.min(end) - column;
+                            run.copy_whole(from, line, count);
                         } else {
-                            let within =
-                                |position: i64| position.saturating_sub(start).clamp(0, length as i64) as usize;
-                            copy_padded(isa, from, line, within(0)..within(available), length, padding);
+                            let bytes_to = |edge: isize| {
+                                ((edge - x).clamp(0, run_taps as isize) as usize * tap_bytes)
+                                    .saturating_sub(skipped)
+                                    .min(length)
+                            };
+                            run.copy_part(from, line, bytes_to(0)..bytes_to(width.input as isize));
                         }
                     }
-                    line = line.wrapping_add(to.1);
+                    (column, line) = (column + count, line.wrapping_add(count * to.1));
                 }
-                (left, column) = (left - count, 0);
+                column = 0;
                 (image, row) = if row + 1 == height.output { (image + 1, 0) } else { (image, row + 1) };
             }
             (done, skipped) = (done + length, 0);
@@ -89,29 +102,70 @@ unsafe fn copy_block<S: Isa>(
     })
 }
 
-/// Writes `length` bytes: those in `inside` from `from`, and padding around them.
-///
-/// # Safety
-/// The bytes inside are readable, and `to` has room for `length` and a vector.
-#[inline(always)]
-unsafe fn copy_padded<S: Isa>(
+/// The copy of `length` bytes into the lines of pixels, whose sources are `step` bytes apart.
+struct Run<'a, S> {
     isa: S,
-    from: *const u8,
-    to: *mut u8,
-    inside: Range<usize>,
+    geometry: &'a Geometry,
     length: usize,
-    padding: S::Vector,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        for offset in (0..inside.start).step_by(S::BYTES) {
-            isa.store(to.add(offset), padding);
+    step: usize,
+    line_stride: usize,
+}
+
+impl<S: Isa> Run<'_, S> {
+    /// # Safety
+    /// The runs of `count` pixels are readable, and each line has room for its run and a vector.
+    #[inline(always)]
+    unsafe fn copy_whole(&self, mut from: *const u8, mut to: *mut u8, count: usize) {
+        let isa = self.isa;
+        let roomy = self.geometry.holds(from, (count - 1) * self.step + self.length + S::BYTES);
+        for _ in 0..count {
+            // SAFETY: the caller's promise, and whole vectors are read only within the tensor.
+            unsafe {
+                if roomy {
+                    isa.store(to, isa.load(from));
+                    let mut offset = S::BYTES;
+                    while offset < self.length {
+                        // Hiding the address keeps this short loop from becoming a call.
+                        isa.store(in_register(to.add(offset)).cast_mut(), isa.load(from.add(offset)));
+                        offset += S::BYTES;
+                    }
+                } else {
+                    self.copy_part(from, to, 0..self.length);
+                }
+            }
+            (from, to) = (from.wrapping_add(self.step), to.wrapping_add(self.line_stride));
         }
-        for offset in inside.clone().step_by(S::BYTES) {
-            isa.store(to.add(offset), isa.load_up_to(from.wrapping_add(offset), inside.end - offset));
-        }
-        for offset in (inside.end..length).step_by(S::BYTES) {
-            isa.store(to.add(offset), padding);
+    }
+
+    /// Writes one pixel's run: the bytes in `inside` from `from`, and padding around them.
+    ///
+    /// # Safety
+    /// The bytes inside are readable, and `to` has room for the run and a vector.
+    #[inline(always)]
+    unsafe fn copy_part(&self, from: *const u8, to: *mut u8, inside: Range<usize>) {
+        let (isa, padding) = (self.isa, self.isa.splat(self.geometry.padding));
+        let mut offset = 0;
+        // SAFETY: the caller's promise, and whole vectors are read only within the tensor.
+        unsafe {
+            while offset < inside.start {
+                isa.store(in_register(to.add(offset)).cast_mut(), padding);
+                offset += S::BYTES;
+            }
+            offset = inside.start;
+            while offset < inside.end {
+                let from = from.wrapping_add(offset);
+                let whole = self.geometry.holds(from, S::BYTES);
+                isa.store(
+                    to.add(offset),
+                    if whole { isa.load(from) } else { isa.load_up_to(from, inside.end - offset) },
+                );
+                offset += S::BYTES;
+            }
+            offset = inside.end;
+            while offset < self.length {
+                isa.store(in_register(to.add(offset)).cast_mut(), padding);
+                offset += S::BYTES;
+            }
         }
     }
 }

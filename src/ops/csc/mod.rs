@@ -163,6 +163,19 @@ impl Block {
                     }
                 }
                 let rows = rows[..count].assume_init_ref();
+                if let [row] = rows {
+                    // Testing for empty columns would cost one row more than it saves.
+                    for column in 0..columns.count {
+                        add_column(
+                            &[*row],
+                            columns.values,
+                            columns.entries_of(column..column + 1),
+                            &element,
+                            &mut (output.add(column), 0),
+                        );
+                    }
+                    continue;
+                }
                 let (groups, rest) = rows.as_chunks::<TOGETHER>();
                 for column in 0..columns.count {
                     let entries = columns.entries_of(column..column + 1);
