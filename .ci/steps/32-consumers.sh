@@ -13,8 +13,11 @@ consume() {
   for kind in shared static; do
     cmake "$build" -DSPARQ_STATIC="$([ $kind = static ] && echo ON || echo OFF)" >/dev/null
     cmake --build "$build"
-    test "$("$build/$kind") $(linkage "$build/$kind") $(linkage "$build/drop_in")" = "$version $kind $kind"
-    "$build/drop_in"
+    test "$("$build/$kind") $(linkage "$build/$kind")" = "$version $kind"
+    for program in drop_in together mace; do
+      test "$(linkage "$build/$program")" = $kind
+      "$build/$program"
+    done
   done
 }
 

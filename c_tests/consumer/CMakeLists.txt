@@ -20,3 +20,16 @@ target_link_libraries(shared PRIVATE sparq::sparq)
 
 add_executable(static version.c)
 target_link_libraries(static PRIVATE sparq::static)
+
+# Enabled only now, to show that importing sparq needs no C++ compiler.
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 11)
+
+add_executable(together together.cc)
+target_link_libraries(together PRIVATE sparq::gemmlowp sparq::fbgemm sparq::executorch)
+
+# The lines of docs/mace.md, in a target that already has MACE's root on its include path.
+add_executable(mace ../originals/mace/matmul.cc)
+target_include_directories(mace PRIVATE ../originals/mace/tree)
+target_link_libraries(mace PRIVATE sparq::mace)
+target_include_directories(mace BEFORE PRIVATE $<TARGET_PROPERTY:sparq::mace,INTERFACE_INCLUDE_DIRECTORIES>)
