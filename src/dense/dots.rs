@@ -166,7 +166,7 @@ impl Dots {
             for row in 0..ROWS {
                 let words = isa.load(self.packed.add((top + row) * self.stride + vector * S::BYTES));
                 for column in 0..COLUMNS {
-                    sums[row][column] = A::mul_add(isa, sums[row][column], loaded[column], words);
+                    sums[row][column] = A::mul_add_across(isa, sums[row][column], loaded[column], words);
                 }
             }
         }

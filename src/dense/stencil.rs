@@ -122,6 +122,11 @@ impl Stencil {
                             (false, _) => isa.load_partial(from, lanes * T::SIZE),
                         };
                         let sum = &mut sums[row][vector];
+                        if const { S::BY_ELEMENT && VECTORS.is_multiple_of(2) } && T::ELEMENT != Element::F32 {
+                            let both = from.sub(vector % 2 * S::LANES * T::SIZE);
+                            *sum = isa.dot_one_of_two(*sum, (both, T::ELEMENT), vector % 2, weight);
+                            continue;
+                        }
                         *sum = match T::ELEMENT {
                             Element::U8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<false>(raw), weight),
                             Element::I8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<true>(raw), weight),

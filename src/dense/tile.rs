@@ -130,7 +130,7 @@ impl Tile {
             };
         }
         take_rows!(8 if dense_tile_rows::<S>(VECTORS) == 8);
-        if const { VECTORS == dense_panel_vectors::<S>() } {
+        if const { dense_tile_rows::<S>(VECTORS) == 6 && VECTORS <= dense_panel_vectors::<S>() } {
             // Eight rows run better as two fours than as six and two.
             while self.rows - row >= 6 && self.rows - row != 8 {
                 // SAFETY: the caller's promise, and these rows exist.
@@ -171,7 +171,12 @@ impl Tile {
                 rows[row] = in_register(left.data.add((top + row) * left.row_stride));
             }
             let (mut offset, mut vectors) = (0, right.data.add(right.offset::<S>(first)));
-            for _ in 0..self.words {
+            let mut done = 0;
+            if const { S::BY_ELEMENT && !SHORT } && left.word_stride == 4 {
+                done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, rows, (vectors, right.word_stride), self.words);
+                (offset, vectors) = (4 * done, vectors.wrapping_add(done * right.word_stride));
+            }
+            for _ in done..self.words {
                 let mut loaded = [isa.zero(); VECTORS];
                 for vector in 0..VECTORS {
                     let from = vectors.add(right.offset::<S>(vector));

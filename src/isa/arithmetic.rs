@@ -16,6 +16,12 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
 
     fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector;
 
+    /// As `mul_add`, for a sum whose lanes will be added up.
+    #[inline(always)]
+    fn mul_add_across<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
+        if Self::GROUP == 2 { isa.dot_pairs_across(sum, vector, word) } else { Self::mul_add(isa, sum, vector, word) }
+    }
+
     /// For bytes: whether the vector of words is unsigned.
     fn vector_unsigned<S: Isa>() -> bool {
         S::BYTE_DOT == ByteDot::UnsignedBySigned && !Self::WORD_UNSIGNED

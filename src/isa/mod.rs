@@ -16,6 +16,7 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
+use crate::matrix::Element;
 pub(crate) use arithmetic::{Arithmetic, Float, Pairs, Quads, with_integer_arithmetic};
 pub(crate) use level::{Level, Token, dispatch};
 
@@ -41,6 +42,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTES: usize = 4 * Self::LANES;
     const REGISTERS: usize;
     const BYTE_DOT: ByteDot;
+    /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
+    const BY_ELEMENT: bool = false;
 
     fn base(self) -> Self::Base;
     /// Calls `body` from a function that is compiled with this ISA's features.
@@ -84,6 +87,23 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn shift_right_i32(self, a: Self::Vector, count: u32) -> Self::Vector;
     /// Adds to each lane the dot product of its two i16 in `a` and `b`.
     fn dot_pairs(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// As `dot_pairs`, but each product may go to any lane.
+    #[inline(always)]
+    fn dot_pairs_across(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        self.dot_pairs(sum, a, b)
+    }
+    /// Adds one `quarter` of two lines of u8, which are `spread`, each times its own i16 of the repeated `word`.
+    #[inline(always)]
+    fn dot_line_pair(
+        self,
+        sum: Self::Vector,
+        lines: [Self::Vector; 2],
+        quarter: usize,
+        word: Self::Vector,
+    ) -> Self::Vector {
+        let pairs = self.zip::<1>(lines[0], lines[1])[quarter / 2];
+        self.dot_pairs(sum, self.zip::<1>(pairs, self.zero())[quarter % 2], word)
+    }
     /// Adds to each lane the dot product of its four bytes in `a` and `b`, signed as `BYTE_DOT` says.
     fn dot_quads(self, _sum: Self::Vector, _a: Self::Vector, _b: Self::Vector) -> Self::Vector {
         unreachable!("this ISA has no byte dot product")
@@ -123,6 +143,36 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
     /// The sum of each vector's lanes.
     fn sum_lanes<A: Arithmetic>(self, vectors: [Self::Vector; 4]) -> [u32; 4];
+
+    /// The dense tile's loop, with a register for each row. It multiplies as many of the first `words` as suit it, and
+    /// returns their number. `right` is an address, and the bytes from word to word.
+    ///
+    /// # Safety
+    /// Each row has that many adjoining words, and `right` has `VECTORS` adjoining vectors for each.
+    unsafe fn multiply_rows<A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        self,
+        _sums: &mut [[Self::Vector; VECTORS]; ROWS],
+        _rows: [*const u8; ROWS],
+        _right: (*const u8, usize),
+        _words: usize,
+    ) -> usize {
+        unreachable!("this ISA does not multiply by element")
+    }
+
+    /// `dot_pairs` of `weights` with vector 0 or 1 of two in memory, whose lanes are words, or bytes that meet one i16.
+    /// Calls for both share their load.
+    ///
+    /// # Safety
+    /// `2 * LANES` elements are readable.
+    unsafe fn dot_one_of_two(
+        self,
+        _sum: Self::Vector,
+        _both: (*const u8, Element),
+        _which: usize,
+        _weights: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("this ISA does not multiply by element")
+    }
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {

@@ -58,7 +58,8 @@ pub fn sparse_panel_depth(line_bytes: usize, density: f32, float: bool) -> usize
 
 /// Rows in a dense tile of `vectors` vectors: as many as the registers hold, beside the operands.
 pub const fn dense_tile_rows<S: Isa>(vectors: usize) -> usize {
-    if vectors < dense_panel_vectors::<S>() { 8 } else { 6 }
+    let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < dense_panel_vectors::<S>() };
+    if eight_fit { 8 } else { 6 }
 }
 
 /// Vectors in a dense panel, which is the widest tile.

@@ -162,19 +162,16 @@ impl<P: Position> Tile<P> {
             for vector in 0..VECTORS.div_ceil(4) {
                 let mut loaded = [isa.zero(); 4];
                 for step in 0..A::GROUP {
-                    // A pair goes to the even bytes, so that the zeros between widen it.
-                    loaded[step * 4 / A::GROUP] = isa.load(lines[step].add(vector * S::BYTES));
+                    loaded[step] = isa.load(lines[step].add(vector * S::BYTES));
                 }
-                let words = if A::GROUP == 4 {
-                    Quads::<false>::interleave(isa, loaded)
-                } else {
-                    let pairs = isa.zip::<1>(loaded[0], loaded[2]);
-                    let (low, high) = (isa.zip::<1>(pairs[0], isa.zero()), isa.zip::<1>(pairs[1], isa.zero()));
-                    [low[0], low[1], high[0], high[1]]
-                };
+                let quads = Quads::<false>::interleave(isa, loaded);
                 for part in 0..4 {
                     if 4 * vector + part < VECTORS {
-                        sums[4 * vector + part] = A::mul_add(isa, sums[4 * vector + part], words[part], word);
+                        let sum = &mut sums[4 * vector + part];
+                        *sum = match A::GROUP {
+                            4 => A::mul_add(isa, *sum, quads[part], word),
+                            _ => isa.dot_line_pair(*sum, [loaded[0], loaded[1]], part, word),
+                        };
                     }
                 }
             }

@@ -1,8 +1,12 @@
 //! 128-bit vectors on AArch64: NEON, and the byte products of dotprod and i8mm.
 
+mod instructions;
+mod tile;
+
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
+use crate::matrix::Element;
+use instructions::{sdot, usdot};
 use std::arch::aarch64::*;
-use std::arch::asm;
 
 features!(plain, is_aarch64_feature_detected, "neon");
 features!(dotprod, is_aarch64_feature_detected, "neon", "dotprod");
@@ -56,28 +60,12 @@ static KEPT_LANES: [([u8; 16], [u16; 4], usize); 16] = {
     table
 };
 
-/// Defines a function for an instruction whose intrinsic is not stable. It adds a product of `a` and `b` to `sum`.
-macro_rules! instruction {
-    ($name:ident $(<$lane:ident>)?, $feature:literal, $text:literal) => {
-        #[inline]
-        #[target_feature(enable = "neon", enable = $feature)]
-        fn $name $(<const $lane: i32>)? (mut sum: V, a: V, b: V) -> V {
-            // SAFETY: the feature is enabled, and the instruction touches only its operands.
-            unsafe {
-                asm!($text, inout(vreg) sum, in(vreg) a, in(vreg) b, $(const $lane,)? options(pure, nomem, nostack, preserves_flags));
-            }
-            sum
-        }
-    };
-}
-instruction!(sdot, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b");
-instruction!(usdot, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.16b");
-
 impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     type Vector = V;
     type Base = Neon<PLAIN>;
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
+    const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
 
     fn base(self) -> Neon<PLAIN> {
@@ -112,6 +100,17 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn dot_pairs(sum: V, a: V, b: V) -> V = {
             let (a, b) = (a.cast(), b.cast());
             vaddq_s32(sum, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+        };
+        fn dot_pairs_across(sum: V, a: V, b: V) -> V =
+            mul_add_half(mul_add_half(sum, a.cast(), b.cast(), 0), a.cast(), b.cast(), 1);
+        fn dot_line_pair(sum: V, lines: [V; 2], quarter: usize, word: V) -> V = {
+            let widen = |line: V| if quarter < 2 { vmovl_u8(vget_low_u8(line.cast())) } else { vmovl_high_u8(line.cast()) };
+            let (a, b, word) = (widen(lines[0]).cast(), widen(lines[1]).cast(), word.cast());
+            if quarter.is_multiple_of(2) {
+                vmlal_laneq_s16::<1>(vmlal_laneq_s16::<0>(sum, vget_low_s16(a), word), vget_low_s16(b), word)
+            } else {
+                vmlal_high_laneq_s16::<1>(vmlal_high_laneq_s16::<0>(sum, a, word), b, word)
+            }
         };
         fn dot_quads(sum: V, a: V, b: V) -> V = match LEVEL {
             DOTPROD => sdot(sum, a, b),
@@ -150,6 +149,40 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             [square[0], square[2]] = zip_halves(top.0, bottom.0);
             [square[1], square[3]] = zip_halves(top.1, bottom.1);
         };
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_rows<A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        self,
+        sums: &mut [[V; VECTORS]; ROWS],
+        rows: [*const u8; ROWS],
+        right: (*const u8, usize),
+        words: usize,
+    ) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { LEVEL == I8MM && A::GROUP == 4 && ROWS.is_multiple_of(2) } {
+                self.multiply_by_squares::<A, ROWS, VECTORS>(sums, rows, right, words)
+            } else {
+                self.multiply_by_elements::<A, ROWS, VECTORS>(sums, rows, right, words)
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_one_of_two(self, sum: V, (from, element): (*const u8, Element), which: usize, weights: V) -> V {
+        // SAFETY: the token proves NEON, and the caller vouches for eight elements.
+        unsafe {
+            let (even, odd) = (vuzp1q_s16(weights.cast(), weights.cast()), vuzp2q_s16(weights.cast(), weights.cast()));
+            match element {
+                Element::U8 => mul_add_half(sum, vmovl_u8(vld1_u8(from)).cast(), even, which),
+                Element::I8 => mul_add_half(sum, vmovl_s8(vld1_s8(from.cast())), even, which),
+                _ => {
+                    let pairs = vld2q_s16(from.cast());
+                    mul_add_half(mul_add_half(sum, pairs.0, even, which), pairs.1, odd, which)
+                }
+            }
+        }
     }
 
     #[inline(always)]
@@ -232,6 +265,13 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             *count
         }
     }
+}
+
+/// Adds the products of the i16 in half 0 or 1 of `a` and `b`.
+#[inline]
+#[target_feature(enable = "neon")]
+fn mul_add_half(sum: V, a: int16x8_t, b: int16x8_t, half: usize) -> V {
+    if half == 0 { vmlal_s16(sum, vget_low_s16(a), vget_low_s16(b)) } else { vmlal_high_s16(sum, a, b) }
 }
 
 /// The low halves of `a` and `b`, then their high halves.
