@@ -113,6 +113,8 @@ unsafe fn gemm(
         move || {
             let (batch, rows, columns) = (dimension("batch", batch)?, dimension("m", m)?, dimension("n", n)?);
             let depth = if alpha == 0.0 { dimension("k", k).map(|_| 0) } else { dimension("k", k) }?;
+            // An empty sum stays zero under an infinite or NaN alpha.
+            let alpha = if depth == 0 { 0.0 } else { alpha };
             let has_output = batch > 0 && rows > 0 && columns > 0;
             let left =
                 a.check(["a", "a_major", "lda", "a_batch_stride"], batch, rows, depth, has_output && depth > 0)?;

@@ -5,6 +5,7 @@
 //! takes no lock, and never waits for a worker to wake or to finish another caller's work.
 
 use super::Job;
+use crate::scratch::SCRATCH_BYTES;
 use std::hint::spin_loop;
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -13,6 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 const MOST_WORKERS: usize = 255;
+const STACK_BYTES: usize = 2 << 20;
 /// How long a worker polls before it sleeps. Waking takes about 50 µs, which the layers of a model should not pay.
 const POLLING: Duration = Duration::from_micros(300);
 
@@ -51,6 +53,18 @@ pub fn usable_cpus() -> usize {
 /// larger one has succeeded.
 fn memory_is_available() -> bool {
     std::hint::black_box(Vec::<u8>::new()).try_reserve(1 << 20).is_ok()
+}
+
+/// Whether the address space has room for these workers, and for the caller's scratch. Without the room, a stack or a
+/// scratch could take the last of it while a new thread has yet to make its small allocations.
+fn has_room_for(workers: usize) -> bool {
+    let bytes = (workers + 1) * (STACK_BYTES + SCRATCH_BYTES + (1 << 20));
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+    // SAFETY: a fresh mapping, which is removed untouched.
+    unsafe {
+        let mapping = libc::mmap(null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+        mapping != libc::MAP_FAILED && libc::munmap(mapping, bytes) == 0
+    }
 }
 
 /// Runs the job on this thread and on up to `helpers` workers.
@@ -109,10 +123,10 @@ fn start(wanted: usize) {
         return;
     }
     let first = STARTED.load(Relaxed);
-    if first < wanted && memory_is_available() {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(wanted - first).thread_name(|_| "sparq".into());
+    if first < wanted && memory_is_available() && has_room_for(wanted - first) {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(wanted - first).stack_size(STACK_BYTES);
         // The jobs keep the pool's threads alive after its handle is dropped.
-        if let Ok(pool) = builder.build() {
+        if let Ok(pool) = builder.thread_name(|_| "sparq".into()).build() {
             pool.spawn_broadcast(move |context| serve(&SEATS[first + context.index()]));
             STARTED.store(wanted, Release);
         }
