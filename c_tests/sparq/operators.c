@@ -1,0 +1,53 @@
+/* A prepared operator holds its own copy of everything, and tells truly its engine, its density and its bytes. */
+#include "heap.h"
+#include "problems.h"
+#include "reference.h"
+
+static const problem layers[] = {
+    {LINEAR, FLOATS, SIZES(128, 256, 512), .per_channel = true},
+    {LINEAR, TYPES(F32, BF16, F32), SIZES(128, 256, 512)},
+    {LINEAR, TYPES(U8, I8, U8), SIZES(128, 256, 512), .per_channel = true},
+    {LINEAR, TYPES(U8, U8, F32), SIZES(128, 256, 512), .weight_zero_point = 128},
+    {CONV, FLOATS, SIZES(4, 128, 64), SQUARE(3, 3), NHWC},
+    {CONV, TYPES(I8, I8, I8), SIZES(4, 128, 64), SQUARE(3, 3), .per_channel = true},
+};
+
+static void check_operator(problem p) {
+  job j = make_job(p), source = make_job(p);
+  prepared operator;
+  CHECK_OK(&j, prepare(&j, 1, &operator)); /* This thread now has any scratch that preparing needs. */
+  release(&operator);
+  watch_heap(NEVER);
+  CHECK_OK(&j, prepare(&source, 1, &operator));
+  const size_t allocated = stop_watching().requested_bytes;
+  free_job(&source);
+  CHECK_OK(&j, call(&j, &operator, NULL, j.output.data));
+  check_output(&j);
+
+  sparq_operator_info info = {.struct_size = sizeof info};
+  CHECK_OK(&j,
+           p.entry == LINEAR ? sparq_linear_info(operator.linear, 128, &info) : sparq_conv_info(operator.conv, &info));
+  int64_t non_zeros = 0;
+  FOR_EACH(at, j.weights) non_zeros += get(&j.weights, at) != get(&j.zero_points, AT(at[0]));
+  CHECK_MSG(info.density == (double)non_zeros / elements(&j.weights), "%s: a density of %g", j.name, info.density);
+  CHECK_MSG(info.bytes == allocated, "%s: reports %zu bytes, and allocated %zu", j.name, info.bytes, allocated);
+  const sparq_strategy engine = p.strategy        ? p.strategy
+                                : p.percent_zeros ? SPARQ_STRATEGY_SPARSE
+                                                  : SPARQ_STRATEGY_DENSE;
+  CHECK_MSG(info.strategy == engine, "%s: engine %d at %d%% zeros", j.name, info.strategy, p.percent_zeros);
+  if (p.percent_zeros && engine == SPARQ_STRATEGY_SPARSE)
+    CHECK_MSG(info.bytes < 0.4 * j.weights.bytes, "%s: holds %zu of %zu bytes", j.name, info.bytes, j.weights.bytes);
+  release(&operator);
+  free_job(&j);
+}
+
+int main(void) {
+  for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
+    problem p = layers[i];
+    if (too_large(multiply_adds(p))) p.width = 1;
+    for (p.strategy = SPARQ_STRATEGY_AUTO; p.strategy <= SPARQ_STRATEGY_SPARSE; p.strategy++) {
+      for (p.percent_zeros = 0; p.percent_zeros <= 90; p.percent_zeros += 90) check_operator(p);
+    }
+  }
+  return 0;
+}
