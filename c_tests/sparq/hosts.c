@@ -6,6 +6,12 @@
 #include <dirent.h>
 #include <dlfcn.h>
 
+#ifdef __SANITIZE_ADDRESS__
+enum { SANITIZED = true };
+#else
+enum { SANITIZED = false };
+#endif
+
 /* A job whose own output holds the checked result. */
 typedef struct {
   const job* job;
@@ -137,9 +143,8 @@ int main(void) {
   sparq_context* workers = make_context(0, NULL, NULL);
   FOR_EACH_JOB(j, typical, share(&j, workers));
   CHECK(nested_calls > 0);
-#ifndef __SANITIZE_ADDRESS__ /* Its allocator's locks do not survive a fork, and qemu-user's threads do not either. */
-  if (!is_emulated()) fork_during_calls(workers);
-#endif
+  /* The sanitizer's allocator does not survive a fork among threads, and neither does qemu-user. */
+  if (!SANITIZED && !is_emulated()) fork_during_calls(workers);
   load_and_unload();
   sparq_context_destroy(workers);
   return 0;
