@@ -1,8 +1,5 @@
 """Saves all-MiniLM-L6-v2's feed-forward weights as raw f32 in $RACE_DIR/minilm."""
 
-# benches/race/python installs the packages; type checks run without them too.
-# mypy: disable-error-code="import-not-found"
-
 import os
 import re
 from pathlib import Path
@@ -11,9 +8,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-FEED_FORWARD = re.compile(
-    r"encoder\.layer\.(\d+\.(?:intermediate|output))\.dense\.weight"
-)
+FEED_FORWARD = re.compile(r"encoder\.layer\.(\d+\.(?:intermediate|output))\.dense\.weight")
 
 
 def main() -> None:

@@ -1,8 +1,5 @@
 """Writes performance.md and its two plots. Usage: page.py RESULTS_DIRECTORY DOCS_DIRECTORY"""
 
-# benches/race/python installs the packages; type checks run without them too.
-# mypy: disable-error-code="import-not-found"
-
 import csv
 import math
 import sys
@@ -40,11 +37,7 @@ class Results:
     def groups(self) -> dict[tuple[str, str], list[Row]]:
         """The rows of each family and mode."""
         groups = {
-            (family, mode): [
-                row
-                for row in self.rows
-                if (row["family"], row["mode"]) == (family, mode)
-            ]
+            (family, mode): [row for row in self.rows if (row["family"], row["mode"]) == (family, mode)]
             for family in FAMILIES
             for mode in MODES
         }
@@ -88,11 +81,7 @@ def worst(rows: list[Row]) -> str:
 
 def table(head: Iterable[str], body: Iterable[Iterable[str]]) -> str:
     """A Markdown table, without the columns that are empty."""
-    columns = [
-        (title, "---", *cells)
-        for title, *cells in zip(head, *body, strict=True)
-        if any(cells)
-    ]
+    columns = [(title, "---", *cells) for title, *cells in zip(head, *body, strict=True) if any(cells)]
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
@@ -108,22 +97,14 @@ SCORES: Columns = {
     "Of peak": lambda row: number(float(row["peak_share"]), ".0%"),
     "Ratio": ratio,
     "Best exact peer": lambda row: row["rival"],
-    "To inexact": lambda row: (
-        number(float(row["any_ratio"])) if INEXACT in row["any_rival"] else ""
-    ),
-    "To libxsmm": lambda row: (
-        number(float(row["baseline_ratio"])) if row["family"] == "spmdm" else ""
-    ),
-    "To packed oneDNN": lambda row: number(
-        rival_us(row, "onednn-packed") / float(row["us"])
-    ),
+    "To inexact": lambda row: number(float(row["any_ratio"])) if INEXACT in row["any_rival"] else "",
+    "To libxsmm": lambda row: number(float(row["baseline_ratio"])) if row["family"] == "spmdm" else "",
+    "To packed oneDNN": lambda row: number(rival_us(row, "onednn-packed") / float(row["us"])),
     "Note": lambda row: row["note"],
 }
 FBGEMM: Columns = SCORES | {
     "FBGEMM µs": lambda row: argument(row, "fbgemm_us"),
-    "To FBGEMM": lambda row: number(
-        float(argument(row, "fbgemm_us")) / float(row["us"])
-    ),
+    "To FBGEMM": lambda row: number(float(argument(row, "fbgemm_us")) / float(row["us"])),
 }
 
 
@@ -143,9 +124,7 @@ def summary(results: Results) -> str:
                 mode,
                 number(mean(rows)),
                 worst(rows),
-                number(mean(rows, "any_ratio"))
-                if any(INEXACT in row["any_rival"] for row in rows)
-                else "",
+                number(mean(rows, "any_ratio")) if any(INEXACT in row["any_rival"] for row in rows) else "",
                 number(mean(rows, "baseline_ratio")) if family == "spmdm" else "",
             ]
             for (family, mode), rows in results.groups().items()
@@ -156,12 +135,7 @@ def summary(results: Results) -> str:
 def every_row(results: Results) -> str:
     sections = []
     for family in FAMILIES:
-        if rows := [
-            row
-            for key, group in results.groups().items()
-            if key[0] == family
-            for row in group
-        ]:
+        if rows := [row for key, group in results.groups().items() if key[0] == family for row in group]:
             sections.append(f"### {family}\n\n{listing(rows, SCORES)}")
     return "\n\n".join(sections)
 
@@ -172,9 +146,7 @@ def threads(results: Results) -> str:
         long = [row for row in rows if rival_us(row, "one-thread") > LONG_CALL_US]
         short = [row for row in rows if row not in long]
         best = max(rows, key=lambda row: float(row["ratio"]))
-        body.append(
-            [family, mode, number(mean(long)), worst(long), worst(short), worst([best])]
-        )
+        body.append([family, mode, number(mean(long)), worst(long), worst(short), worst([best])])
     return table(
         [
             "Family",
@@ -191,16 +163,10 @@ def threads(results: Results) -> str:
 def strategies(results: Results) -> str:
     lines: dict[str, dict[str, str]] = {}
     for row in results.rows:
-        layer = (
-            f"{'f32' if row['family'] == 'sgemm' else 'int8'}, m = {argument(row, 'm')}"
-        )
-        lines.setdefault(layer, {})[f"{argument(row, 'zeros')}%"] = (
-            f"{ratio(row)} {row['note'][0]}"
-        )
+        layer = f"{'f32' if row['family'] == 'sgemm' else 'int8'}, m = {argument(row, 'm')}"
+        lines.setdefault(layer, {})[f"{argument(row, 'zeros')}%"] = f"{ratio(row)} {row['note'][0]}"
     zeros = next(iter(lines.values()))
-    return table(
-        ["Zeros", *zeros], ([layer, *cells.values()] for layer, cells in lines.items())
-    )
+    return table(["Zeros", *zeros], ([layer, *cells.values()] for layer, cells in lines.items()))
 
 
 def sweep_times(results: Results) -> dict[str, list[float]]:
@@ -227,9 +193,7 @@ def draw_ratios(axes: Axes, main: Results, held_out: Results) -> None:
         for index, (key, rows) in enumerate(results.groups().items()):
             height = keys.index(key) + shift
             ratios = [float(row["ratio"]) for row in rows]
-            axes.plot(
-                ratios, [height] * len(rows), "o", color=colour, alpha=0.4, markersize=4
-            )
+            axes.plot(ratios, [height] * len(rows), "o", color=colour, alpha=0.4, markersize=4)
             axes.plot(
                 mean(rows),
                 height,
@@ -247,9 +211,7 @@ def draw_ratios(axes: Axes, main: Results, held_out: Results) -> None:
 
 def draw_sweep(axes: Axes, results: Results) -> None:
     zeros = [float(argument(row, "zeros")) for row in results.rows]
-    for (name, times), colour in zip(
-        sweep_times(results).items(), (OURS, OTHER, MUTED), strict=True
-    ):
+    for (name, times), colour in zip(sweep_times(results).items(), (OURS, OTHER, MUTED), strict=True):
         axes.plot(zeros, times, "o-", color=colour, label=name)
     axes.set_yscale("log", base=2)
     axes.yaxis.set_major_formatter("{x:g}")
@@ -258,15 +220,11 @@ def draw_sweep(axes: Axes, results: Results) -> None:
 
 
 def sweep_shape(results: Results) -> str:
-    return "f32, {m} x {k} times {k} x {n}".format_map(
-        pairs(results.rows[0]["arguments"])
-    )
+    return "f32, {m} x {k} times {k} x {n}".format_map(pairs(results.rows[0]["arguments"]))
 
 
 def plot(path: Path, facts: dict[str, str], draw: Callable[[Axes], None]) -> None:
-    pyplot.rcParams.update(
-        {"svg.fonttype": "none", "svg.hashsalt": "sparq", "font.family": "sans-serif"}
-    )
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sparq", "font.family": "sans-serif"})
     figure, axes = pyplot.subplots(figsize=(8, 4.8), layout="constrained")
     draw(axes)
     axes.set_title(f"sparq {facts['sparq']}, one thread of an {facts['cpu']}")
@@ -292,8 +250,7 @@ def main() -> None:
         .read_text()
         .format(
             summary=summary(tuned),
-            held_out_summary=summary(held_out)
-            + (capped + summary(races["avx2"]) if "avx2" in races else ""),
+            held_out_summary=summary(held_out) + (capped + summary(races["avx2"]) if "avx2" in races else ""),
             hardware=table(["Item", "Value"], tuned.facts.items()),
             tuned=every_row(tuned),
             held_out=every_row(held_out),
