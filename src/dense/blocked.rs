@@ -13,11 +13,11 @@
 use super::Product;
 use super::factor::{Factor, pack_right, panel_columns, panels};
 use super::tile::{Left, Right, Sums, Tile};
-use crate::epilogue::{Edge, Strip, Totals};
-use crate::isa::tuning::{Caches, DENSE_BLOCK_WORDS, DENSE_STRIP, STREAMED_LINES, THIN_ROWS};
+use crate::epilogue::{Strip, Totals};
+use crate::isa::tuning::{Caches, DENSE_BLOCK_WORDS, DENSE_STRIP, STREAMED_LINES, THIN_ROWS, dense_strip};
 use crate::isa::{Arithmetic, Isa};
-use crate::matrix::{Element, Order, View, blocks, even_block_size};
-use crate::pack::{pack_rows, row_stride, sum_rows};
+use crate::matrix::{Element, Order, blocks, even_block_size};
+use crate::pack::row_stride;
 use crate::scratch::{CACHE_LINE, Scratch};
 use crate::threads::Axis;
 use std::ops::Range;
@@ -28,21 +28,14 @@ const BUFFER_BYTES: usize = 960 << 10;
 /// The most rows or columns in a part, which bounds the sums along the depth.
 const LONGEST_EDGE: usize = 6144;
 
-/// Whether the tile reads this view itself. Across the depth, each word is on a cache line of its own, so few must do.
-#[inline(always)]
-fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole: bool) -> bool {
-    match view.order {
-        Order::AlongDepth => view.element.size() * A::GROUP == 4 && words_are_whole,
-        Order::AcrossDepth => view.element == Element::F32 && depth * view.stride <= Caches::get().l2 / 4,
-    }
-}
-
 /// Block sizes. They follow the whole product, so that results do not depend on how it is cut into parts.
 pub struct Blocking {
     depth: usize,
     columns: usize,
     /// If the columns are one block.
     band_rows: usize,
+    /// The rows and columns that are finished at a time.
+    strip: (usize, usize),
     right_in_place: bool,
     /// Bytes in a packed row or column of a block.
     line_bytes: usize,
@@ -61,10 +54,12 @@ impl Blocking {
         let depth = even_block_size(product.depth, most, CACHE_LINE / 4 * A::GROUP);
         let line_bytes = row_stride::<A>(depth);
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
+        let strip = dense_strip(product.columns, depth.div_ceil(A::GROUP));
         Blocking {
             depth,
+            strip,
             columns: in_l2.max(DENSE_STRIP.1) / DENSE_STRIP.1 * DENSE_STRIP.1,
-            band_rows: DENSE_STRIP.0 * (caches.l1 as u32 / 2 / (DENSE_STRIP.0 * line_bytes) as u32).max(1) as usize,
+            band_rows: strip.0 * (caches.l1 as u32 / 2 / (strip.0 * line_bytes) as u32).max(1) as usize,
             right_in_place: small || streamed,
             line_bytes,
         }
@@ -117,12 +112,12 @@ impl Blocking {
         let (mut row_edge, mut column_edge) =
             (left.edge(rows.clone(), shifts.0), right.edge(columns.clone(), shifts.1));
         let needs_sums = (*wide || column_edge.has_offsets(), *wide || row_edge.has_offsets());
-        let row_sums = edge_sums(left, &mut row_edge, needs_sums.0, &mut scratch);
-        let column_sums = edge_sums(right, &mut column_edge, needs_sums.1, &mut scratch);
+        let row_sums = left.edge_sums(&mut row_edge, needs_sums.0, &mut scratch);
+        let column_sums = right.edge_sums(&mut column_edge, needs_sums.1, &mut scratch);
         let direct = output.takes_raw_sums() && needs_sums == (false, false);
 
         let width = columns.len().next_multiple_of(S::LANES);
-        let strip_sums = Sums { data: scratch.take(4 * DENSE_STRIP.0 * DENSE_STRIP.1), stride: 4 * DENSE_STRIP.1 };
+        let strip_sums = Sums { data: scratch.take(4 * self.strip.0 * self.strip.1), stride: 4 * self.strip.1 };
         let unfinished = if *wide {
             16
         } else if product.depth > self.depth {
@@ -152,16 +147,12 @@ impl Blocking {
                 let band_sums =
                     if row_sums.is_null() { row_sums } else { row_sums.wrapping_add(band.start - rows.start) };
                 // SAFETY: the band is within the left factor.
-                let band_words = unsafe {
-                    left_band::<S, A>(isa, left, band.clone(), depth.clone(), shifts.0, band_sums, &mut scratch)
-                };
+                let band_words =
+                    unsafe { left.band::<S, A>(isa, band.clone(), depth.clone(), shifts.0, band_sums, &mut scratch) };
                 for block in blocks(columns.clone(), block_columns) {
                     let mut block_vectors = Right::packed(&panels::<S>(right_buffer, words));
-                    if let Some(packed) = right.packed {
-                        let offset = block.start / panel_columns::<S>() * packed.stride
-                            + depth.start / A::GROUP * block_vectors.word_stride;
-                        (block_vectors.data, block_vectors.panel_stride) =
-                            (packed.data.wrapping_add(offset), Some(packed.stride));
+                    if let Some(vectors) = right.packed_vectors::<S>(block.start, depth.start / A::GROUP) {
+                        block_vectors = vectors;
                     } else if self.right_in_place {
                         block_vectors = Right::in_place(&right.operand.view.starting_at(block.start, depth.start));
                     } else if band.start == rows.start {
@@ -183,8 +174,8 @@ impl Blocking {
                             );
                         }
                     }
-                    for strip_rows in blocks(band.clone(), DENSE_STRIP.0) {
-                        for strip_columns in blocks(block.clone(), DENSE_STRIP.1) {
+                    for strip_rows in blocks(band.clone(), self.strip.0) {
+                        for strip_columns in blocks(block.clone(), self.strip.1) {
                             let (row, column) = (strip_rows.start - rows.start, strip_columns.start - columns.start);
                             let mut tile = Tile {
                                 left: Left {
@@ -246,52 +237,5 @@ impl Blocking {
                 }
             }
         }
-    }
-}
-
-/// Points the edge to its sums along the depth. Returns them if they have yet to be computed, and otherwise null.
-#[inline]
-fn edge_sums(factor: &Factor, edge: &mut Edge, needed: bool, scratch: &mut Scratch) -> *mut i32 {
-    let own = if needed && !factor.is_prepacked() { scratch.take(edge.count) } else { null_mut() };
-    edge.sums = factor.packed.map_or(own, |packed| packed.sums.wrapping_add(edge.start));
-    own
-}
-
-/// The words of a band of the left factor. Unless `sums` is null, each row's sum is added to it.
-///
-/// # Safety
-/// The band is within the factor, and `sums` has room for its rows rounded up to four.
-#[inline]
-unsafe fn left_band<S: Isa, A: Arithmetic>(
-    isa: S,
-    left: &Factor,
-    rows: Range<usize>,
-    depth: Range<usize>,
-    shift: i32,
-    sums: *mut i32,
-    scratch: &mut Scratch,
-) -> Left {
-    if let Some(packed) = left.packed {
-        return Left::rows(
-            packed.data.wrapping_add(rows.start * packed.stride + 4 * depth.start / A::GROUP),
-            packed.stride,
-        );
-    }
-    let (count, length) = (rows.len(), depth.len());
-    let whole_words = left.operand.gather.is_some() || length.is_multiple_of(A::GROUP);
-    // SAFETY: the caller's promise.
-    unsafe {
-        let view = left.operand.block(rows, depth, scratch);
-        let words = if shift == 0 && reads_left_in_place::<A>(&view, length, whole_words) {
-            Left::in_place(&view)
-        } else {
-            let packed = scratch.take(count * row_stride::<A>(length));
-            pack_rows::<S, A>(isa, view, count, length, shift, packed, scratch.rest());
-            Left::rows(packed, row_stride::<A>(length))
-        };
-        if const { !A::FLOAT } && !sums.is_null() {
-            sum_rows::<S, A>(isa, words.data, words.row_stride, count, length, sums);
-        }
-        words
     }
 }

@@ -4,12 +4,13 @@ use super::tile::{Left, Right, Sums, Tile};
 use crate::buffer::Buffer;
 use crate::epilogue::Edge;
 use crate::error::{Error, Result};
-use crate::isa::tuning::dense_panel_vectors;
+use crate::isa::tuning::{Caches, SMALL_SIZE, dense_panel_vectors};
 use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
-use crate::matrix::{Element, Operand, View};
+use crate::matrix::{Element, Operand, Order, View};
 use crate::pack::{Panels, pack_panels, pack_rows, row_stride, sum_rows};
-use crate::scratch::with_scratch;
+use crate::scratch::{Scratch, with_scratch};
 use std::ops::Range;
+use std::ptr::null_mut;
 
 /// An operand, with what is added to each of its integers.
 #[derive(Clone, Copy)]
@@ -72,6 +73,67 @@ impl<'a> Factor<'a> {
     #[inline]
     pub(super) fn edge(&self, range: Range<usize>, shift: i32) -> Edge {
         Edge { offset: self.offset - i64::from(shift), zero_points: self.zero_points, ..Edge::plain(range) }
+    }
+
+    /// Points the edge to its sums along the depth. Returns them if they have yet to be computed, and otherwise null.
+    #[inline]
+    pub(super) fn edge_sums(&self, edge: &mut Edge, needed: bool, scratch: &mut Scratch) -> *mut i32 {
+        let own = if needed && !self.is_prepacked() { scratch.take(edge.count.max(SMALL_SIZE)) } else { null_mut() };
+        edge.sums = self.packed.map_or(own, |packed| packed.sums.wrapping_add(edge.start));
+        own
+    }
+
+    /// The vectors of a prepacked right factor, from a word and a column that starts a panel.
+    #[inline]
+    pub(super) fn packed_vectors<S: Isa>(&self, column: usize, word: usize) -> Option<Right> {
+        let (packed, word_stride) = (self.packed?, dense_panel_vectors::<S>() * S::BYTES);
+        let data = packed.data.wrapping_add(column / panel_columns::<S>() * packed.stride + word * word_stride);
+        Some(Right { data, word_stride, panel_stride: Some(packed.stride) })
+    }
+
+    /// The words of a band of a left factor. Unless `sums` is null, each row's sum is added to it.
+    ///
+    /// # Safety
+    /// The band is within the factor, and `sums` has room for its rows rounded up to four.
+    #[inline(always)]
+    pub(super) unsafe fn band<S: Isa, A: Arithmetic>(
+        &self,
+        isa: S,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        shift: i32,
+        sums: *mut i32,
+        scratch: &mut Scratch,
+    ) -> Left {
+        if let Some(Packed { data, stride, .. }) = self.packed {
+            return Left::rows(data.wrapping_add(rows.start * stride + 4 * depth.start / A::GROUP), stride);
+        }
+        let (count, length) = (rows.len(), depth.len());
+        let whole_words = self.operand.gather.is_some() || length.is_multiple_of(A::GROUP);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let view = self.operand.block(rows, depth, scratch);
+            let words = if shift == 0 && reads_left_in_place::<A>(&view, length, whole_words) {
+                Left::in_place(&view)
+            } else {
+                let packed = scratch.take(count * row_stride::<A>(length));
+                pack_rows::<S, A>(isa, view, count, length, shift, packed, scratch.rest());
+                Left::rows(packed, row_stride::<A>(length))
+            };
+            if const { !A::FLOAT } && !sums.is_null() {
+                sum_rows::<S, A>(isa, words.data, words.row_stride, count, length, sums);
+            }
+            words
+        }
+    }
+}
+
+/// Whether the tile reads this view itself. Across the depth, each word is on a cache line of its own, so few must do.
+#[inline(always)]
+fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole: bool) -> bool {
+    match view.order {
+        Order::AlongDepth => view.element.size() * A::GROUP == 4 && words_are_whole,
+        Order::AcrossDepth => view.element == Element::F32 && depth * view.stride <= Caches::get().l2 / 4,
     }
 }
 
@@ -184,7 +246,7 @@ impl Prepacked {
         let words = depth.div_ceil(A::GROUP);
         let (stride, lines) = match is_left {
             true => (row_stride::<A>(depth), outer),
-            false => (panels::<S>(std::ptr::null_mut(), words).panel_stride, outer.div_ceil(panel_columns::<S>())),
+            false => (panels::<S>(null_mut(), words).panel_stride, outer.div_ceil(panel_columns::<S>())),
         };
         let bytes = stride.checked_mul(lines * count).ok_or(Error::OutOfMemory)?;
         let steps = (stride * lines, if A::FLOAT { 0 } else { outer.next_multiple_of(S::LANES) });
@@ -202,7 +264,7 @@ impl Prepacked {
                         (outer, depth),
                         shift,
                         panels::<S>(to, words),
-                        if A::FLOAT { std::ptr::null_mut() } else { sums },
+                        if A::FLOAT { null_mut() } else { sums },
                     );
                     continue;
                 }

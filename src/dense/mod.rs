@@ -36,23 +36,29 @@ impl<'a> Product<'a> {
     /// # Safety
     /// Each product's factors and output have its sizes, and the outputs overlap nothing. Anything prepacked was made
     /// for this level and these element types.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(
         level: Level,
         threads: &Threads,
         items: usize,
-        product: &(dyn Fn(usize) -> Product<'a> + Sync),
+        product: &(impl Fn(usize) -> Product<'a> + Sync),
     ) -> Result<&'static str> {
         let first = product(0);
         if items == 0 || first.rows == 0 || first.columns == 0 {
             return Ok("empty");
         }
         // SAFETY: the caller's promise.
-        dispatch!(level, |isa| unsafe { first.run_on(isa, threads, items, product) })
+        unsafe {
+            if items == 1 && first.is_small() {
+                return dispatch!(level, |isa| first.run_small(isa)).map(|()| "small");
+            }
+            dispatch!(level, |isa| first.run_on(isa, threads, items, product))
+        }
     }
 
     /// # Safety
     /// As for `run`, whose first product this is.
+    #[inline(never)]
     unsafe fn run_on<S: Isa>(
         &self,
         isa: S,

@@ -1,9 +1,9 @@
 //! The depthwise tile: each sum is a few weights times the input at fixed offsets, with no sum across channels.
 //!
-//! Bytes are widened as they are loaded, and meet words that hold one i16 weight. An input of `I32` is words of two i16,
-//! which meet two weights.
+//! Its lanes run across the channels, where bytes are widened as they are loaded and meet words that hold one i16 weight.
+//! Or they run along one channel, whose input is words of any arithmetic.
 
-use crate::isa::{Isa, kernel};
+use crate::isa::{Arithmetic, Float, Isa, Pairs, kernel};
 use crate::matrix::Element;
 use crate::pack::{Source, source};
 
@@ -11,63 +11,79 @@ use crate::pack::{Source, source};
 #[derive(Clone, Copy)]
 pub struct Stencil {
     pub input: *const u8,
-    pub element: Element,
     pub input_stride: usize,
     /// They wrap, so that one may lead to padding elsewhere in memory.
     pub offsets: *const usize,
     pub taps: usize,
-    /// For each tap, one word if `one_channel`, else whole vectors with a word for each column.
+    /// For each tap, one word for one channel, else whole vectors with a word for each column.
     pub weights: *const u32,
-    pub one_channel: bool,
     pub tap_stride: usize,
     pub rows: usize,
     pub columns: usize,
-    /// Written in whole vectors. With `one_channel` the rows may adjoin: each overwrites the excess of those before.
+    /// Written in whole vectors. For one channel the rows may adjoin: each overwrites the excess of those before.
     pub sums: *mut u8,
     pub sums_stride: usize,
 }
 
 impl Stencil {
     /// # Safety
-    /// The input, the weights and the sums have these sizes. With `one_channel`, so has the input in whole vectors.
-    pub unsafe fn run<S: Isa>(&self, isa: S) {
+    /// The input, of this element, the weights and the sums have these sizes.
+    pub unsafe fn run_across_channels<S: Isa>(&self, isa: S, element: Element) {
         // SAFETY: the caller's promise.
         unsafe {
-            match (self.element, self.one_channel) {
-                (Element::U8, _) => self.sweep::<S, source::U8, false>(isa),
-                (Element::I8, _) => self.sweep::<S, source::I8, false>(isa),
-                (Element::I32, _) => self.sweep::<S, source::I32, true>(isa),
-                (_, true) => self.sweep::<_, source::F32, true>(isa.base()),
-                (_, false) => self.sweep::<_, source::F32, false>(isa.base()),
+            match element {
+                Element::U8 => kernel!(isa, self.sweep::<S, Pairs, source::U8, false>(isa)),
+                Element::I8 => kernel!(isa, self.sweep::<S, Pairs, source::I8, false>(isa)),
+                _ => kernel!(isa.base(), self.sweep::<_, Float, source::F32, false>(isa.base())),
             }
         }
     }
 
     /// # Safety
-    /// As for `run`.
-    unsafe fn sweep<S: Isa, T: Source, const ONE_CHANNEL: bool>(&self, isa: S) {
-        kernel!(isa, {
-            let (stencil, mut row) = (*self, 0);
-            // SAFETY: the caller's promise, and the rows exist.
-            unsafe {
-                while row + 4 <= stencil.rows {
-                    stencil.band::<S, T, ONE_CHANNEL, 4, 2>(isa, row);
-                    row += 4;
-                }
-                while row < stencil.rows {
-                    stencil.band::<S, T, ONE_CHANNEL, 1, 4>(isa, row);
-                    row += 1;
-                }
+    /// The weights and the sums have these sizes, and so has the input in whole vectors.
+    #[inline]
+    pub unsafe fn run_one_channel<S: Isa, A: Arithmetic>(&self, isa: S) {
+        // SAFETY: the caller's promise.
+        kernel!(isa, unsafe { self.sweep::<S, A, source::I32, true>(isa) })
+    }
+
+    /// # Safety
+    /// As for its caller.
+    #[inline(always)]
+    unsafe fn sweep<S: Isa, A: Arithmetic, T: Source, const ONE_CHANNEL: bool>(self, isa: S) {
+        let mut row = 0;
+        // SAFETY: the caller's promise, and the rows exist.
+        unsafe {
+            // Rows of one vector go together, or they would wait for their own multiply-adds. Small planes are
+            // most often a multiple of seven high.
+            while ONE_CHANNEL && self.columns <= S::LANES && row + 7 <= self.rows {
+                self.multiply::<S, A, T, ONE_CHANNEL, 7, 1>(isa, row, 0, S::LANES);
+                row += 7;
             }
-        })
+            while row + 4 <= self.rows {
+                self.band::<S, A, T, ONE_CHANNEL, 4, 2>(isa, row);
+                row += 4;
+            }
+            while row < self.rows {
+                self.band::<S, A, T, ONE_CHANNEL, 1, 4>(isa, row);
+                row += 1;
+            }
+        }
     }
 
     /// Computes `ROWS` rows from right to left, so that the excess of the last vector is written first.
     ///
     /// # Safety
-    /// As for `run`, and the rows exist.
+    /// As for its caller, and the rows exist.
     #[inline(always)]
-    unsafe fn band<S: Isa, T: Source, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn band<
+        S: Isa,
+        A: Arithmetic,
+        T: Source,
+        const ONE_CHANNEL: bool,
+        const ROWS: usize,
+        const VECTORS: usize,
+    >(
         &self,
         isa: S,
         top: usize,
@@ -76,15 +92,15 @@ impl Stencil {
         // SAFETY: the caller's promise.
         unsafe {
             if !ONE_CHANNEL && left * S::LANES < self.columns {
-                self.multiply::<S, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, self.columns % S::LANES);
+                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, self.columns % S::LANES);
             }
             while left >= VECTORS {
                 left -= VECTORS;
-                self.multiply::<S, T, ONE_CHANNEL, ROWS, VECTORS>(isa, top, left, S::LANES);
+                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, VECTORS>(isa, top, left, S::LANES);
             }
             while left > 0 {
                 left -= 1;
-                self.multiply::<S, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, S::LANES);
+                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, S::LANES);
             }
         }
     }
@@ -92,9 +108,16 @@ impl Stencil {
     /// Reads `lanes` elements for each vector.
     ///
     /// # Safety
-    /// As for `run`, and the rows from `top` and the vectors from `first` exist.
+    /// As for its caller, and the rows from `top` and the vectors from `first` exist.
     #[inline(always)]
-    unsafe fn multiply<S: Isa, T: Source, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn multiply<
+        S: Isa,
+        A: Arithmetic,
+        T: Source,
+        const ONE_CHANNEL: bool,
+        const ROWS: usize,
+        const VECTORS: usize,
+    >(
         &self,
         isa: S,
         top: usize,
@@ -122,7 +145,7 @@ impl Stencil {
                             (false, _) => isa.load_partial(from, lanes * T::SIZE),
                         };
                         let sum = &mut sums[row][vector];
-                        if const { S::BY_ELEMENT && VECTORS.is_multiple_of(2) } && T::ELEMENT != Element::F32 {
+                        if const { S::BY_ELEMENT && A::GROUP == 2 && VECTORS.is_multiple_of(2) } {
                             let both = from.sub(vector % 2 * S::LANES * T::SIZE);
                             *sum = isa.dot_one_of_two(*sum, (both, T::ELEMENT), vector % 2, weight);
                             continue;
@@ -130,8 +153,7 @@ impl Stencil {
                         *sum = match T::ELEMENT {
                             Element::U8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<false>(raw), weight),
                             Element::I8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<true>(raw), weight),
-                            Element::I32 => isa.dot_pairs(*sum, raw, weight),
-                            _ => isa.mul_add_f32(*sum, raw, weight),
+                            _ => A::mul_add(isa, *sum, raw, weight),
                         };
                     }
                 }

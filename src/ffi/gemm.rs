@@ -52,29 +52,21 @@ impl Batched {
 /// Recognises, in a few instructions, a call that is plainly valid and so small that the checks would take as long as the
 /// arithmetic. Every other call, valid or not, is left to [`gemm`].
 #[inline(always)]
-fn as_small(sizes: [i64; 4], [a, b, c]: [Batched; 3], alone: bool) -> Option<SmallProducts> {
+fn as_small(sizes: [i64; 4], [a, b, c]: [Batched; 3]) -> Option<SmallProducts> {
+    /// Products of strides and sizes below this cannot overflow.
+    const MODEST: u64 = 1 << 24;
     let [batch, m, n, k] = sizes.map(|size| size as u64);
     let below = |limit: u64, values: [u64; 3]| (values[0] | values[1] | values[2]) < limit;
     let [a_major, b_major, c_major] = [raw_enumerator(a.1), raw_enumerator(b.1), raw_enumerator(c.1)];
     let (strides, batch_strides) = ([a.2 as u64, b.2 as u64, c.2 as u64], [a.3 as u64, b.3 as u64, c.3 as u64]);
-    let small = below(SMALL_SIZE, [m.wrapping_sub(1), n.wrapping_sub(1), k.wrapping_sub(1)])
-        && below(1 << 24, strides)
-        && (a_major <= 1) & (b_major | c_major == 0);
-    if !small
-        || (strides[0] < if a_major == 0 { k } else { m })
-            | (strides[1] < n)
-            | (strides[2] < n)
-            | a.0.is_null()
-            | b.0.is_null()
-            | c.0.is_null()
-    {
-        return None;
-    }
-    let batch_fits =
-        || batch.wrapping_sub(1) < 1 << 24 && below(1 << 24, batch_strides) && batch_strides[2] >= m * strides[2];
-    if !(batch == 1 && below(1 << 24, batch_strides)
-        || batch_fits() && (alone || batch * m * n * k < SMALL_SIZE.pow(3) * 2))
-    {
+    let is_small = below(SMALL_SIZE as u64, [m.wrapping_sub(1), n.wrapping_sub(1), k.wrapping_sub(1)])
+        && below(MODEST, strides)
+        && below(MODEST, batch_strides)
+        && (a_major <= 1) & (b_major | c_major == 0)
+        && (strides[0] >= if a_major == 0 { k } else { m }) & (strides[1] >= n) & (strides[2] >= n)
+        && !(a.0.is_null() | b.0.is_null() | c.0.is_null())
+        && (batch == 1 || batch.wrapping_sub(1) < MODEST && batch_strides[2] >= m * strides[2]);
+    if !is_small {
         return None;
     }
     Some(SmallProducts {
@@ -93,6 +85,21 @@ fn as_small(sizes: [i64; 4], [a, b, c]: [Batched; 3], alone: bool) -> Option<Sma
         output_stride: strides[2] as usize,
         batch_strides: [batch_strides[0] as usize, batch_strides[1] as usize, batch_strides[2] as usize],
     })
+}
+
+/// A small call that may use threads, or is logged.
+///
+/// # Safety
+/// As for `sparq_gemm_f32`.
+#[inline(never)]
+unsafe fn share_small(context: *mut sparq_context, small: SmallProducts) -> sparq_status {
+    let SmallProducts { batch, rows, columns, depth, .. } = small;
+    guard(
+        "sparq_gemm_f32",
+        |f| write!(f, "batch={batch} m={rows} n={columns} k={depth}"),
+        // SAFETY: the caller's promise.
+        || unsafe { small.share(Level::current(), &sparq_context::threads(context)) },
+    )
 }
 
 /// # Safety
@@ -187,13 +194,17 @@ pub unsafe extern "C" fn sparq_gemm_f32(
 ) -> sparq_status {
     let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
-    if let Some(small) = as_small([batch, m, n, k], [a, b, c], context.is_null())
+    if let Some(small) = as_small([batch, m, n, k], [a, b, c])
         && alpha == 1.0
         && beta == 0.0
-        && !log::verbose()
     {
         // SAFETY: the caller's promise.
-        unsafe { small.run(Level::current()) };
+        unsafe {
+            if log::verbose() || (batch > 1 && !context.is_null()) {
+                return share_small(context, small);
+            }
+            small.run(Level::current(), 0..small.batch);
+        }
         return sparq_status::SPARQ_OK;
     }
     // SAFETY: the caller's promise.

@@ -4,6 +4,7 @@
 //! the other a single word repeated in every lane, and each lane's sum is 32 bits.
 
 use super::{ByteDot, Isa};
+use crate::matrix::Element;
 
 pub trait Arithmetic: Copy + Send + Sync + 'static {
     /// Elements in a word.
@@ -25,6 +26,15 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     /// For bytes: whether the vector of words is unsigned.
     fn vector_unsigned<S: Isa>() -> bool {
         S::BYTE_DOT == ByteDot::UnsignedBySigned && !Self::WORD_UNSIGNED
+    }
+
+    /// What must be added to bytes of this type in the vector, if words of 16 bits are made of them without a sign.
+    fn vector_shift<S: Isa>(element: Element) -> i32 {
+        match (element, Self::GROUP == 2 || Self::vector_unsigned::<S>()) {
+            (Element::I8, true) => 128,
+            (Element::U8, false) => -128,
+            _ => 0,
+        }
     }
 
     #[inline(always)]

@@ -28,6 +28,7 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
+    const TABLE_BYTES: usize = 512;
 
     fn base(self) -> Avx512<false> {
         Avx512(())
@@ -89,6 +90,7 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
             2 => _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), a),
             _ => _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), a),
         };
+        fn pick_bytes(a: V, lanes: V, bytes: V) -> V = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(lanes, a), bytes);
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let mut bands = [[_mm512_setzero_si512(); 4]; 4];
             for band in 0..4 {
@@ -112,6 +114,27 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
             let blocks = A::add(self, A::add(self, a, b), A::add(self, c, d));
             let halves = A::add(self, blocks, _mm512_shuffle_i32x4::<0b01_00_11_10>(blocks, blocks));
             std::mem::transmute(low_block(A::add(self, halves, _mm512_shuffle_i32x4::<0b10_11_00_01>(halves, halves))))
+        }
+    }
+
+    // Byte permutes need VBMI, so this looks up pairs of bytes, and then picks one.
+    #[inline(always)]
+    unsafe fn look_up_bytes(self, table: *const u8, positions: V) -> V {
+        // SAFETY: the token proves AVX-512, and the caller vouches for the table.
+        unsafe {
+            let (pair, mut quarters) = (_mm512_srli_epi16::<1>(positions), [self.zero(); 4]);
+            for quarter in 0..4 {
+                let from = table.add(128 * quarter);
+                quarters[quarter] = _mm512_permutex2var_epi16(self.load(from), pair, self.load(from.add(64)));
+            }
+            let odd_quarter = _mm512_test_epi16_mask(positions, self.splat_u16(128));
+            let pairs = _mm512_mask_blend_epi16(
+                _mm512_test_epi16_mask(positions, self.splat_u16(256)),
+                _mm512_mask_blend_epi16(odd_quarter, quarters[0], quarters[1]),
+                _mm512_mask_blend_epi16(odd_quarter, quarters[2], quarters[3]),
+            );
+            let odd = _mm512_test_epi16_mask(positions, self.splat_u16(1));
+            _mm512_mask_srli_epi16::<8>(self.and(pairs, self.splat_u16(0xFF)), odd, pairs)
         }
     }
 

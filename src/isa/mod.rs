@@ -44,6 +44,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
+    /// The size of the table that `look_up_bytes` takes, if it has that.
+    const TABLE_BYTES: usize = 0;
 
     fn base(self) -> Self::Base;
     /// Calls `body` from a function that is compiled with this ISA's features.
@@ -139,10 +141,21 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Cuts the vector into `parts` (2 or 4) and deals each part out evenly among the blocks. Zipping `parts` such
     /// vectors block by block then leaves their elements in order.
     fn spread(self, a: Self::Vector, parts: usize) -> Self::Vector;
+    /// Permutes the lanes by the u32 of `lanes`, and then the bytes of each block by those of `bytes`, which are below 16.
+    /// The lanes of the first block stay as they are.
+    fn pick_bytes(self, a: Self::Vector, lanes: Self::Vector, bytes: Self::Vector) -> Self::Vector;
     /// Transposes the lanes of the first `LANES` vectors.
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
     /// The sum of each vector's lanes.
     fn sum_lanes<A: Arithmetic>(self, vectors: [Self::Vector; 4]) -> [u32; 4];
+
+    /// For each u16 of `positions`, that byte of the table, as a u16.
+    ///
+    /// # Safety
+    /// The table is readable.
+    unsafe fn look_up_bytes(self, _table: *const u8, _positions: Self::Vector) -> Self::Vector {
+        unreachable!("this ISA has no wide table look-up")
+    }
 
     /// The dense tile's loop, with a register for each row. It multiplies as many of the first `words` as suit it, and
     /// returns their number. `right` is an address, and the bytes from word to word.

@@ -109,6 +109,7 @@ impl Isa for Portable {
             _ => of_halves(alternate(halves(a), halves(b), half)),
         });
         fn spread(a: V, _parts: usize) -> V = a;
+        fn pick_bytes(a: V, _lanes: V, picks: V) -> V = of_bytes(from_fn(|at| bytes(a)[usize::from(bytes(picks)[at] % 16)]));
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let columns: [V; 4] = from_fn(|column| from_fn(|row| square[row][column]));
             square[..4].copy_from_slice(&columns);

@@ -37,9 +37,16 @@ pub const SPARSE_STRIP_ROWS: usize = 32;
 /// How often the sparse tile must use a line, on average, to repay copying it.
 pub const FEWEST_USES_TO_PACK: f32 = 3.0;
 
-/// The most rows in a sparse block, so that their unfinished sums fill half of L2.
-pub fn sparse_block_rows<S: Isa>() -> usize {
-    Caches::get().l2 / 2 / (SPARSE_VECTORS * S::BYTES)
+/// The most vectors across a sparse panel. Long float lines would leave room in L1 for so few of them that the sums,
+/// which pass through the cache once for each panel, would cost more than the narrower tile does (measured).
+pub fn sparse_panel_vectors<S: Isa, A: Arithmetic>(depth: usize) -> usize {
+    let is_shallow = depth * SPARSE_VECTORS * S::BYTES <= Caches::get().l1;
+    if A::FLOAT && !is_shallow { SPARSE_VECTORS.min(256 / S::BYTES) } else { SPARSE_VECTORS }
+}
+
+/// The most rows in a sparse block of so many columns, so that their unfinished sums fill a quarter of L2.
+pub fn sparse_block_rows(columns: usize) -> usize {
+    Caches::get().l2 / 4 / (4 * columns.max(64))
 }
 
 /// The depth of a sparse panel whose lines take `line_bytes`. A panel that fits L1 makes loads twice as fast, but
@@ -56,6 +63,14 @@ pub fn sparse_panel_depth(line_bytes: usize, density: f32, float: bool) -> usize
     }
 }
 
+/// Whether a table of this ISA holds the partners of nearly any vector of a sparse row's entries.
+pub fn looks_up_partners<S: Isa>(depth: usize, density: f32) -> bool {
+    // One and a half standard deviations more than the mean distance, from a start that is rounded down to a vector.
+    let entries = 2.0 * S::LANES as f32;
+    let span = (entries + 1.5 * entries.sqrt()) / density + (S::BYTES / 2) as f32;
+    (span as usize).min(depth) <= S::TABLE_BYTES && depth <= i16::MAX as usize
+}
+
 /// Rows in a dense tile of `vectors` vectors: as many as the registers hold, beside the operands.
 pub const fn dense_tile_rows<S: Isa>(vectors: usize) -> usize {
     let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < dense_panel_vectors::<S>() };
@@ -67,12 +82,26 @@ pub const fn dense_panel_vectors<S: Isa>() -> usize {
     S::REGISTERS / 8
 }
 
-/// The rows and columns that the dense engine finishes at a time: whole tiles of any shape, and 6 KiB of sums.
+/// The fewest rows and columns that the dense engine finishes at a time: whole tiles of any shape, and 6 KiB of sums.
 pub const DENSE_STRIP: (usize, usize) = (24, 64);
+
+/// A shallow strip is soon done, so it is made larger to repay setting up its output stage. Its operands are small
+/// enough to leave the room in L1.
+pub fn dense_strip(columns: usize, words: usize) -> (usize, usize) {
+    let (height, width) = DENSE_STRIP;
+    match columns {
+        _ if words > 64 => (height, width),
+        _ if columns <= width => (2 * height, width),
+        _ => (height, 3 * width),
+    }
+}
+
 /// The most words in a block of the depth. Sums are loaded and stored once for each block.
 pub const DENSE_BLOCK_WORDS: usize = 512;
-/// The largest sizes, a power of two, of an f32 product that goes straight to the tile.
-pub const SMALL_SIZE: u64 = 64;
+/// The most rows and columns, a power of two, of a product that goes straight to the tile, and the most bytes along its
+/// depth if it must be packed.
+pub const SMALL_SIZE: usize = 64;
+pub const SMALL_DEPTH_BYTES: usize = 128;
 /// The most rows for which the right operand is not worth packing.
 pub const THIN_ROWS: usize = 8;
 /// The depth of a block when a large right operand is read in place: few enough lines for the prefetcher to follow.

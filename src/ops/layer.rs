@@ -51,6 +51,8 @@ pub struct Layer {
     /// One outer index for each output channel.
     pub weights: View,
     pub weight_zero_points: PerChannel<i32>,
+    /// No integer of the weights' type is further from its zero point.
+    pub weight_reach: u64,
     pub channels: usize,
     /// The products in each sum.
     pub depth: usize,
@@ -78,18 +80,19 @@ impl Layer {
     ) -> Layer {
         let Conversion { output, output_scale, output_zero_point, round_away, range } = conversion;
         let mut per_channel = Channels { bias, scales: scales.values, scale: scales.uniform, ..Channels::NONE };
-        let (mut wide, mut largest_total) = (false, 0);
+        let (mut wide, mut weight_reach, mut largest_total) = (false, 0, 0);
         if !input.is_float() {
             let reach = |element: Element, zero_point: i32| {
                 let low = if element == Element::I8 { -128 } else { 0 } - i64::from(zero_point);
                 low.unsigned_abs().max((low + 255).unsigned_abs())
             };
             // SAFETY: the caller's promise.
-            let (weight_reach, largest_bias) = unsafe {
+            let largest_bias = unsafe {
                 let biases = PerChannel { values: bias.cast::<i32>(), uniform: 0 };
                 let reaches =
                     weight_zero_points.distinct(channels).map(|zero_point| reach(weights.element, zero_point));
-                (reaches.fold(0, u64::max), biases.distinct(channels).map(i32::unsigned_abs).fold(0, u32::max))
+                weight_reach = reaches.fold(0, u64::max);
+                biases.distinct(channels).map(i32::unsigned_abs).fold(0, u32::max)
             };
             let largest_sum = (weight_reach * reach(input, input_zero_point)).saturating_mul(depth as u64);
             wide = depth > 0 && (weight_reach > 512 || (output != Element::I32 && largest_sum > i32::MAX as u64));
@@ -116,7 +119,18 @@ impl Layer {
                 ))
             }
         };
-        Layer { input, input_zero_point, weights, weight_zero_points, channels, depth, rule, per_channel, wide }
+        Layer {
+            input,
+            input_zero_point,
+            weights,
+            weight_zero_points,
+            weight_reach,
+            channels,
+            depth,
+            rule,
+            per_channel,
+            wide,
+        }
     }
 
     /// The weights of the channels from `first` on, for the dense engine.

@@ -28,9 +28,9 @@ impl Plan {
     fn for_isa<S: Isa>(_: S, grid: SliceGrid, columns: usize, threads: usize) -> Plan {
         /// Each band packs B again, which fewer rows would not repay.
         const FEWEST_BAND_ROWS: usize = 4 * SPARSE_STRIP_ROWS;
-        let block_columns = Product::panel_columns::<S, Float>(columns);
+        let block_columns = Product::panel_columns::<S, Float>(columns, grid.depth);
         let column_blocks = columns.div_ceil(block_columns);
-        let mut bands = grid.rows.div_ceil(sparse_block_rows::<S>()).max(1);
+        let mut bands = grid.rows.div_ceil(sparse_block_rows(block_columns)).max(1);
         // More bands, until the threads' shares are equal or small.
         let uneven = |blocks: usize| !blocks.is_multiple_of(threads) && blocks / 8 < threads;
         while uneven(bands * column_blocks) && (bands + 1) * FEWEST_BAND_ROWS <= grid.rows {

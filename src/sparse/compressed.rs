@@ -13,7 +13,9 @@ use super::rows::Rows;
 use super::vector::INDEX_RANGE;
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
-use crate::isa::tuning::{Costs, SPARSE_STRIP_ROWS, SPARSE_VECTORS, sparse_block_rows, sparse_panel_depth};
+use crate::isa::tuning::{
+    Costs, SPARSE_STRIP_ROWS, SPARSE_VECTORS, sparse_block_rows, sparse_panel_depth, sparse_panel_vectors,
+};
 use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::{View, blocks, even_block_size};
 use crate::threads::{Axis, Grid, Threads};
@@ -84,13 +86,13 @@ impl Compressed {
     /// # Safety
     /// The view has its sizes, neither of which is zero, and `entries` is its count.
     pub unsafe fn new(level: Level, weights: &Uncompressed, entries: usize) -> Result<Compressed> {
-        fn widest_line<S: Isa>(_: S, float: bool) -> usize {
-            SPARSE_VECTORS * S::BYTES / if float { 1 } else { 4 }
+        fn widest_line<S: Isa>(_: S, float: bool, depth: usize) -> usize {
+            S::BYTES * if float { sparse_panel_vectors::<S, Float>(depth) } else { SPARSE_VECTORS / 4 }
         }
         let Uncompressed { rows, depth, view, .. } = *weights;
         u32::try_from(entries).map_err(|_| Error::OutOfMemory)?;
         let (float, density) = (view.element.is_float(), entries as f32 / (rows * depth) as f32);
-        let most = sparse_panel_depth(dispatch!(level, |isa| widest_line(isa, float)), density, float);
+        let most = sparse_panel_depth(dispatch!(level, |isa| widest_line(isa, float, depth)), density, float);
         let block_depth = if depth > INDEX_RANGE { 1 << most.ilog2() } else { even_block_size(depth, most, 4) };
         let value_size = if float { 4 } else { 1 };
         let mut matrix = Compressed {
@@ -183,8 +185,13 @@ impl Compressed {
         let by_vector = first.has_vectors() && costs.prefers_vectors(columns);
         let count = threads.count_for(items as f32 * costs.sparse(columns));
         // Panels are the same for any number of threads, since their width sets the order of summation.
-        let panel = if by_vector { columns } else { Product::panel_columns::<S, A>(columns) };
-        let row_axis = Axis { total: rows, most: sparse_block_rows::<S>(), unit: SPARSE_STRIP_ROWS, overhead: 0 };
+        let panel = if by_vector { columns } else { Product::panel_columns::<S, A>(columns, self.depth) };
+        let row_axis = Axis {
+            total: rows,
+            most: sparse_block_rows(if by_vector { 1 } else { panel }),
+            unit: SPARSE_STRIP_ROWS,
+            overhead: 0,
+        };
         let grid = Grid::new(
             row_axis,
             Axis { total: columns, most: panel, unit: panel, overhead: (4.0 / self.density.max(0.01)) as usize },

@@ -6,11 +6,11 @@
 //!     for each strip of rows           unfinished sums wait in scratch
 //! ```
 
-use super::lines::{are_lines, pack_lines, shift, span};
+use super::lines::{are_lines, pack_lines, span};
 use super::rows::{Position, Rows};
 use super::tile::Tile;
 use crate::epilogue::{Edge, Output, Strip};
-use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, SPARSE_VECTORS};
+use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, sparse_panel_vectors};
 use crate::isa::{Arithmetic, Isa};
 use crate::matrix::{Operand, Order, even_block_size};
 use crate::scratch::Scratch;
@@ -51,8 +51,8 @@ unsafe impl Sync for Product<'_> {}
 
 impl Product<'_> {
     /// The width of the panels that `columns` are cut into.
-    pub fn panel_columns<S: Isa, A: Arithmetic>(columns: usize) -> usize {
-        even_block_size(columns, SPARSE_VECTORS * S::LANES, span::<S, A>())
+    pub fn panel_columns<S: Isa, A: Arithmetic>(columns: usize, depth: usize) -> usize {
+        even_block_size(columns, sparse_panel_vectors::<S, A>(depth) * S::LANES, span::<S, A>())
     }
 
     /// Computes `rows` of one panel of `columns`.
@@ -71,7 +71,7 @@ impl Product<'_> {
         let (width, output) = (columns.len(), &self.output);
         let line_stride = width.div_ceil(span::<S, A>()) * S::BYTES;
         let sums_stride = width.div_ceil(S::LANES) * S::BYTES;
-        let offset = self.right_offset - shift::<S, A>(self.right.view.element);
+        let offset = self.right_offset - A::vector_shift::<S>(self.right.view.element);
         let direct = offset == 0 && output.takes_raw_sums();
 
         let few_uses = rows.len() as f32 * weights.density() < FEWEST_USES_TO_PACK;

@@ -11,15 +11,6 @@ pub const fn span<S: Isa, A: Arithmetic>() -> usize {
     if A::FLOAT { S::LANES } else { S::BYTES }
 }
 
-/// What packing adds to each element of this type, to give it the signedness that the tile takes.
-pub fn shift<S: Isa, A: Arithmetic>(element: Element) -> i32 {
-    match (element, A::GROUP == 2 || A::vector_unsigned::<S>()) {
-        (Element::I8, true) => 128,
-        (Element::U8, false) => -128,
-        _ => 0,
-    }
-}
-
 /// Whether the tile can read `columns` of this view where they are.
 #[inline]
 pub fn are_lines<S: Isa>(view: &View, columns: usize) -> bool {
@@ -71,7 +62,7 @@ unsafe fn pack_view<S: Isa, A: Arithmetic>(
     stride: usize,
 ) {
     type Bytes = Quads<false>;
-    let (shift, isa) = (shift::<S, A>(view.element), isa.base());
+    let (shift, isa) = (A::vector_shift::<S>(view.element), isa.base());
     let vectors = columns.div_ceil(S::BYTES);
     // SAFETY: the caller's promise.
     unsafe {

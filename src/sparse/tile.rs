@@ -57,9 +57,10 @@ impl<P: Position> Tile<P> {
                 }
                 if rows.scattered {
                     let ahead = rows.start(last.min(row + ROWS_AHEAD));
-                    prefetch(rows.indices.wrapping_add(ahead + 16));
-                    prefetch(rows.values.wrapping_add(ahead * value_size));
-                    prefetch(rows.values.wrapping_add(ahead * value_size + CACHE_LINE));
+                    prefetch(rows.indices.wrapping_add(ahead));
+                    prefetch(rows.indices.wrapping_add(ahead + CACHE_LINE / 2 - 1));
+                    prefetch(rows.values.wrapping_add((ahead + 4) * value_size));
+                    prefetch(rows.values.wrapping_add((ahead + 4) * value_size + CACHE_LINE));
                 }
                 if !self.upcoming.0.is_null() {
                     for line in 0..(VECTORS * S::BYTES).div_ceil(CACHE_LINE) {
@@ -76,13 +77,14 @@ impl<P: Position> Tile<P> {
                 if A::FLOAT && 2 * VECTORS <= SPARSE_VECTORS {
                     // A narrow tile keeps a second set of sums, or it would wait for its own multiply-adds.
                     let mut others = [isa.zero(); VECTORS];
-                    while entry + 2 <= end {
+                    // Leaving from the middle costs one mispredicted branch for each row, where a tail would cost two.
+                    while entry < end {
                         self.add_float(isa, &mut sums, entry);
+                        if entry + 1 == end {
+                            break;
+                        }
                         self.add_float(isa, &mut others, entry + 1);
                         entry += 2;
-                    }
-                    if entry < end {
-                        self.add_float(isa, &mut sums, entry);
                     }
                     for vector in 0..VECTORS {
                         sums[vector] = isa.add_f32(sums[vector], others[vector]);

@@ -3,8 +3,9 @@
 use super::driver::{Product, Weights};
 use super::rows::{Position, Rows};
 use crate::epilogue::Strip;
-use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, Pairs, kernel, prefetch};
-use crate::matrix::Order;
+use crate::isa::tuning::looks_up_partners;
+use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, Pairs, Quads, kernel, prefetch};
+use crate::matrix::{Element, Order};
 use crate::pack::pack_rows;
 use crate::scratch::Scratch;
 use std::ops::Range;
@@ -51,7 +52,12 @@ impl Product<'_> {
         mut scratch: Scratch,
     ) {
         // A tail may gather through the next row's indices, whatever block those are of.
-        let (sums, line) = (scratch.take::<u32>(rows.len()), scratch.take::<u32>(INDEX_RANGE).cast());
+        let (elements, bytes) = (scratch.take::<u32>(INDEX_RANGE).cast(), scratch.take::<u8>(INDEX_RANGE));
+        let sums = scratch.take::<u32>(rows.len());
+        let looks_up =
+            const { S::TABLE_BYTES > 0 && !A::FLOAT } && looks_up_partners::<S>(self.depth, weights.density());
+        let to_unsigned = if self.right.view.element == Element::I8 { 128 } else { 0 };
+        let line = Line { elements, bytes, looks_up, offset: (self.right_offset - to_unsigned) as u16 };
         for column in columns {
             // SAFETY: the caller's promise. No block is deeper than the line.
             unsafe {
@@ -60,7 +66,10 @@ impl Product<'_> {
                 while depth.end < self.depth {
                     depth = depth.end..weights.block_end(depth.end, 0);
                     let vector = self.right.view.starting_at(column, depth.start);
-                    pack_rows::<S, A>(isa, vector, 1, depth.len(), self.right_offset, line, scratch.rest());
+                    pack_rows::<S, A>(isa, vector, 1, depth.len(), self.right_offset, elements, scratch.rest());
+                    if looks_up {
+                        pack_rows::<S, Quads<false>>(isa, vector, 1, depth.len(), to_unsigned, bytes, scratch.rest());
+                    }
                     let mut row = rows.start;
                     while row < rows.end {
                         let entries = weights.rows(row..rows.end, depth.clone());
@@ -74,16 +83,38 @@ impl Product<'_> {
     }
 }
 
-/// Adds each row's dot product with `line` to `sums`. The line holds f32, or i16 for i8 weights.
+/// The dense line.
+#[derive(Clone, Copy)]
+struct Line {
+    /// f32, or i16 for i8 weights.
+    elements: *const u8,
+    /// If `looks_up`, the same as u8, each `offset` too small.
+    bytes: *const u8,
+    looks_up: bool,
+    offset: u16,
+}
+
+impl Line {
+    /// # Safety
+    /// The line has the index, and the lanes have room for an element at the position.
+    #[inline(always)]
+    unsafe fn copy<A: Arithmetic>(&self, index: u16, lanes: &mut [u32; MAX_LANES], position: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if A::FLOAT {
+                *lanes.as_mut_ptr().add(position) = *self.elements.cast::<u32>().add(index.into());
+            } else {
+                *lanes.as_mut_ptr().cast::<u16>().add(position) = *self.elements.cast::<u16>().add(index.into());
+            }
+        }
+    }
+}
+
+/// Adds each row's dot product with `line` to `sums`.
 ///
 /// # Safety
 /// Every entry's index is within the line, the rows' entries rise, and there is a sum for each row.
-unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(
-    isa: S,
-    rows: &Rows<P>,
-    line: *const u8,
-    sums: *mut u32,
-) {
+unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Rows<P>, line: Line, sums: *mut u32) {
     kernel!(isa, {
         let rows = *rows;
         // SAFETY: the caller's promise.
@@ -112,18 +143,19 @@ unsafe fn lane_products<S: Isa, A: Arithmetic, P: Position>(
     rows: &Rows<P>,
     (mut entry, end): (usize, usize),
     limit: usize,
-    line: *const u8,
+    line: Line,
 ) -> S::Vector {
     let (span, size) = (S::LANES * A::GROUP, 4 / A::GROUP);
     let mut sum = isa.zero();
     // SAFETY: the caller's promise.
     unsafe {
         while entry + span <= end {
+            prefetch(rows.indices.wrapping_add(entry + 512));
             prefetch(rows.values.wrapping_add(if A::FLOAT { 4 * entry } else { entry } + 1024));
             sum = A::mul_add(
                 isa,
                 sum,
-                gather::<S, A, P>(isa, rows, entry, span, line),
+                partners::<S, A, P>(isa, rows, entry, S::BYTES, line),
                 values::<S, A, P>(isa, rows, entry, span),
             );
             entry += span;
@@ -131,41 +163,48 @@ unsafe fn lane_products<S: Isa, A: Arithmetic, P: Position>(
         // Where it can, the tail reads on into the next row, which costs less than a loop of uncertain length.
         let bytes = (end - entry) * size;
         let (partners, weights) = if entry + span <= limit {
-            (gather::<S, A, P>(isa, rows, entry, span, line), values::<S, A, P>(isa, rows, entry, span))
+            (partners::<S, A, P>(isa, rows, entry, bytes, line), values::<S, A, P>(isa, rows, entry, span))
         } else {
-            (gather::<S, A, P>(isa, rows, entry, end - entry, line), values::<S, A, P>(isa, rows, entry, end - entry))
+            let mut lanes = [0; MAX_LANES];
+            for position in 0..end - entry {
+                line.copy::<A>(rows.index(entry + position) as u16, &mut lanes, position);
+            }
+            (isa.load(lanes.as_ptr()), values::<S, A, P>(isa, rows, entry, end - entry))
         };
         A::mul_add(isa, sum, isa.keep_bytes(partners, bytes), isa.keep_bytes(weights, bytes))
     }
 }
 
+/// A vector of partners, of which the first `bytes` matter.
+///
 /// # Safety
-/// `count` entries exist, at most a vector of them, and have partners in the line.
+/// A vector of entries exists, and they have partners in the line.
 #[inline(always)]
-unsafe fn gather<S: Isa, A: Arithmetic, P: Position>(
+unsafe fn partners<S: Isa, A: Arithmetic, P: Position>(
     isa: S,
     rows: &Rows<P>,
     entry: usize,
-    count: usize,
-    line: *const u8,
+    bytes: usize,
+    line: Line,
 ) -> S::Vector {
-    let mut lanes = [0u32; MAX_LANES];
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. Indices that are looked up are below half of `INDEX_RANGE`, so none wraps into
+    // the table.
     unsafe {
-        let mut four = 0;
-        for position in 0..count {
-            // Loads are what limits a gather, so whole vectors read their indices four at a time.
-            if count < S::LANES * A::GROUP {
-                four = rows.index(entry + position) as u64;
-            } else if position % 4 == 0 {
-                four = rows.indices.add(entry + position).cast::<u64>().read_unaligned();
+        if const { S::TABLE_BYTES > 0 && !A::FLOAT } && line.looks_up {
+            let first = rows.index(entry) / S::BYTES * S::BYTES;
+            let positions = isa.add_i16(isa.load(rows.indices.add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
+            let outside = isa.at_least_u16(positions, S::TABLE_BYTES as u16);
+            if outside.trailing_zeros() as usize >= bytes / 2 {
+                let found = isa.look_up_bytes(line.bytes.add(first), positions);
+                return isa.add_i16(found, isa.splat_u16(line.offset));
             }
-            let index = usize::from(four as u16);
-            four >>= 16;
-            if A::FLOAT {
-                lanes[position] = line.cast::<u32>().add(index).read_unaligned();
-            } else {
-                *lanes.as_mut_ptr().cast::<u16>().add(position) = *line.cast::<u16>().add(index);
+        }
+        // Loads are what limits a gather, so the indices are read four at a time. Short loops are reliably unrolled.
+        let mut lanes = [0; MAX_LANES];
+        for quad in 0..S::LANES * A::GROUP / 4 {
+            let indices = rows.indices.add(entry + 4 * quad).cast::<u64>().read_unaligned();
+            for step in 0..4 {
+                line.copy::<A>((indices >> (16 * step)) as u16, &mut lanes, 4 * quad + step);
             }
         }
         isa.load(lanes.as_ptr())

@@ -144,6 +144,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             1 => [vzip1q_u8(a.cast(), b.cast()).cast(), vzip2q_u8(a.cast(), b.cast()).cast()],
             _ => [vzip1q_u16(a.cast(), b.cast()).cast(), vzip2q_u16(a.cast(), b.cast()).cast()],
         };
+        fn pick_bytes(a: V, _lanes: V, bytes: V) -> V = vqtbl1q_u8(a.cast(), bytes.cast()).cast();
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let (top, bottom) = (vtrnq_s32(square[0], square[1]), vtrnq_s32(square[2], square[3]));
             [square[0], square[2]] = zip_halves(top.0, bottom.0);

@@ -1,5 +1,6 @@
 //! The geometry of a convolution.
 
+use crate::isa::{Isa, MAX_LANES};
 use std::ops::Range;
 
 /// The height or the width. Output position `at` and tap `tap` meet the input at `at * stride + tap * dilation - before`.
@@ -79,4 +80,42 @@ impl Geometry {
     pub fn holds(&self, address: *const u8, bytes: usize) -> bool {
         address.addr().wrapping_sub(self.start.addr()) < (self.bytes + 1).saturating_sub(bytes)
     }
+
+    /// A vector from any address. Bytes outside the tensor are zero.
+    #[inline(always)]
+    pub fn load<S: Isa>(&self, isa: S, from: *const u8) -> S::Vector {
+        // SAFETY: the tensor has a whole vector there, or the copy has.
+        unsafe {
+            if self.holds(from, S::BYTES) {
+                return isa.load(from);
+            }
+            isa.load(part_inside(self.start, self.bytes, from).as_ptr())
+        }
+    }
+}
+
+/// The longest vector's bytes from an address on, with zeros for those outside the tensor at `start`.
+///
+/// # Safety
+/// The tensor has that many bytes.
+#[cold]
+#[inline(never)]
+unsafe fn part_inside(start: *const u8, bytes: usize, from: *const u8) -> [u8; 4 * MAX_LANES] {
+    let (mut vector, before) = ([0; 4 * MAX_LANES], start.addr().wrapping_sub(from.addr()) as isize);
+    let [first, end] =
+        [before, before.saturating_add(bytes as isize)].map(|at| at.clamp(0, vector.len() as isize) as usize);
+    if first < end {
+        // SAFETY: these bytes are in the tensor.
+        unsafe {
+            vector[first..end].as_mut_ptr().copy_from_nonoverlapping(start.offset(first as isize - before), end - first)
+        };
+    }
+    vector
+}
+
+pub fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
 }

@@ -53,7 +53,7 @@ impl Conv {
         let usage = Use { groups: shape.groups, channels_last: shape.channels_last, few_pixels: false };
         // SAFETY: the caller's promise.
         unsafe {
-            let words = is_depthwise.then(|| PreparedWords::new(&layer, &shape)).transpose()?;
+            let words = is_depthwise.then(|| PreparedWords::new(level, &layer, &shape)).transpose()?;
             Ok(Conv { prepared: Prepared::new(level, layer, strategy, usage, is_depthwise)?, shape, words })
         }
     }
@@ -158,8 +158,11 @@ mod tests {
     use proptest::sample::select;
 
     fn dimension(input: std::ops::Range<usize>) -> impl Strategy<Value = Dimension> {
-        let (kernel, stride, dilation) =
-            (select(vec![1, 1, 2, 3, 3, 3, 5, 7]), select(vec![1, 1, 1, 2, 2, 3]), select(vec![1, 1, 1, 2, 3]));
+        let (kernel, stride, dilation) = (
+            select(vec![1, 1, 2, 3, 3, 3, 5, 7]),
+            select(vec![1, 1, 1, 1, 2, 2, 2, 3, 4, 5]),
+            select(vec![1, 1, 1, 1, 2, 3, 7]),
+        );
         (input, kernel, stride, dilation, prop::option::of((-2..12isize, -2..12isize))).prop_map(
             |(input, kernel, stride, dilation, padding)| {
                 let reach = (dilation * (kernel - 1)) as isize;

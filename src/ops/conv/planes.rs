@@ -4,7 +4,7 @@
 //! Taps in the same kernel column read the same input, whole output rows apart. They share one longer line, each from its
 //! own offset, so a 3 x 3 kernel copies its input three times instead of nine.
 
-use super::geometry::Geometry;
+use super::geometry::{Geometry, greatest_common_divisor};
 use crate::isa::{Isa, Level, dispatch, in_register, kernel};
 use crate::matrix::{Gather, Order, View};
 use crate::scratch::Scratch;
@@ -77,13 +77,6 @@ unsafe fn copy_block<S: Isa, T: Copy>(
             }
         }
     })
-}
-
-fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {
-    while b != 0 {
-        (a, b) = (b, a % b);
-    }
-    a
 }
 
 /// What one tap reads of one plane. It is written in whole vectors, in rising order, each overwriting the last's excess.

@@ -13,7 +13,7 @@ use super::Path;
 use crate::dense::{self, Factor};
 use crate::epilogue::{Output, Rule, Sum};
 use crate::error::{Result, require};
-use crate::isa::tuning::{Caches, Costs, sparse_block_rows};
+use crate::isa::tuning::{Caches, Costs};
 use crate::isa::{Arithmetic, ByteDot, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::{Element, Operand, View, blocks};
 use crate::scratch::{Scratch, with_scratch};
@@ -24,6 +24,8 @@ use std::ops::Range;
 
 /// The scratch for one panel, which holds the whole depth.
 const PANEL_BYTES: usize = 2 << 20;
+/// The most columns at a time, each of which has a sum in the scratch.
+const MOST_COLUMNS: usize = 1 << 14;
 
 /// A block of the product, which is not empty.
 pub struct Block {
@@ -112,9 +114,9 @@ impl Block {
         let panel = if 4 * weights.depth * S::BYTES > Caches::get().l2 {
             S::BYTES
         } else {
-            Product::panel_columns::<S, A>(self.rows.len())
+            Product::panel_columns::<S, A>(self.rows.len(), weights.depth)
         };
-        for columns in blocks(0..self.columns.count, 16 * sparse_block_rows::<S>()) {
+        for columns in blocks(0..self.columns.count, MOST_COLUMNS) {
             let mut scratch = scratch.rest();
             let row_sums = scratch.take::<i32>(columns.len());
             let product = Product {

@@ -19,14 +19,14 @@ impl Part<'_> {
         let (pixel_bytes, stride) = (channels * size, 4 * lanes * multiplier);
         let together = (DEPTHWISE_STRIP_SUMS / (lanes * multiplier)).clamp(8, STRIP_ROWS) / 4 * 4;
         let [sums, merged] = [(); 2].map(|_| scratch.take::<u8>(together * stride));
-        let (offsets, padding) = (scratch.take::<usize>(words.taps), scratch.take::<u32>(lanes));
+        let (offsets, padding) = (scratch.take::<usize>(words.count()), scratch.take::<u32>(lanes));
         let input = self.input.wrapping_add(inputs.start * size);
         let stencil = Stencil {
             input,
             input_stride: width.stride.wrapping_mul(pixel_bytes),
             columns: inputs.len(),
             sums_stride: stride,
-            ..self.stencil(offsets, false)
+            ..self.stencil(offsets)
         };
         let columns = Edge { sums: words.sums, ..Edge::plain(inputs.start * multiplier..inputs.end * multiplier) };
         // The columns at which no tap meets padding can share their offsets.
@@ -58,7 +58,7 @@ impl Part<'_> {
                             sums: sums.add(done * stride + 4 * multiple * lanes),
                             ..stencil
                         }
-                        .run(isa);
+                        .run_across_channels(isa, layer.input);
                     }
                     done += count;
                     (row, column) = if column + count == width.output { (row + 1, 0) } else { (row, column + count) };

@@ -3,6 +3,7 @@
 
 mod channels_first;
 mod channels_last;
+mod phases;
 mod words;
 
 pub use words::PreparedWords;
@@ -17,7 +18,7 @@ use crate::ops::Path;
 use crate::ops::layer::Layer;
 use crate::threads::{Axis, Grid, Threads};
 use std::ops::Range;
-use words::Words;
+use words::{Form, Words};
 
 /// Beyond these, the dense engine does better or the scratch would not do.
 const MOST_TAPS: usize = 1024;
@@ -63,13 +64,13 @@ impl Depthwise<'_> {
     /// Depthwise `applies`, and the input and the output, which is not empty, have the geometry's sizes.
     pub unsafe fn run(&self, level: Level, threads: &Threads) -> Result<Path> {
         // SAFETY: the caller's promise.
-        dispatch!(level, |isa| unsafe { self.run_on(isa, threads) })?;
+        dispatch!(level, |isa| unsafe { self.run_on(level, isa, threads) })?;
         Ok("depthwise")
     }
 
     /// # Safety
     /// As for `run`.
-    unsafe fn run_on<S: Isa>(&self, isa: S, threads: &Threads) -> Result {
+    unsafe fn run_on<S: Isa>(&self, level: Level, isa: S, threads: &Threads) -> Result {
         let (Depthwise { layer, shape, geometry, .. }, channels_last) = (*self, self.shape.channels_last);
         let (multiplier, pixels) = (layer.channels / geometry.channels, geometry.output_pixels());
         let count = threads.count_for(stencil_cycles::<S>(geometry.batch * pixels * layer.channels, layer.depth));
@@ -94,10 +95,14 @@ impl Depthwise<'_> {
             unsafe {
                 let words = match self.prepared {
                     Some(prepared) => prepared.starting_at(inputs.start, multiplier),
-                    None => Words::convert(layer, shape, inputs.clone(), &mut scratch),
+                    None => Words::convert(Form::new(level, layer, shape), layer, shape, inputs.clone(), &mut scratch),
                 };
                 let part = Part { layer, geometry, multiplier, rows, inputs, input, output, words };
-                if channels_last { part.run_channels_last(isa, scratch) } else { part.run_channels_first(isa, scratch) }
+                if channels_last {
+                    part.run_channels_last(isa, scratch)
+                } else {
+                    part.run_channels_first(isa, shape, scratch)
+                }
             }
         })
     }
@@ -111,15 +116,13 @@ impl Depthwise<'_> {
 
 impl Part<'_> {
     /// A stencil with this part's taps, which has yet to be given its addresses and sizes.
-    fn stencil(&self, offsets: *const usize, one_channel: bool) -> Stencil {
+    fn stencil(&self, offsets: *const usize) -> Stencil {
         Stencil {
             input: self.input,
-            element: self.layer.input,
             input_stride: 0,
             offsets,
-            taps: self.words.taps,
+            taps: self.words.count(),
             weights: self.words.of(0, 0),
-            one_channel,
             tap_stride: 4 * self.words.stride,
             rows: 0,
             columns: 0,
