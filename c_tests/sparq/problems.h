@@ -31,6 +31,8 @@ static const problem typical[] = {
     {GEMM, FLOATS, SIZES(4, 700, 500), .transposed = {true, true, true}},
     {GEMM, FLOATS, SIZES(64, 33, 64), .transposed = {true, true}, .gap = 2},
     {GEMM, FLOATS, SIZES(24, 24, 24), .batch = 150, .transposed = {false, true}},
+    /* At a page's start, because a masked load that ends in an inaccessible page is slow, and every item reads B. */
+    {GEMM, FLOATS, SIZES(3, 1, 15), .batch = 24000, .transposed = {false, true}, .placement = AT_START},
     {GEMM, TYPES(BF16, BF16, BF16), SIZES(130, 110, 150), .transposed = {true}},
     {SPMDM, FLOATS, SIZES(40, 600, 300), .transposed = {true, false, true}, .percent_zeros = 80},
     {SPMDM, TYPES(BF16, BF16, F32), SIZES(30, 50, 70), .transposed = {false, true}, .percent_zeros = 50},
