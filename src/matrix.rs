@@ -98,8 +98,8 @@ impl View {
 
 /// Makes blocks of a matrix that does not lie in memory as one, such as the patches of an image.
 pub trait Gather: Sync {
-    /// Takes at most the block's own size from `scratch`, and a word for each step of the depth. Lines along the depth
-    /// may be read up to a whole word past their end.
+    /// Takes at most one and a half times the block's size from `scratch`, and three cache lines more for each line.
+    /// Lines along the depth may be read up to a whole word past their end.
     ///
     /// # Safety
     /// `source` is what this gather expects, and the block is within the matrix.

@@ -1,14 +1,12 @@
 //! The two operands of a dense product, raw or packed ahead of time.
 
 use super::tile::{Left, Right, Sums, Tile};
-use crate::buffer::Buffer;
 use crate::epilogue::Edge;
-use crate::error::{Error, Result};
 use crate::isa::tuning::{Caches, SMALL_SIZE, dense_panel_vectors};
-use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
+use crate::isa::{Arithmetic, Isa};
 use crate::matrix::{Element, Operand, Order, View};
 use crate::pack::{Panels, pack_panels, pack_rows, row_stride, sum_rows};
-use crate::scratch::{Scratch, with_scratch};
+use crate::scratch::{CACHE_LINE, Scratch};
 use std::ops::Range;
 use std::ptr::null_mut;
 
@@ -26,7 +24,7 @@ pub struct Factor<'a> {
 // SAFETY: all that it points to is only read.
 unsafe impl Sync for Factor<'_> {}
 
-/// One matrix of a [`Prepacked`]: rows for a left factor, panels for a right one.
+/// One matrix of a [`super::Prepacked`]: rows for a left factor, panels for a right one.
 #[derive(Clone, Copy)]
 pub struct Packed {
     pub data: *const u8,
@@ -128,12 +126,16 @@ impl<'a> Factor<'a> {
     }
 }
 
-/// Whether the tile reads this view itself. Across the depth, each word is on a cache line of its own, so few must do.
+/// Whether the tile reads this view itself. Across the depth, each word is on a cache line of its own, so those must be
+/// few, or stay in L1 side by side.
 #[inline(always)]
 fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole: bool) -> bool {
     match view.order {
         Order::AlongDepth => view.element.size() * A::GROUP == 4 && words_are_whole,
-        Order::AcrossDepth => view.element == Element::F32 && depth * view.stride <= Caches::get().l2 / 4,
+        Order::AcrossDepth => {
+            let (caches, spacing) = (Caches::get(), (view.stride & view.stride.wrapping_neg()).max(CACHE_LINE));
+            view.element == Element::F32 && (depth * view.stride <= caches.l2 / 4 || depth * spacing <= caches.l1 / 2)
+        }
     }
 }
 
@@ -186,106 +188,5 @@ pub(super) unsafe fn pack_right<S: Isa, A: Arithmetic>(
             }
             .run::<S, A>(isa);
         }
-    }
-}
-
-/// Equal matrices of weights, packed once for one side of a product.
-pub struct Prepacked {
-    data: Buffer<u8>,
-    sums: Buffer<i32>,
-    stride: usize,
-    /// Bytes and sums from one matrix to the next.
-    steps: (usize, usize),
-}
-
-impl Prepacked {
-    /// `matrix` gives each of `count` matrices of `outer` by `depth` elements, in place. `other` is the element type of
-    /// the factor that they will meet.
-    ///
-    /// # Safety
-    /// The matrices have those sizes, none of which is zero.
-    pub unsafe fn new<'a>(
-        level: Level,
-        is_left: bool,
-        other: Element,
-        [count, outer, depth]: [usize; 3],
-        matrix: &dyn Fn(usize) -> Factor<'a>,
-    ) -> Result<Prepacked> {
-        /// # Safety
-        /// As for `new`.
-        unsafe fn on<'a, S: Isa>(
-            isa: S,
-            is_left: bool,
-            left: Element,
-            sizes: [usize; 3],
-            matrix: &dyn Fn(usize) -> Factor<'a>,
-        ) -> Result<Prepacked> {
-            // SAFETY: the caller's promise.
-            unsafe {
-                if left.is_float() {
-                    return Prepacked::pack::<_, Float>(isa.base(), is_left, sizes, matrix);
-                }
-                with_integer_arithmetic!(S, left == Element::U8, |A| Prepacked::pack::<S, A>(
-                    isa, is_left, sizes, matrix
-                ))
-            }
-        }
-        let left = if is_left { matrix(0).element() } else { other };
-        // SAFETY: the caller's promise.
-        dispatch!(level, |isa| unsafe { on(isa, is_left, left, [count, outer, depth], matrix) })
-    }
-
-    /// # Safety
-    /// As for `new`.
-    unsafe fn pack<'a, S: Isa, A: Arithmetic>(
-        isa: S,
-        is_left: bool,
-        [count, outer, depth]: [usize; 3],
-        matrix: &dyn Fn(usize) -> Factor<'a>,
-    ) -> Result<Prepacked> {
-        let words = depth.div_ceil(A::GROUP);
-        let (stride, lines) = match is_left {
-            true => (row_stride::<A>(depth), outer),
-            false => (panels::<S>(null_mut(), words).panel_stride, outer.div_ceil(panel_columns::<S>())),
-        };
-        let bytes = stride.checked_mul(lines * count).ok_or(Error::OutOfMemory)?;
-        let steps = (stride * lines, if A::FLOAT { 0 } else { outer.next_multiple_of(S::LANES) });
-        let mut packed =
-            Prepacked { data: Buffer::zeroed(bytes)?, sums: Buffer::zeroed(steps.1 * count)?, stride, steps };
-        for index in 0..count {
-            let (view, shift) = (matrix(index).operand.view, matrix(index).shift::<S, A>(is_left));
-            let (to, sums) = (packed.data[index * steps.0..].as_mut_ptr(), packed.sums[index * steps.1..].as_mut_ptr());
-            // SAFETY: the caller's promise, and the buffers were sized for it.
-            unsafe {
-                if !is_left {
-                    pack_right::<S, A>(
-                        isa,
-                        view,
-                        (outer, depth),
-                        shift,
-                        panels::<S>(to, words),
-                        if A::FLOAT { null_mut() } else { sums },
-                    );
-                    continue;
-                }
-                with_scratch(|scratch| pack_rows::<S, A>(isa, view, outer, depth, shift, to, scratch))?;
-                if const { !A::FLOAT } {
-                    sum_rows::<S, A>(isa, to, stride, outer, depth, sums);
-                }
-            }
-        }
-        Ok(packed)
-    }
-
-    pub fn matrix(&self, index: usize) -> Packed {
-        Packed {
-            data: self.data[index * self.steps.0..].as_ptr(),
-            stride: self.stride,
-            sums: self.sums[index * self.steps.1..].as_ptr(),
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.data.bytes() + self.sums.bytes()
     }
 }

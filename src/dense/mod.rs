@@ -3,11 +3,13 @@
 mod blocked;
 mod dots;
 mod factor;
+mod prepacked;
 mod small;
 mod stencil;
 mod tile;
 
-pub use factor::{Factor, Prepacked};
+pub use factor::Factor;
+pub use prepacked::Prepacked;
 pub use small::SmallProducts;
 pub use stencil::Stencil;
 

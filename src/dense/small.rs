@@ -65,8 +65,12 @@ impl Product<'_> {
                 false => Sums { data: scratch.take(4 * SMALL_SIZE * rows), stride: 4 * SMALL_SIZE },
             };
             let left = left.band::<S, A>(isa, 0..rows, 0..depth, shifts.0, row_sums, &mut scratch);
-            Tile { left, right: vectors, rows, columns, words, earlier: Sums::NONE, sums, padded: !direct }
-                .run::<S, A>(isa);
+            let tile = Tile { left, right: vectors, rows, columns, words, earlier: Sums::NONE, sums, padded: !direct };
+            if const { A::FLOAT } && direct {
+                tile.run_floats(isa)
+            } else {
+                tile.run::<S, A>(isa)
+            }
             if !direct {
                 let (data, stride) = (sums.data, sums.stride);
                 output
@@ -114,12 +118,12 @@ impl SmallProducts {
             sums: Sums { data: self.output.cast(), stride: 4 * self.output_stride },
             padded: false,
         };
-        dispatch!(level.for_lanes(self.columns), |isa| for item in items {
+        dispatch!(level, |isa| for item in items {
             tile.left.data = self.left.data.wrapping_add(4 * item * self.batch_strides[0]);
             tile.right.data = self.right.data.wrapping_add(4 * item * self.batch_strides[1]);
             tile.sums.data = self.output.wrapping_add(item * self.batch_strides[2]).cast();
             // SAFETY: the caller's promise.
-            unsafe { tile.run::<_, Float>(isa.base()) };
+            unsafe { tile.run_floats(isa) };
         })
     }
 

@@ -2,7 +2,7 @@
 //! repeated word from each of a few rows of the left.
 
 use crate::isa::tuning::{dense_panel_vectors, dense_tile_rows};
-use crate::isa::{Arithmetic, Isa, in_register, kernel, with_const};
+use crate::isa::{Arithmetic, Float, Isa, in_register, kernel, with_const};
 use crate::matrix::{Order, View};
 use crate::pack::Panels;
 
@@ -107,6 +107,22 @@ impl Tile {
             }
             if const { A::FLOAT } && first < all {
                 kernel!(isa, self.columns::<S, A, 1, true>(isa, first));
+            }
+        }
+    }
+
+    /// As `run`, for f32 sums that are not padded. One whole narrow vector beats half of a wide one.
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    pub unsafe fn run_floats<S: Isa>(&self, isa: S) {
+        // SAFETY: the caller's promise, and the first lanes of a panel are alike for any ISA.
+        unsafe {
+            if self.columns == S::Narrow::LANES {
+                kernel!(isa.narrow(), self.columns::<_, Float, 1, false>(isa.narrow(), 0));
+            } else {
+                self.run::<_, Float>(isa.base());
             }
         }
     }

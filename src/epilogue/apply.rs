@@ -199,19 +199,16 @@ unsafe fn write_rows<S: Isa, R: Convert, const IN_ROWS: bool>(
             let count = block.end - block.start;
             while row.index < strip.rows.count {
                 let mut first = 0;
-                while first + 4 * S::LANES <= count {
-                    row.write::<4>(first, 4 * S::LANES);
+                while first + 3 * S::LANES < count {
+                    row.write::<4>(first, (count - first).min(4 * S::LANES));
                     first += 4 * S::LANES;
                 }
-                if first < count {
-                    if first + 2 * S::LANES <= count {
-                        row.write::<2>(first, 2 * S::LANES);
-                        first += 2 * S::LANES;
-                    }
-                    while first < count {
-                        row.write::<1>(first, (count - first).min(S::LANES));
-                        first += S::LANES;
-                    }
+                if first + 2 * S::LANES < count {
+                    row.write::<3>(first, count - first);
+                } else if first + S::LANES < count {
+                    row.write::<2>(first, count - first);
+                } else if first < count {
+                    row.write::<1>(first, count - first);
                 }
                 (row.index, row.from, row.to) =
                     (row.index + 1, row.from.wrapping_add(strip.stride), row.to.wrapping_add(to.1));
@@ -253,7 +250,12 @@ impl<S: Isa, R: Convert, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
             };
         }
         let (mut sums, mut channels, mut old) = ([isa.zero(); N], [isa.zero(); N], [isa.zero(); N]);
-        let (to, bytes) = (self.to.wrapping_add(R::SIZE * first), R::SIZE * count.min(S::LANES));
+        let (to, last) = (self.to.wrapping_add(R::SIZE * first), count - (N - 1) * S::LANES);
+        macro_rules! bytes {
+            ($i:expr) => {
+                R::SIZE * if $i + 1 < N { S::LANES } else { last }
+            };
+        }
         // SAFETY: the caller's promise; of the output, no more than `count` elements are touched.
         unsafe {
             each!(sums[i] = isa.load(self.from.add(4 * first + i * S::BYTES)));
@@ -276,7 +278,7 @@ impl<S: Isa, R: Convert, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
                 each!(channels[i] = term!(channel, IN_ROWS, i));
             }
             if rule.reads_output() {
-                each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes));
+                each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes!(i)));
                 each!(old[i] = if R::SIZE == 2 { isa.widen_bf16(old[i]) } else { old[i] });
             }
             rule.convert(isa, &mut sums, &channels, &old);
@@ -286,7 +288,7 @@ impl<S: Isa, R: Convert, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
             }
             for i in 0..N {
                 let results = if R::SIZE == 2 { isa.narrow_to_bf16(sums[i]) } else { sums[i] };
-                isa.store_up_to(to.add(i * S::LANES * R::SIZE), results, bytes);
+                isa.store_up_to(to.add(i * S::LANES * R::SIZE), results, bytes!(i));
             }
         }
     }

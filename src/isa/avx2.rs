@@ -13,6 +13,12 @@ impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         if VNNI { vnni::detect() } else { plain::detect() }.then_some(Self(()))
     }
+
+    /// # Safety
+    /// The CPU has this level's features.
+    pub(super) unsafe fn assume() -> Self {
+        Self(())
+    }
 }
 
 /// For each mask of lanes, their numbers in rising order: as u32 for a permutation, and as u16 for indices.
@@ -41,9 +47,14 @@ type V = __m256i;
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     type Vector = V;
     type Base = Avx2<false>;
+    type Narrow = Avx2<false>;
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
+
+    fn narrow(self) -> Avx2<false> {
+        Avx2(())
+    }
 
     fn base(self) -> Avx2<false> {
         Avx2(())

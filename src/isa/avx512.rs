@@ -1,11 +1,14 @@
 //! 512-bit vectors: the AVX-512 of Skylake, and VNNI.
 
+use super::avx2::Avx2;
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use std::arch::x86_64::*;
+use std::sync::OnceLock;
 
-features!(plain, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt");
 #[rustfmt::skip]
-features!(vnni, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt", "avx512vnni");
+features!(plain, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl");
+#[rustfmt::skip]
+features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
 
 #[derive(Clone, Copy)]
 pub struct Avx512<const VNNI: bool>(());
@@ -25,10 +28,25 @@ type V = __m512i;
 impl<const VNNI: bool> Isa for Avx512<VNNI> {
     type Vector = V;
     type Base = Avx512<false>;
+    type Narrow = Avx2<false>;
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
     const TABLE_BYTES: usize = 512;
+
+    // AMD's family 19h has AVX-512 only in Zen 4, whose pipes are 256 bits wide.
+    fn passes() -> f32 {
+        static PASSES: OnceLock<f32> = OnceLock::new();
+        *PASSES.get_or_init(|| {
+            let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
+            if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2.0 } else { 1.0 }
+        })
+    }
+
+    fn narrow(self) -> Avx2<false> {
+        // SAFETY: the token proves the features of AVX2 too.
+        unsafe { Avx2::assume() }
+    }
 
     fn base(self) -> Avx512<false> {
         Avx512(())

@@ -106,18 +106,6 @@ impl Level {
         best
     }
 
-    /// A level for f32 work that fills only so many lanes. Whole 256-bit vectors beat masked 512-bit ones.
-    #[inline(always)]
-    pub fn for_lanes(self, lanes: usize) -> Level {
-        match (self.token, lanes) {
-            #[cfg(target_arch = "x86_64")]
-            (Token::Avx512(_) | Token::Avx512Vnni(_), 8) => {
-                Avx2::detect().map_or(self, |isa| Level { token: Token::Avx2(isa), ..self })
-            }
-            _ => self,
-        }
-    }
-
     /// The level that the library uses, chosen on the first call.
     #[inline]
     pub fn current() -> Level {

@@ -38,6 +38,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     type Vector: Copy;
     /// The same vectors without the dot products, so that levels share their other kernels.
     type Base: Isa;
+    /// Vectors of at most 256 bits, for work that would not fill longer ones.
+    type Narrow: Isa;
     const LANES: usize;
     const BYTES: usize = 4 * Self::LANES;
     const REGISTERS: usize;
@@ -47,7 +49,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The size of the table that `look_up_bytes` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
+    /// How many times a vector goes through a pipe of this CPU.
+    fn passes() -> f32 {
+        1.0
+    }
+
     fn base(self) -> Self::Base;
+    fn narrow(self) -> Self::Narrow;
     /// Calls `body` from a function that is compiled with this ISA's features.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 

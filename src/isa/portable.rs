@@ -53,9 +53,14 @@ macro_rules! inlined {
 impl Isa for Portable {
     type Vector = V;
     type Base = Self;
+    type Narrow = Self;
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = ByteDot::None;
+
+    fn narrow(self) -> Self {
+        self
+    }
 
     fn base(self) -> Self {
         self

@@ -1,5 +1,5 @@
-//! Cache sizes, block sizes and crossovers. Those marked as measured come from an AMD Zen 3 core with AVX2; for other
-//! ISAs they are scaled by instruction counts.
+//! Cache sizes, block sizes and crossovers. Those marked as measured come from AMD's Zen 3 with AVX2 and Zen 4 with
+//! AVX-512; for other ISAs they are scaled by instruction counts.
 
 use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::Element;
@@ -68,7 +68,7 @@ pub fn looks_up_partners<S: Isa>(depth: usize, density: f32) -> bool {
     // One and a half standard deviations more than the mean distance, from a start that is rounded down to a vector.
     let entries = 2.0 * S::LANES as f32;
     let span = (entries + 1.5 * entries.sqrt()) / density + (S::BYTES / 2) as f32;
-    (span as usize).min(depth) <= S::TABLE_BYTES && depth <= i16::MAX as usize
+    S::TABLE_BYTES > 0 && (span as usize).min(depth) <= S::TABLE_BYTES && depth <= i16::MAX as usize
 }
 
 /// Rows in a dense tile of `vectors` vectors: as many as the registers hold, beside the operands.
@@ -121,6 +121,9 @@ pub fn dense_cycles<S: Isa, A: Arithmetic>(rows: usize, columns: usize, depth: u
 /// The least work for each thread, in cycles. Handing over less costs more in cache misses than it saves (measured).
 pub const CYCLES_PER_THREAD: f32 = 25_000.0;
 
+/// Groups of a channels-last convolution are joined up to this many channels (measured).
+pub const FEWEST_GROUP_CHANNELS: usize = 16;
+
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
 
@@ -138,6 +141,10 @@ pub const MOST_DENSITY_FOR_ONE_COPY: f64 = 0.115;
 #[derive(Clone, Copy)]
 pub struct Costs {
     lanes: usize,
+    /// Of [`Isa::passes`].
+    passes: f32,
+    /// Each row's entries are looked up, not gathered.
+    looks_up: bool,
     group: usize,
     channels: f32,
     depth: f32,
@@ -154,6 +161,8 @@ impl Costs {
         let [channels, depth, entries] = sizes.map(|size| size as f32);
         Costs {
             lanes: S::LANES,
+            passes: S::passes(),
+            looks_up: !A::FLOAT && looks_up_partners::<S>(sizes[1], entries / (channels * depth)),
             group: A::GROUP,
             channels,
             depth,
@@ -187,38 +196,42 @@ impl Costs {
     pub fn dense(&self, pixels: usize) -> f32 {
         let (weights, vector_bytes) = (self.channels * self.depth, 4.0 * self.lanes as f32);
         let bytes = weights * if self.prefers_raw(pixels) { self.weight_size as f32 } else { 4.0 / self.group as f32 };
-        let bytes_per_cycle =
-            if bytes <= 0.75 * Caches::get().l2 as f32 { 0.75 * vector_bytes } else { 0.25 * vector_bytes + 11.0 };
-        let arithmetic = 0.55 * pixels as f32 * (weights / self.group as f32 + 2.0 * self.channels) / self.lanes as f32;
-        arithmetic.max(bytes / bytes_per_cycle)
+        let is_in_l2 = bytes <= 0.75 * Caches::get().l2 as f32;
+        let bytes_per_cycle = if is_in_l2 { 0.8 * vector_bytes / self.passes } else { 0.25 * vector_bytes + 10.0 };
+        let vectors = pixels as f32 * (weights / self.group as f32 + 2.0 * self.channels) / self.lanes as f32;
+        (0.55 * self.passes * vectors).max(bytes / bytes_per_cycle)
     }
 
     /// The dense engine, on weights that it must first expand from their entries and pack.
     pub fn expanded(&self, pixels: usize) -> f32 {
-        self.dense(pixels) + 1.5 * self.entries + 4.0 * self.channels * self.depth / (self.lanes * self.group) as f32
+        let vectors = self.channels * self.depth / (self.lanes * self.group) as f32;
+        self.dense(pixels) + 1.5 * self.entries + 4.0 * self.passes * vectors
     }
 
     /// The sparse tile.
     pub fn panels(&self, pixels: usize) -> f32 {
         let vectors = pixels.div_ceil(self.lanes);
         let (panels, vectors) = (vectors.div_ceil(SPARSE_VECTORS) as f32, vectors as f32);
+        let passes = self.passes * vectors;
         let per_entry = match self.group {
-            1 => (0.9 * vectors).max(1.0 + 0.7 * vectors),
-            2 => 0.42 * vectors + 0.8 * panels,
-            _ => 0.27 * vectors + 0.7 * panels,
+            1 => (0.2 * vectors + 0.68 * passes).max(1.4 + 0.48 * passes),
+            2 => 1.2 * panels + 0.38 * passes,
+            _ => 1.25 * panels + 0.19 * passes,
         };
         let (per_line, per_row) = if self.transposed { (4.0, 5.0) } else { (1.5, 1.0) };
         let line_vectors = if self.group == 1 { vectors } else { 1.5 * pixels.div_ceil(4 * self.lanes) as f32 };
         self.entries * per_entry
-            + self.depth * line_vectors * per_line
-            + self.channels * (vectors * per_row + 16.0 * panels)
+            + self.depth * line_vectors * self.passes * per_line
+            + self.channels * (passes * per_row + 12.0 * panels)
             + 300.0
     }
 
     /// Gathers along each sparse row, for one pixel at a time.
     pub fn vectors(&self, pixels: usize) -> f32 {
-        let tail = (self.lanes * self.group.min(2)) as f32 / 2.0;
-        pixels as f32 * (0.9 * (self.entries + tail * self.channels) + 12.0 * self.channels + 100.0)
+        let (per_entry, lanes) =
+            if self.looks_up { (0.24 * self.passes, self.lanes) } else { (0.8, self.lanes.min(8)) };
+        let tail = (lanes * self.group.min(2)) as f32 / 2.0;
+        pixels as f32 * (per_entry * (self.entries + tail * self.channels) + 12.0 * self.channels + 100.0)
     }
 
     /// A scalar loop over the entries, with nothing to set up.

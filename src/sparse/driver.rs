@@ -11,7 +11,7 @@ use super::rows::{Position, Rows};
 use super::tile::Tile;
 use crate::epilogue::{Edge, Output, Strip};
 use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, sparse_panel_vectors};
-use crate::isa::{Arithmetic, Isa};
+use crate::isa::{Arithmetic, Float, Isa};
 use crate::matrix::{Operand, Order, even_block_size};
 use crate::scratch::Scratch;
 use std::ops::Range;
@@ -60,7 +60,29 @@ impl Product<'_> {
     /// # Safety
     /// That part lies within the weights, the right operand and the output, and no other thread writes it. The depth is
     /// not zero. With more than one depth block, there are at most `tuning::sparse_block_rows` rows.
+    #[inline]
     pub unsafe fn run<S: Isa, A: Arithmetic>(
+        &self,
+        isa: S,
+        weights: &impl Weights,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        scratch: Scratch,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Shorter lines take less of L1.
+            if const { A::FLOAT && S::Narrow::LANES < S::LANES } && columns.len() <= S::Narrow::LANES {
+                self.run_panel::<_, Float>(isa.narrow(), weights, rows, columns, scratch);
+            } else {
+                self.run_panel::<S, A>(isa, weights, rows, columns, scratch);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_panel<S: Isa, A: Arithmetic>(
         &self,
         isa: S,
         weights: &impl Weights,

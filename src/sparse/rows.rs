@@ -39,7 +39,7 @@ pub struct Rows<P> {
     pub values: *const u8,
     /// The depth that an index of zero stands for.
     pub origin: usize,
-    /// There are gaps between the rows, which the hardware prefetcher would not cross.
+    /// There are gaps between the rows, which the hardware prefetcher would not cross. Any search makes some.
     pub scattered: bool,
     pub search: Option<Search>,
 }

@@ -7,6 +7,7 @@ use super::rows::{Position, Rows};
 use crate::isa::tuning::SPARSE_VECTORS;
 use crate::isa::{Arithmetic, Isa, Quads, in_register, kernel, prefetch, with_const};
 use crate::scratch::CACHE_LINE;
+use std::ptr::null;
 
 /// One call of the tile, for each of some rows. Strides are in bytes.
 #[derive(Clone, Copy)]
@@ -33,9 +34,18 @@ impl<P: Position> Tile<P> {
     #[inline]
     pub unsafe fn run<S: Isa, A: Arithmetic>(&self, isa: S) {
         const { assert!(SPARSE_VECTORS == 8) };
-        with_const!(VECTORS = self.columns.div_ceil(S::LANES), [1, 2, 3, 4, 5, 6, 7, 8] if true, {
-            // SAFETY: the caller's promise.
-            kernel!(isa, unsafe { (*self).multiply::<S, A, VECTORS>(isa) })
+        let is_plain = self.earlier.is_null() && self.upcoming.0.is_null() && !self.rows.scattered;
+        // SAFETY: the caller's promise.
+        with_const!(VECTORS = self.columns.div_ceil(S::LANES), [1, 2, 3, 4, 5, 6, 7, 8] if true, unsafe {
+            if is_plain {
+                // Short rows notice each test that these constants remove.
+                kernel!(isa, {
+                    let rows = Rows { scattered: false, search: None, ..self.rows };
+                    Tile { rows, earlier: null(), upcoming: (null(), 0), ..*self }.multiply::<S, A, VECTORS>(isa)
+                })
+            } else {
+                kernel!(isa, (*self).multiply::<S, A, VECTORS>(isa))
+            }
         })
     }
 

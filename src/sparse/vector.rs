@@ -33,16 +33,19 @@ impl Product<'_> {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
+            // Single loads gain nothing from a wide vector, and would fill more of it in vain at the end of each row.
             if const { A::FLOAT } {
-                self.gather_columns::<_, Float>(isa.base(), weights, rows, columns, scratch);
-            } else {
+                self.gather_columns::<_, Float>(isa.narrow(), weights, rows, columns, scratch);
+            } else if const { S::TABLE_BYTES > 0 } && looks_up_partners::<S>(self.depth, weights.density()) {
                 self.gather_columns::<_, Pairs>(isa.base(), weights, rows, columns, scratch);
+            } else {
+                self.gather_columns::<_, Pairs>(isa.narrow(), weights, rows, columns, scratch);
             }
         }
     }
 
     /// # Safety
-    /// As for `run_vectors`.
+    /// As for `run_vectors`. If the ISA has a table, the depth is less than half of `INDEX_RANGE`.
     unsafe fn gather_columns<S: Isa, A: Arithmetic>(
         &self,
         isa: S,
@@ -54,10 +57,8 @@ impl Product<'_> {
         // A tail may gather through the next row's indices, whatever block those are of.
         let (elements, bytes) = (scratch.take::<u32>(INDEX_RANGE).cast(), scratch.take::<u8>(INDEX_RANGE));
         let sums = scratch.take::<u32>(rows.len());
-        let looks_up =
-            const { S::TABLE_BYTES > 0 && !A::FLOAT } && looks_up_partners::<S>(self.depth, weights.density());
         let to_unsigned = if self.right.view.element == Element::I8 { 128 } else { 0 };
-        let line = Line { elements, bytes, looks_up, offset: (self.right_offset - to_unsigned) as u16 };
+        let line = Line { elements, bytes, offset: (self.right_offset - to_unsigned) as u16 };
         for column in columns {
             // SAFETY: the caller's promise. No block is deeper than the line.
             unsafe {
@@ -67,7 +68,7 @@ impl Product<'_> {
                     depth = depth.end..weights.block_end(depth.end, 0);
                     let vector = self.right.view.starting_at(column, depth.start);
                     pack_rows::<S, A>(isa, vector, 1, depth.len(), self.right_offset, elements, scratch.rest());
-                    if looks_up {
+                    if const { S::TABLE_BYTES > 0 } {
                         pack_rows::<S, Quads<false>>(isa, vector, 1, depth.len(), to_unsigned, bytes, scratch.rest());
                     }
                     let mut row = rows.start;
@@ -88,9 +89,8 @@ impl Product<'_> {
 struct Line {
     /// f32, or i16 for i8 weights.
     elements: *const u8,
-    /// If `looks_up`, the same as u8, each `offset` too small.
+    /// For an ISA with a table, the same as u8, each `offset` too small.
     bytes: *const u8,
-    looks_up: bool,
     offset: u16,
 }
 
@@ -190,7 +190,7 @@ unsafe fn partners<S: Isa, A: Arithmetic, P: Position>(
     // SAFETY: the caller's promise. Indices that are looked up are below half of `INDEX_RANGE`, so none wraps into
     // the table.
     unsafe {
-        if const { S::TABLE_BYTES > 0 && !A::FLOAT } && line.looks_up {
+        if const { S::TABLE_BYTES > 0 } {
             let first = rows.index(entry) / S::BYTES * S::BYTES;
             let positions = isa.add_i16(isa.load(rows.indices.add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
             let outside = isa.at_least_u16(positions, S::TABLE_BYTES as u16);

@@ -63,10 +63,15 @@ static KEPT_LANES: [([u8; 16], [u16; 4], usize); 16] = {
 impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     type Vector = V;
     type Base = Neon<PLAIN>;
+    type Narrow = Neon<PLAIN>;
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
+
+    fn narrow(self) -> Neon<PLAIN> {
+        Neon(())
+    }
 
     fn base(self) -> Neon<PLAIN> {
         Neon(())

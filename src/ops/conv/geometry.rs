@@ -21,6 +21,12 @@ impl Dimension {
         (at * self.stride + tap * self.dilation) as isize - self.before
     }
 
+    /// The input that so many outputs, at least one, span.
+    #[inline]
+    pub fn reach(&self, outputs: usize) -> usize {
+        (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+    }
+
     /// The input position, unless it is padding.
     #[inline(always)]
     pub fn inside(&self, at: usize, tap: usize) -> Option<usize> {

@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod geometry;
+mod merged;
 mod patches;
 mod planes;
 
@@ -16,6 +17,7 @@ use crate::isa::Level;
 use crate::matrix::{Gather, Operand, Order, View};
 use crate::threads::Threads;
 use depthwise::{Depthwise, PreparedWords};
+use merged::Merged;
 use planes::Planes;
 
 #[derive(Clone, Copy, Debug)]
@@ -50,11 +52,15 @@ impl Conv {
     /// The layer's arrays are valid, its weights have no gaps, and its sizes are the shape's.
     pub unsafe fn new(level: Level, layer: Layer, shape: Shape, strategy: Strategy) -> Result<Conv> {
         let is_depthwise = depthwise::applies(&layer, &shape) && strategy != Strategy::Sparse;
-        let usage = Use { groups: shape.groups, channels_last: shape.channels_last, few_pixels: false };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise, and the merged weights outlive their preparation.
         unsafe {
             let words = is_depthwise.then(|| PreparedWords::new(level, &layer, &shape)).transpose()?;
-            Ok(Conv { prepared: Prepared::new(level, layer, strategy, usage, is_depthwise)?, shape, words })
+            let merged = if is_depthwise { None } else { Merged::new(&layer, &shape)? };
+            let (joined, joined_shape) = merged.as_ref().map_or((layer, shape), |merged| (merged.layer, merged.shape));
+            let usage = Use { groups: joined_shape.groups, channels_last: shape.channels_last, few_pixels: false };
+            let mut prepared = Prepared::new(level, joined, strategy, usage, is_depthwise)?;
+            prepared.density *= (shape.groups / joined_shape.groups) as f64;
+            Ok(Conv { prepared, shape: joined_shape, words })
         }
     }
 
@@ -182,6 +188,7 @@ mod tests {
             ((groups, inputs, outputs), height, width) in prop_oneof![
                 4 => ((1..4usize, 0..7usize, 1..20usize), dimension(0..12), dimension(0..24)),
                 4 => ((1..40usize, 1..2usize, 1..4usize), dimension(1..12), dimension(1..24)),
+                1 => ((4..13usize, 2..5usize, 1..6usize), dimension(1..8), dimension(1..8)),
                 1 => ((250..300usize, 1..2usize, 1..3usize), dimension(1..4), dimension(1..6)),
                 1 => ((1..2usize, 100..260usize, 1..10usize), dimension(1..5), dimension(1..6)),
                 1 => ((1..3usize, 1..3usize, 1..3usize), dimension(1..4), dimension(1000..2500)),

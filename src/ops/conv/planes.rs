@@ -5,90 +5,93 @@
 //! own offset, so a 3 x 3 kernel copies its input three times instead of nine.
 
 use super::geometry::{Geometry, greatest_common_divisor};
-use crate::isa::{Isa, Level, dispatch, in_register, kernel};
-use crate::matrix::{Gather, Order, View};
+use crate::isa::{Isa, Level, dispatch, kernel};
+use crate::matrix::{Gather, Order, View, blocks};
 use crate::scratch::Scratch;
 use std::ops::Range;
 
-/// The source is an image's first channel of the group.
+/// The source is an image's first channel of the group, and its stride leads to the next.
 pub struct Planes(pub Level, pub Geometry);
 
 impl Gather for Planes {
     unsafe fn gather(&self, source: View, pixels: Range<usize>, depth: Range<usize>, scratch: &mut Scratch) -> View {
-        let offsets = scratch.take::<u32>(depth.len());
-        let lines = scratch.take::<u8>(depth.len() * pixels.len() * source.element.size());
-        // SAFETY: the caller's promise, and the buffers have room for the block.
+        // SAFETY: the caller's promise.
         dispatch!(self.0, |isa| unsafe {
             match source.element.size() {
-                1 => copy_block::<_, u8>(isa.base(), &self.1, source.data, pixels, depth, lines, offsets),
-                _ => {
-                    copy_block::<_, u32>(isa.base(), &self.1, source.data.cast(), pixels, depth, lines.cast(), offsets)
-                }
+                1 => copy_block::<_, u8>(isa.base(), &self.1, source, pixels, depth, scratch),
+                _ => copy_block::<_, u32>(isa.base(), &self.1, source, pixels, depth, scratch),
             }
-        });
-        View { data: lines, order: Order::AcrossDepth, stride: 0, line_offsets: offsets, ..source }
+        })
     }
 }
 
+/// Goes through the taps, since each is laid out alike in every channel.
+///
 /// # Safety
-/// The block is within the matrix. `lines` has room for it and a vector, and `offsets` for its depth.
+/// The block is within the matrix.
 unsafe fn copy_block<S: Isa, T: Copy>(
     isa: S,
     geometry: &Geometry,
-    image: *const T,
+    image: View,
     pixels: Range<usize>,
     depth: Range<usize>,
-    lines: *mut T,
-    offsets: *mut u32,
-) {
-    kernel!(isa, {
-        let geometry = *geometry;
-        let Geometry { height, width, .. } = geometry;
-        // Kernel rows `period` apart read input that is `shift` output pixels apart.
-        let divisor = greatest_common_divisor(height.stride, height.dilation);
-        let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
-        let (shares, back) = (shift <= pixels.len(), period * width.kernel);
-        let start = (pixels.start / width.output, pixels.start % width.output);
-        let (mut channel, tap) = (depth.start / geometry.taps(), depth.start % geometry.taps());
-        let (mut tap_row, mut tap_column, mut used) = (tap / width.kernel, tap % width.kernel, 0);
-        for step in 0..depth.len() {
-            // SAFETY: the caller's promise. A line that n steps share is no longer than n lines.
-            unsafe {
-                if shares && tap_row >= period && step >= back {
-                    *offsets.add(step) = *offsets.add(step - back) + (shift * size_of::<T>()) as u32;
-                } else {
-                    let (mut length, mut sharer) = (pixels.len(), (tap_row + period, step + back));
-                    while shares && sharer.0 < height.kernel && sharer.1 < depth.len() {
-                        (length, sharer) = (length + shift, (sharer.0 + period, sharer.1 + back));
-                    }
-                    let plane = image.wrapping_add(channel * height.input * width.input);
-                    Line { isa, geometry: &geometry, plane, tap: (tap_row, tap_column), to: lines.add(used) }
-                        .fill(start, length);
-                    *offsets.add(step) = (used * size_of::<T>()) as u32;
-                    used += length;
-                }
-            }
-            tap_column += 1;
-            if tap_column == width.kernel {
-                (tap_row, tap_column) = (tap_row + 1, 0);
-                if tap_row == height.kernel {
-                    (channel, tap_row) = (channel + 1, 0);
+    scratch: &mut Scratch,
+) -> View {
+    let (Geometry { height, width, .. }, taps) = (*geometry, geometry.taps());
+    // Kernel rows `period` apart read input that is `shift` output pixels apart.
+    let divisor = greatest_common_divisor(height.stride, height.dilation);
+    let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
+    let (first, last) = ((depth.start / taps, depth.start % taps), (depth.end / taps, depth.end % taps));
+    // A channel that is only partly in the block gets whole shared lines, so it must be one among several.
+    let shares = shift <= pixels.len() && (depth.len() >= 4 * taps || first.1 + last.1 == 0);
+    let channels_of = |tap: usize| first.0 + usize::from(tap < first.1)..last.0 + usize::from(tap < last.1);
+    let (start, offsets) =
+        ((pixels.start / width.output, pixels.start % width.output), scratch.take::<u32>(depth.len()));
+    for tap in (first.1..taps).chain(0..first.1).take(depth.len()) {
+        let (row, column) = (tap / width.kernel, tap % width.kernel);
+        if shares && row >= period {
+            continue;
+        }
+        let (sharers, step) = (if shares { (height.kernel - row).div_ceil(period) } else { 1 }, period * width.kernel);
+        let channels = channels_of(tap + (sharers - 1) * step).start..channels_of(tap).end;
+        let length = pixels.len() + (sharers - 1) * shift;
+        let stride = (length * size_of::<T>() + S::BYTES).next_multiple_of(S::BYTES);
+        let lines = Lines::<S, T> {
+            isa,
+            geometry: *geometry,
+            tap: (row, column),
+            channels: channels.len(),
+            from: (image.data.wrapping_add(channels.start * image.stride).cast(), image.stride),
+            to: (scratch.take::<u8>(channels.len() * stride).cast(), stride),
+        };
+        // SAFETY: the caller's promise. Each line has a vector to spare, and each step of the depth has an offset.
+        unsafe {
+            kernel!(isa, lines.fill(start, length));
+            for sharer in 0..sharers {
+                let (tap, offset) = (tap + sharer * step, lines.to.0.add(sharer * shift).addr() - offsets.addr());
+                for channel in channels_of(tap) {
+                    *offsets.add(channel * taps + tap - depth.start) =
+                        (offset + (channel - channels.start) * stride) as u32;
                 }
             }
         }
-    })
+    }
+    View { data: offsets.cast(), order: Order::AcrossDepth, stride: 0, line_offsets: offsets, ..image }
 }
 
-/// What one tap reads of one plane. It is written in whole vectors, in rising order, each overwriting the last's excess.
-struct Line<'a, S, T> {
+/// What one tap reads of some planes. Addresses come with the bytes from one channel to the next. A line is written in
+/// whole vectors, in rising order, each overwriting the last's excess.
+#[derive(Clone, Copy)]
+struct Lines<S, T> {
     isa: S,
-    geometry: &'a Geometry,
-    plane: *const T,
+    geometry: Geometry,
     tap: (usize, usize),
-    to: *mut T,
+    channels: usize,
+    from: (*const T, usize),
+    to: (*mut T, usize),
 }
 
-impl<S: Isa, T: Copy> Line<'_, S, T> {
+impl<S: Isa, T: Copy> Lines<S, T> {
     const SPAN: usize = S::BYTES / size_of::<T>();
     /// Padded columns up to this many are patched after the rows are copied whole, which keeps the copy simple.
     const FEW_COLUMNS: usize = 8;
@@ -96,10 +99,10 @@ impl<S: Isa, T: Copy> Line<'_, S, T> {
     /// Writes `length` pixels from this row and column of the output on.
     ///
     /// # Safety
-    /// `to` has room for them and a vector.
+    /// The lines have room for them and a vector.
     #[inline(always)]
-    unsafe fn fill(&self, (first_row, first_column): (usize, usize), length: usize) {
-        let Geometry { height, width, .. } = *self.geometry;
+    unsafe fn fill(self, (first_row, first_column): (usize, usize), length: usize) {
+        let Geometry { height, width, .. } = self.geometry;
         let (rows, columns) = (height.meeting(self.tap.0), width.meeting(self.tap.1));
         let columns = columns.start.min(width.output)..columns.end.min(width.output);
         let position_of = |row: usize| {
@@ -109,7 +112,7 @@ impl<S: Isa, T: Copy> Line<'_, S, T> {
         let (row, mut column) = if rows.start > first_row { (rows.start, 0) } else { (first_row, first_column) };
         let corner =
             height.source(row, self.tap.0).wrapping_mul(width.input as isize).wrapping_add(width.source(0, self.tap.1));
-        let (mut from, row_step) = (self.plane.wrapping_offset(corner), height.stride * width.input);
+        let (mut from, row_step) = (self.from.0.wrapping_offset(corner), height.stride * width.input);
         let patched = width.output - columns.len() <= Self::FEW_COLUMNS;
         // SAFETY: the caller's promise; every position is below `length`.
         unsafe {
@@ -139,7 +142,9 @@ impl<S: Isa, T: Copy> Line<'_, S, T> {
                     let mut position =
                         inside.start + if padded >= first { padded } else { padded + width.output } - first;
                     while position < inside.end {
-                        *self.to.add(position) = std::mem::transmute_copy(&self.geometry.padding);
+                        for channel in 0..self.channels {
+                            *self.at(channel, position) = std::mem::transmute_copy(&self.geometry.padding);
+                        }
                         position += width.output;
                     }
                 }
@@ -148,58 +153,59 @@ impl<S: Isa, T: Copy> Line<'_, S, T> {
         }
     }
 
+    #[inline(always)]
+    fn at(&self, channel: usize, position: usize) -> *mut T {
+        self.to.0.wrapping_byte_add(channel * self.to.1).wrapping_add(position)
+    }
+
     /// # Safety
-    /// `to` has room for the positions and a vector.
+    /// The lines have room for the positions and a vector.
     #[inline(always)]
     unsafe fn pad(&self, positions: Range<usize>) {
-        let mut position = positions.start;
-        while position < positions.end {
-            // SAFETY: the caller's promise. Hiding the address keeps this short loop from becoming a call.
-            unsafe {
-                self.isa
-                    .store(in_register(self.to.add(position).cast()).cast_mut(), self.isa.splat(self.geometry.padding))
-            };
-            position += Self::SPAN;
+        for vector in blocks(positions, Self::SPAN) {
+            for channel in 0..self.channels {
+                // SAFETY: the caller's promise.
+                unsafe { self.isa.store(self.at(channel, vector.start), self.isa.splat(self.geometry.padding)) };
+            }
         }
     }
 
-    /// Copies elements a stride apart. Any outside the tensor are left out: they are padding, and will be patched.
+    /// Copies elements a stride apart. Any outside the tensor are padding, and will be patched.
     ///
     /// # Safety
-    /// `to` has room for the positions and a vector.
+    /// The lines have room for the positions and a vector.
     #[inline(always)]
-    unsafe fn copy(&self, mut from: *const T, positions: Range<usize>) {
-        let (isa, stride, mut position) = (self.isa, self.geometry.width.stride, positions.start);
-        while position < positions.end {
-            // SAFETY: the caller's promise, and what is read was checked to lie in the tensor.
-            unsafe {
-                let to = self.to.add(position);
-                if stride == 1 && self.geometry.holds(from.cast(), S::BYTES) {
-                    isa.store(to, isa.load(from));
-                } else if stride == 2 && self.geometry.holds(from.cast(), 2 * S::BYTES) {
-                    let (low, high) = (isa.load(from), isa.load(from.add(Self::SPAN)));
-                    isa.store(
-                        to,
-                        if size_of::<T>() == 1 {
-                            isa.even_elements::<1>(low, high)
-                        } else {
-                            isa.even_elements::<4>(low, high)
-                        },
-                    );
-                } else {
-                    copy_singly(self.geometry, from, to, Self::SPAN.min(positions.end - position));
+    unsafe fn copy(&self, from: *const T, positions: Range<usize>) {
+        let (Lines { isa, ref geometry, .. }, stride) = (*self, self.geometry.width.stride);
+        for channel in 0..self.channels {
+            let mut from = from.cast::<u8>().wrapping_add(channel * self.from.1);
+            for vector in blocks(positions.clone(), Self::SPAN) {
+                let to = self.at(channel, vector.start);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    match stride {
+                        1 => isa.store(to, geometry.load(isa, from)),
+                        2 => {
+                            let (low, high) =
+                                (geometry.load(isa, from), geometry.load(isa, from.wrapping_add(S::BYTES)));
+                            match size_of::<T>() {
+                                1 => isa.store(to, isa.even_elements::<1>(low, high)),
+                                _ => isa.store(to, isa.even_elements::<4>(low, high)),
+                            }
+                        }
+                        _ => copy_singly(geometry, from.cast(), to, vector.len()),
+                    }
                 }
+                from = from.wrapping_add(S::BYTES * stride);
             }
-            (position, from) = (position + Self::SPAN, from.wrapping_add(Self::SPAN * stride));
         }
     }
 }
 
 /// # Safety
 /// `to` has room for `count` elements.
-#[inline(never)]
+#[inline(always)]
 unsafe fn copy_singly<T>(geometry: &Geometry, from: *const T, to: *mut T, count: usize) {
-    let geometry = *geometry;
     for index in 0..count {
         let from = from.wrapping_add(index * geometry.width.stride);
         if geometry.holds(from.cast(), size_of::<T>()) {

@@ -20,18 +20,13 @@ const MOST_WORDS: usize = 1 << 17;
 /// The longest stride at which the bytes for four lanes, in the first slot, are within 128 bits.
 const MOST_PICKED_STRIDE: usize = 4;
 
-/// The input that `count` outputs span.
-fn reach(count: usize, kernel: usize, stride: usize, dilation: usize) -> usize {
-    (count - 1) * stride + (kernel - 1) * dilation + 1
-}
-
 /// The most output rows in a block of this many columns.
 pub fn most_rows(shape: &Shape, columns: usize) -> usize {
     let Shape { kernel, stride, dilation, .. } = *shape;
     let pitch = (columns + (kernel[1] - 1) * dilation[1] / stride[1]).next_multiple_of(MAX_LANES);
     // Each row of a phase has two rows of masks.
     let rows = (MOST_WORDS / pitch / stride[1].min(kernel[1])).saturating_sub(2);
-    rows.checked_sub(reach(1, kernel[0], stride[0], dilation[0])).map_or(0, |spare| spare / stride[0] + 1)
+    rows.checked_sub((kernel[0] - 1) * dilation[0] + 1).map_or(0, |spare| spare / stride[0] + 1)
 }
 
 /// The most taps of a kernel row that may share a word of bytes, so that a shuffle can gather it.
@@ -81,7 +76,7 @@ impl<'a, S: Isa, A: Arithmetic> Phases<'a, S, A> {
         let count = words.min(width.stride / greatest_common_divisor(width.stride, step));
         let pitch = (columns.len() + (words - 1) / count * count * step / width.stride).next_multiple_of(S::LANES);
         let (top, left) = (height.source(rows.start, 0), width.source(columns.start, 0));
-        let extent = reach(rows.len(), height.kernel, height.stride, height.dilation);
+        let extent = height.reach(rows.len());
         let inside = [0, height.input as isize].map(|edge| (edge - top).clamp(0, extent as isize) as usize);
 
         let shift = A::vector_shift::<S>(element);
