@@ -135,9 +135,9 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
         }
     }
 
-    // Byte permutes need VBMI, so this looks up pairs of bytes, and then picks one.
+    // Byte permutes need VBMI, so this looks up pairs of bytes, and moves each weight under the one that it meets.
     #[inline(always)]
-    unsafe fn look_up_bytes(self, table: *const u8, positions: V) -> V {
+    unsafe fn dot_looked_up(self, sum: V, table: *const u8, positions: V, weights: V) -> V {
         // SAFETY: the token proves AVX-512, and the caller vouches for the table.
         unsafe {
             let (pair, mut quarters) = (_mm512_srli_epi16::<1>(positions), [self.zero(); 4]);
@@ -152,7 +152,12 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
                 _mm512_mask_blend_epi16(odd_quarter, quarters[2], quarters[3]),
             );
             let odd = _mm512_test_epi16_mask(positions, self.splat_u16(1));
-            _mm512_mask_srli_epi16::<8>(self.and(pairs, self.splat_u16(0xFF)), odd, pairs)
+            let weights = _mm512_mask_slli_epi16::<8>(weights, odd, weights);
+            if VNNI {
+                return self.dot_quads(sum, pairs, weights);
+            }
+            // One product of each pair is zero, so their sum cannot saturate.
+            self.dot_pairs(sum, _mm512_maddubs_epi16(pairs, weights), self.splat_u16(1))
         }
     }
 

@@ -46,7 +46,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
-    /// The size of the table that `look_up_bytes` takes, if it has that.
+    /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
     /// How many times a vector goes through a pipe of this CPU.
@@ -157,11 +157,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The sum of each vector's lanes.
     fn sum_lanes<A: Arithmetic>(self, vectors: [Self::Vector; 4]) -> [u32; 4];
 
-    /// For each u16 of `positions`, that byte of the table, as a u16.
+    /// Adds, to any lanes, the u8 of the table at each u16 of `positions`, times the i8 in that u16 of `weights`.
     ///
     /// # Safety
     /// The table is readable.
-    unsafe fn look_up_bytes(self, _table: *const u8, _positions: Self::Vector) -> Self::Vector {
+    unsafe fn dot_looked_up(
+        self,
+        _sum: Self::Vector,
+        _table: *const u8,
+        _positions: Self::Vector,
+        _weights: Self::Vector,
+    ) -> Self::Vector {
         unreachable!("this ISA has no wide table look-up")
     }
 

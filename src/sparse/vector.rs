@@ -1,11 +1,12 @@
-//! Sparse rows times a single dense line. The lanes run along each row's non-zeros, and gather their partners.
+//! Sparse rows times a single dense line. The lanes run along each row's non-zeros, and gather their partners or, where
+//! those lie close together, look them up in registers.
 
 use super::driver::{Product, Weights};
 use super::rows::{Position, Rows};
-use crate::epilogue::Strip;
+use crate::epilogue::{Edge, Strip};
 use crate::isa::tuning::looks_up_partners;
 use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, Pairs, Quads, kernel, prefetch};
-use crate::matrix::{Element, Order};
+use crate::matrix::Order;
 use crate::pack::pack_rows;
 use crate::scratch::Scratch;
 use std::ops::Range;
@@ -37,7 +38,7 @@ impl Product<'_> {
             if const { A::FLOAT } {
                 self.gather_columns::<_, Float>(isa.narrow(), weights, rows, columns, scratch);
             } else if const { S::TABLE_BYTES > 0 } && looks_up_partners::<S>(self.depth, weights.density()) {
-                self.gather_columns::<_, Pairs>(isa.base(), weights, rows, columns, scratch);
+                self.gather_columns::<_, Pairs>(isa, weights, rows, columns, scratch);
             } else {
                 self.gather_columns::<_, Pairs>(isa.narrow(), weights, rows, columns, scratch);
             }
@@ -56,9 +57,7 @@ impl Product<'_> {
     ) {
         // A tail may gather through the next row's indices, whatever block those are of.
         let (elements, bytes) = (scratch.take::<u32>(INDEX_RANGE).cast(), scratch.take::<u8>(INDEX_RANGE));
-        let sums = scratch.take::<u32>(rows.len());
-        let to_unsigned = if self.right.view.element == Element::I8 { 128 } else { 0 };
-        let line = Line { elements, bytes, offset: (self.right_offset - to_unsigned) as u16 };
+        let (sums, shift) = (scratch.take::<u32>(rows.len()), Pairs::vector_shift::<S>(self.right.view.element));
         for column in columns {
             // SAFETY: the caller's promise. No block is deeper than the line.
             unsafe {
@@ -67,56 +66,51 @@ impl Product<'_> {
                 while depth.end < self.depth {
                     depth = depth.end..weights.block_end(depth.end, 0);
                     let vector = self.right.view.starting_at(column, depth.start);
-                    pack_rows::<S, A>(isa, vector, 1, depth.len(), self.right_offset, elements, scratch.rest());
+                    pack_rows::<S, A>(isa, vector, 1, depth.len(), shift, elements, scratch.rest());
                     if const { S::TABLE_BYTES > 0 } {
-                        pack_rows::<S, Quads<false>>(isa, vector, 1, depth.len(), to_unsigned, bytes, scratch.rest());
+                        pack_rows::<S, Quads<false>>(isa, vector, 1, depth.len(), shift, bytes, scratch.rest());
                     }
                     let mut row = rows.start;
                     while row < rows.end {
                         let entries = weights.rows(row..rows.end, depth.clone());
-                        add_dot_products::<S, A, _>(isa, &entries, line, sums.add(row - rows.start));
+                        let dots = Dots { isa, rows: entries, elements, bytes };
+                        kernel!(isa, dots.add::<A>(sums.add(row - rows.start)));
                         row += entries.count;
                     }
                 }
-                self.output.swapped().write(isa, &Strip::plain(sums.cast(), 0, column..column + 1, rows.clone()));
+                let line = Edge { offset: (self.right_offset - shift).into(), ..Edge::plain(column..column + 1) };
+                let rows = Edge { sums: self.row_sums.wrapping_add(rows.start), ..Edge::plain(rows.clone()) };
+                let strip = Strip {
+                    data: sums.cast(),
+                    stride: 0,
+                    rows: line,
+                    columns: rows,
+                    depth: self.depth,
+                    converted: false,
+                };
+                self.output.swapped().write(isa, &strip);
             }
         }
     }
 }
 
-/// The dense line.
+/// The dot products of some rows with the line.
 #[derive(Clone, Copy)]
-struct Line {
-    /// f32, or i16 for i8 weights.
+struct Dots<S, P> {
+    isa: S,
+    rows: Rows<P>,
+    /// The line as f32, or as u8 that were widened to 16 bits.
     elements: *const u8,
-    /// For an ISA with a table, the same as u8, each `offset` too small.
+    /// For an ISA with a table, the line as u8.
     bytes: *const u8,
-    offset: u16,
 }
 
-impl Line {
+impl<S: Isa, P: Position> Dots<S, P> {
     /// # Safety
-    /// The line has the index, and the lanes have room for an element at the position.
+    /// Every entry's index is within the line, the rows' entries rise, and there is a sum for each row.
     #[inline(always)]
-    unsafe fn copy<A: Arithmetic>(&self, index: u16, lanes: &mut [u32; MAX_LANES], position: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if A::FLOAT {
-                *lanes.as_mut_ptr().add(position) = *self.elements.cast::<u32>().add(index.into());
-            } else {
-                *lanes.as_mut_ptr().cast::<u16>().add(position) = *self.elements.cast::<u16>().add(index.into());
-            }
-        }
-    }
-}
-
-/// Adds each row's dot product with `line` to `sums`.
-///
-/// # Safety
-/// Every entry's index is within the line, the rows' entries rise, and there is a sum for each row.
-unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Rows<P>, line: Line, sums: *mut u32) {
-    kernel!(isa, {
-        let rows = *rows;
+    unsafe fn add<A: Arithmetic>(self, sums: *mut u32) {
+        let Dots { isa, rows, .. } = self;
         // SAFETY: the caller's promise.
         unsafe {
             let limit = rows.entries(rows.count - 1).1;
@@ -124,7 +118,7 @@ unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Ro
                 let count = (rows.count - first).min(4);
                 let mut products = [isa.zero(); 4];
                 for row in 0..count {
-                    products[row] = lane_products::<S, A, P>(isa, &rows, rows.entries(first + row), limit, line);
+                    products[row] = self.lane_products::<A>(rows.entries(first + row), limit);
                 }
                 let totals = isa.sum_lanes::<A>(products);
                 for row in 0..count {
@@ -132,99 +126,94 @@ unsafe fn add_dot_products<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Ro
                 }
             }
         }
-    })
-}
+    }
 
-/// # Safety
-/// Entries up to `limit`, which is no less than `end`, exist and have partners in the line.
-#[inline(always)]
-unsafe fn lane_products<S: Isa, A: Arithmetic, P: Position>(
-    isa: S,
-    rows: &Rows<P>,
-    (mut entry, end): (usize, usize),
-    limit: usize,
-    line: Line,
-) -> S::Vector {
-    let (span, size) = (S::LANES * A::GROUP, 4 / A::GROUP);
-    let mut sum = isa.zero();
-    // SAFETY: the caller's promise.
-    unsafe {
-        while entry + span <= end {
-            prefetch(rows.indices.wrapping_add(entry + 512));
-            prefetch(rows.values.wrapping_add(if A::FLOAT { 4 * entry } else { entry } + 1024));
-            sum = A::mul_add(
-                isa,
-                sum,
-                partners::<S, A, P>(isa, rows, entry, S::BYTES, line),
-                values::<S, A, P>(isa, rows, entry, span),
-            );
-            entry += span;
-        }
-        // Where it can, the tail reads on into the next row, which costs less than a loop of uncertain length.
-        let bytes = (end - entry) * size;
-        let (partners, weights) = if entry + span <= limit {
-            (partners::<S, A, P>(isa, rows, entry, bytes, line), values::<S, A, P>(isa, rows, entry, span))
-        } else {
+    /// # Safety
+    /// Entries up to `limit`, which is no less than `end`, exist and have partners in the line.
+    #[inline(always)]
+    unsafe fn lane_products<A: Arithmetic>(&self, (mut entry, end): (usize, usize), limit: usize) -> S::Vector {
+        let (Dots { isa, rows, .. }, span, value_size) = (*self, S::LANES * A::GROUP, if A::FLOAT { 4 } else { 1 });
+        let mut sum = isa.zero();
+        // SAFETY: the caller's promise.
+        unsafe {
+            while entry + span < end {
+                prefetch(rows.indices.wrapping_add(entry + 512));
+                prefetch(rows.values.wrapping_add(entry * value_size + 1024));
+                sum = self.add_vector::<A, true>(sum, entry, span);
+                entry += span;
+            }
+            // Where it can, the tail reads on into the next row, which costs less than a loop of uncertain length.
+            if entry + span <= limit {
+                return self.add_vector::<A, false>(sum, entry, end - entry);
+            }
             let mut lanes = [0; MAX_LANES];
             for position in 0..end - entry {
-                line.copy::<A>(rows.index(entry + position) as u16, &mut lanes, position);
+                self.copy_partner::<A>(rows.index(entry + position), &mut lanes, position);
             }
-            (isa.load(lanes.as_ptr()), values::<S, A, P>(isa, rows, entry, end - entry))
-        };
-        A::mul_add(isa, sum, isa.keep_bytes(partners, bytes), isa.keep_bytes(weights, bytes))
+            let values = isa.load_up_to(rows.values.add(entry * value_size), (end - entry) * value_size);
+            let weights = if A::FLOAT { values } else { isa.widen_bytes_to_i16::<true>(values) };
+            A::mul_add_across(isa, sum, isa.load(lanes.as_ptr()), weights)
+        }
     }
-}
 
-/// A vector of partners, of which the first `bytes` matter.
-///
-/// # Safety
-/// A vector of entries exists, and they have partners in the line.
-#[inline(always)]
-unsafe fn partners<S: Isa, A: Arithmetic, P: Position>(
-    isa: S,
-    rows: &Rows<P>,
-    entry: usize,
-    bytes: usize,
-    line: Line,
-) -> S::Vector {
-    // SAFETY: the caller's promise. Indices that are looked up are below half of `INDEX_RANGE`, so none wraps into
-    // the table.
-    unsafe {
-        if const { S::TABLE_BYTES > 0 } {
-            let first = rows.index(entry) / S::BYTES * S::BYTES;
-            let positions = isa.add_i16(isa.load(rows.indices.add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
-            let outside = isa.at_least_u16(positions, S::TABLE_BYTES as u16);
-            if outside.trailing_zeros() as usize >= bytes / 2 {
-                let found = isa.look_up_bytes(line.bytes.add(first), positions);
-                return isa.add_i16(found, isa.splat_u16(line.offset));
-            }
+    /// Adds the first `count` of a vector of entries, which is all of them if `WHOLE`.
+    ///
+    /// # Safety
+    /// The whole vector exists, and has partners in the line.
+    #[inline(always)]
+    unsafe fn add_vector<A: Arithmetic, const WHOLE: bool>(
+        &self,
+        sum: S::Vector,
+        entry: usize,
+        count: usize,
+    ) -> S::Vector {
+        let (Dots { isa, rows, .. }, span) = (*self, S::LANES * A::GROUP);
+        macro_rules! counted {
+            ($vector:expr) => {
+                if WHOLE { $vector } else { isa.keep_bytes($vector, count * 4 / A::GROUP) }
+            };
         }
-        // Loads are what limits a gather, so the indices are read four at a time. Short loops are reliably unrolled.
-        let mut lanes = [0; MAX_LANES];
-        for quad in 0..S::LANES * A::GROUP / 4 {
-            let indices = rows.indices.add(entry + 4 * quad).cast::<u64>().read_unaligned();
-            for step in 0..4 {
-                line.copy::<A>((indices >> (16 * step)) as u16, &mut lanes, 4 * quad + step);
+        // SAFETY: the caller's promise. Indices that are looked up are below half of `INDEX_RANGE`, so none wraps into
+        // the table.
+        unsafe {
+            if const { S::TABLE_BYTES > 0 } {
+                let first = rows.index(entry) / S::BYTES * S::BYTES;
+                let positions =
+                    isa.add_i16(isa.load(rows.indices.add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
+                if isa.at_least_u16(positions, S::TABLE_BYTES as u16).trailing_zeros() as usize >= count {
+                    let weights = counted!(isa.widen_bytes_to_i16::<false>(isa.load_part(rows.values.add(entry), 2)));
+                    return isa.dot_looked_up(sum, self.bytes.add(first), positions, weights);
+                }
             }
+            // Loads are what limits a gather, so the indices are read four at a time. Short loops are reliably unrolled.
+            let mut lanes = [0; MAX_LANES];
+            for quad in 0..span / 4 {
+                let indices = rows.indices.add(entry + 4 * quad).cast::<u64>().read_unaligned();
+                for step in 0..4 {
+                    self.copy_partner::<A>(((indices >> (16 * step)) as u16).into(), &mut lanes, 4 * quad + step);
+                }
+            }
+            let partners = counted!(isa.load(lanes.as_ptr()));
+            // Either factor of a float may be infinite, so both are cleared.
+            let weights = match A::FLOAT {
+                true => counted!(isa.load(rows.values.add(4 * entry))),
+                false => isa.widen_bytes_to_i16::<true>(isa.load_part(rows.values.add(entry), 2)),
+            };
+            A::mul_add_across(isa, sum, partners, weights)
         }
-        isa.load(lanes.as_ptr())
     }
-}
 
-/// # Safety
-/// `count` entries exist, at most a vector of them.
-#[inline(always)]
-unsafe fn values<S: Isa, A: Arithmetic, P: Position>(isa: S, rows: &Rows<P>, entry: usize, count: usize) -> S::Vector {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if A::FLOAT {
-            return isa.load_up_to(rows.values.add(4 * entry), 4 * count);
+    /// # Safety
+    /// The line has the index, and the lanes have room for an element at the position.
+    #[inline(always)]
+    unsafe fn copy_partner<A: Arithmetic>(&self, index: usize, lanes: &mut [u32; MAX_LANES], position: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if A::FLOAT {
+                *lanes.as_mut_ptr().add(position) = *self.elements.cast::<u32>().add(index);
+            } else {
+                *lanes.as_mut_ptr().cast::<u16>().add(position) = *self.elements.cast::<u16>().add(index);
+            }
         }
-        let from = rows.values.add(entry);
-        isa.widen_bytes_to_i16::<true>(if count == 2 * S::LANES {
-            isa.load_part(from, 2)
-        } else {
-            isa.load_partial(from, count)
-        })
     }
 }
