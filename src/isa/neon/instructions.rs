@@ -1,17 +1,21 @@
-//! The byte products of dotprod and i8mm, whose intrinsics are not stable. Each adds a product of `a` and `b` to `sum`.
+//! Multiplies in assembly. Each adds a product of `a` and `b` to `sum`.
+//!
+//! The byte products of dotprod and i8mm have no stable intrinsics. Those instructions that are not `pure` stay in the
+//! order written, as do the loads around them: with its loads moved early, a full tile would spill.
 
 use super::V;
+use std::arch::asm;
 
 macro_rules! instruction {
-    ($name:ident $(<$lane:ident>)?, $feature:literal, $text:literal) => {
+    ($name:ident $(<$lane:ident>)?, $feature:literal, $text:literal, $class:ident $(, $option:ident)*) => {
         #[inline]
         #[target_feature(enable = "neon", enable = $feature)]
         pub fn $name $(<const $lane: i32>)? (mut sum: V, a: V, b: V) -> V {
             // SAFETY: the feature is enabled, and the instruction touches only its operands.
             unsafe {
-                std::arch::asm!(
-                    $text, inout(vreg) sum, in(vreg) a, in(vreg) b, $(const $lane,)?
-                    options(pure, nomem, nostack, preserves_flags)
+                asm!(
+                    $text, inout(vreg) sum, in(vreg) a, in($class) b, $(const $lane,)?
+                    options($($option,)* nostack, preserves_flags)
                 );
             }
             sum
@@ -19,9 +23,29 @@ macro_rules! instruction {
     };
 }
 
-instruction!(sdot, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b");
-instruction!(sdot_lane<LANE>, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]");
-instruction!(usdot, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.16b");
-instruction!(usdot_lane<LANE>, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.4b[{}]");
-instruction!(sudot_lane<LANE>, "i8mm", "sudot {:v}.4s, {:v}.16b, {:v}.4b[{}]");
-instruction!(usmmla, "i8mm", "usmmla {:v}.4s, {:v}.16b, {:v}.16b");
+instruction!(sdot, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b", vreg, pure, nomem);
+instruction!(usdot, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.16b", vreg, pure, nomem);
+instruction!(sdot_lane<LANE>, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", vreg, pure, nomem);
+instruction!(usdot_lane<LANE>, "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", vreg, pure, nomem);
+instruction!(sudot_lane<LANE>, "i8mm", "sudot {:v}.4s, {:v}.16b, {:v}.4b[{}]", vreg, pure, nomem);
+instruction!(smlal_lane<LANE>, "neon", "smlal {:v}.4s, {:v}.4h, {:v}.h[{}]", vreg_low16);
+instruction!(smlal_high_lane<LANE>, "neon", "smlal2 {:v}.4s, {:v}.8h, {:v}.h[{}]", vreg_low16);
+instruction!(usmmla, "i8mm", "usmmla {:v}.4s, {:v}.16b, {:v}.16b", vreg);
+
+/// The even and the odd i16 of two vectors. `ld2` needs two adjoining registers; naming them keeps them free of sums.
+///
+/// # Safety
+/// 32 bytes are readable.
+#[inline]
+#[target_feature(enable = "neon")]
+pub unsafe fn load_even_and_odd(from: *const u8) -> [V; 2] {
+    let (even, odd);
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "ld2 {{v30.8h, v31.8h}}, [{}]", in(reg) from, out("v30") even, out("v31") odd,
+            options(readonly, nostack, preserves_flags)
+        );
+    }
+    [even, odd]
+}

@@ -1,7 +1,7 @@
 //! The dense tile's inner loop. NEON multiplies by any element of a register, so one load serves four words of a left
 //! row. The largest tile fills the registers: 24 of sums, one for each of 6 rows, and 2 of the right operand at a time.
 
-use super::instructions::{sdot_lane, sudot_lane, usdot_lane, usmmla};
+use super::instructions::{load_even_and_odd, sdot_lane, smlal_high_lane, smlal_lane, sudot_lane, usdot_lane, usmmla};
 use super::{DOTPROD, I8MM, Neon, Register, V, zip_halves};
 use crate::isa::{Arithmetic, Isa};
 use std::arch::aarch64::*;
@@ -52,41 +52,26 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         left: &[V; ROWS],
         right: *const u8,
     ) {
-        for vector in 0..VECTORS {
-            // SAFETY: the caller's promise, and the token proves the instructions.
-            unsafe {
-                let from = right.add(16 * vector);
-                if A::GROUP != 2 {
-                    let words = self.load(from);
-                    for row in 0..ROWS {
-                        let (sum, left) = (sums[row][vector], left[row]);
-                        sums[row][vector] = match LEVEL {
-                            _ if A::FLOAT => vfmaq_laneq_f32::<WORD>(sum.cast(), words.cast(), left.cast()).cast(),
-                            DOTPROD => sdot_lane::<WORD>(sum, words, left),
-                            I8MM if A::WORD_UNSIGNED => sudot_lane::<WORD>(sum, words, left),
-                            I8MM => usdot_lane::<WORD>(sum, words, left),
-                            _ => unreachable!(),
-                        };
-                    }
-                } else if vector % 2 == 0 && vector + 1 < VECTORS {
-                    // `ld2` splits the pairs of two vectors into their even and odd steps of the depth.
-                    let int16x8x2_t(even, odd) = vld2q_s16(from.cast());
-                    for row in 0..ROWS {
-                        let (sums, left) = (&mut sums[row], left[row].cast());
-                        sums[vector] = vmlal_laneq_s16::<EVEN>(sums[vector], vget_low_s16(even), left);
-                        sums[vector + 1] = vmlal_high_laneq_s16::<EVEN>(sums[vector + 1], even, left);
-                    }
-                    for row in 0..ROWS {
-                        let (sums, left) = (&mut sums[row], left[row].cast());
-                        sums[vector] = vmlal_laneq_s16::<ODD>(sums[vector], vget_low_s16(odd), left);
-                        sums[vector + 1] = vmlal_high_laneq_s16::<ODD>(sums[vector + 1], odd, left);
-                    }
-                } else if vector % 2 == 0 {
-                    let int16x4x2_t(even, odd) = vld2_s16(from.cast());
-                    for row in 0..ROWS {
-                        let sum = vmlal_laneq_s16::<EVEN>(sums[row][vector], even, left[row].cast());
-                        sums[row][vector] = vmlal_laneq_s16::<ODD>(sum, odd, left[row].cast());
-                    }
+        // SAFETY: the caller's promise, and the token proves the instructions.
+        unsafe {
+            if A::GROUP == 2 {
+                // The compiler would not unroll a loop of this much assembly, and the sums would stay in memory.
+                const { assert!(VECTORS <= 4) };
+                add_pairs::<ROWS, VECTORS, EVEN, ODD>(sums, left, right, 0);
+                add_pairs::<ROWS, VECTORS, EVEN, ODD>(sums, left, right, 2);
+                return;
+            }
+            for vector in 0..VECTORS {
+                let words = self.load(right.add(16 * vector));
+                for row in 0..ROWS {
+                    let (sum, left) = (sums[row][vector], left[row]);
+                    sums[row][vector] = match LEVEL {
+                        _ if A::FLOAT => vfmaq_laneq_f32::<WORD>(sum.cast(), words.cast(), left.cast()).cast(),
+                        DOTPROD => sdot_lane::<WORD>(sum, words, left),
+                        I8MM if A::WORD_UNSIGNED => sudot_lane::<WORD>(sum, words, left),
+                        I8MM => usdot_lane::<WORD>(sum, words, left),
+                        _ => unreachable!(),
+                    };
                 }
             }
         }
@@ -142,6 +127,39 @@ impl<const LEVEL: u8> Neon<LEVEL> {
             }
         }
         words / 2 * 2
+    }
+}
+
+/// `add_word` for words of two i16, on those of the vectors `first` and `first + 1` that exist.
+///
+/// # Safety
+/// The vectors are readable, and the CPU has NEON.
+#[inline(always)]
+unsafe fn add_pairs<const ROWS: usize, const VECTORS: usize, const EVEN: i32, const ODD: i32>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    left: &[V; ROWS],
+    right: *const u8,
+    first: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if first + 1 < VECTORS {
+            let [even, odd] = load_even_and_odd(right.add(16 * first));
+            for row in 0..ROWS {
+                sums[row][first] = smlal_lane::<EVEN>(sums[row][first], even, left[row]);
+                sums[row][first + 1] = smlal_high_lane::<EVEN>(sums[row][first + 1], even, left[row]);
+            }
+            for row in 0..ROWS {
+                sums[row][first] = smlal_lane::<ODD>(sums[row][first], odd, left[row]);
+                sums[row][first + 1] = smlal_high_lane::<ODD>(sums[row][first + 1], odd, left[row]);
+            }
+        } else if first < VECTORS {
+            let int16x4x2_t(even, odd) = vld2_s16(right.add(16 * first).cast());
+            for row in 0..ROWS {
+                let sum = vmlal_laneq_s16::<EVEN>(sums[row][first], even, left[row].cast());
+                sums[row][first] = vmlal_laneq_s16::<ODD>(sum, odd, left[row].cast());
+            }
+        }
     }
 }
 
