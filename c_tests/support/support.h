@@ -27,7 +27,10 @@
 #define CHECK(condition) CHECK_MSG(condition, "failed: %s", #condition)
 
 /* Whether to leave out a case of this many multiply-adds. SPARQ_TEST_SMALL is for emulators. */
-static inline bool too_large(double multiply_adds) { return multiply_adds > 1e6 && getenv("SPARQ_TEST_SMALL"); }
+static inline bool too_large(double multiply_adds) {
+  const char* millions = getenv("SPARQ_TEST_SMALL");
+  return millions && multiply_adds > 1e6 * atof(millions);
+}
 
 /* SplitMix64, whose state starts at the seed. */
 static inline uint64_t next_draw(uint64_t* state) {
@@ -75,7 +78,9 @@ static inline size_t whole_pages(size_t bytes) { return (bytes + page_bytes() - 
 
 static inline void* guarded_alloc(size_t bytes, guard_side side) {
   const size_t span = whole_pages(bytes);
-  void* map = mmap(NULL, span + 2 * page_bytes(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  /* qemu's x86 masked loads read the lanes that are masked off, which a CPU does not. */
+  const int guard = getenv("SPARQ_TEST_READABLE_GUARDS") ? PROT_READ : PROT_NONE;
+  void* map = mmap(NULL, span + 2 * page_bytes(), guard, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   CHECK(map != MAP_FAILED);
   char* start = (char*)map + page_bytes();
   CHECK(span == 0 || mprotect(start, span, PROT_READ | PROT_WRITE) == 0);

@@ -1,0 +1,67 @@
+# AArch64 under qemu: lints, the Rust tests and the clients on three CPUs, and sparq beside gemmlowp's own Arm code.
+apt_install cmake ninja-build qemu-user libgemmlowp-dev python3
+if [ "$(uname -m)" = aarch64 ]; then apt_install g++; else apt_install g++-aarch64-linux-gnu; fi
+triple=aarch64-unknown-linux-gnu
+if [ ! -d "$(rustc --print target-libdir --target $triple)" ]; then
+  if command -v micromamba >/dev/null; then
+    rust=$PWD/build/ci/rust-aarch64
+    [ -x "$rust/bin/cargo" ] || micromamba create -qy -p "$rust" -c conda-forge rust=1.94.0 rust-std-$triple=1.94.0
+    PATH=$rust/bin:$PATH
+  else
+    rustup target add $triple
+  fi
+fi
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
+build=$WORK/build
+# Optimising the test dependencies would take longer than all the tests.
+cross=(--locked --target $triple --config 'profile.dev.package."*".opt-level=0')
+export CARGO_INCREMENTAL=0
+
+# Most of a release build runs on one core, so the other builds run beside it.
+{
+  cmake -S . -B "$build" -G Ninja --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake" -DSPARQ_BUILD_TESTS=ON \
+    -DSPARQ_CARGO_TARGET_DIR="$PWD/target" >/dev/null
+  cmake --build "$build" -- --quiet
+  tools/arm-counts/count.py "$build/lib/libsparq.a"
+} &
+release=$!
+trap wait EXIT
+cargo clippy --quiet "${cross[@]}" --all-targets -- -D warnings
+cargo test --quiet "${cross[@]}" --lib --no-run
+strict=(-O1 -Wall -Wextra -Werror)
+client=(aarch64-linux-gnu-g++ "${strict[@]}" -pthread -Ic_tests/support c_tests/originals/gemmlowp_meta.cc)
+"${client[@]}" -isystem /usr/include/gemmlowp -o "$WORK/original"
+qemu-aarch64 "$WORK/original" >"$WORK/original.txt"
+wait $release
+
+echo "No kernel calls a vector intrinsic out of line."
+aarch64-linux-gnu-nm -C "$build/lib/libsparq.so" >"$WORK/symbols"
+grep -qF sparq::isa::neon "$WORK/symbols"
+if grep 'core_arch::\|neon::instructions::' "$WORK/symbols"; then exit 1; fi
+
+sparq=(-Iinclude "$build/lib/libsparq.so" -Wl,-rpath,"$build/lib")
+aarch64-linux-gnu-gcc "${strict[@]}" c_tests/consumer/isa.c "${sparq[@]}" -o "$WORK/isa"
+"${client[@]}" -Iinclude/sparq/gemmlowp "${sparq[@]}" -o "$WORK/drop_in"
+
+# run_clients PATTERN MILLIONS: the tests that match, with cases of up to so many million multiply-adds.
+run_clients() {
+  SPARQ_TEST_SMALL=$2 ctest --test-dir "$build" --parallel "$(nproc)" --no-tests=error --output-on-failure -R "$1" |
+    grep -v 'Start '
+}
+
+# check_cpu CPU LEVEL CASES: the Rust tests run at every level that the CPU has, and the clients at its best.
+check_cpu() {
+  echo "-- $1 runs at $2"
+  export QEMU_CPU=$1
+  test "$(qemu-aarch64 "$WORK/isa")" = "$2"
+  qemu-aarch64 "$WORK/drop_in" | diff "$WORK/original.txt" -
+  PROPTEST_CASES=$3 cargo test --quiet "${cross[@]}" --lib
+  run_clients "\.$2\$" 1
+}
+check_cpu cortex-a53 neon 10
+check_cpu cortex-a76 dotprod 10
+check_cpu max i8mm 30
+
+echo "-- The large rows of the conformance vectors, on one CPU"
+QEMU_CPU=max run_clients '(vectors|mace\..*)\.i8mm$' 2000
