@@ -15,6 +15,8 @@ mod epilogue;
 
 mod pack;
 
+mod threads;
+
 mod isa;
 
 mod buffer;
@@ -22,7 +24,6 @@ mod error;
 mod log;
 mod matrix;
 mod scratch;
-mod threads;
 
 #[cfg(test)]
 mod testing;

@@ -14,9 +14,7 @@ fi
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 build=$WORK/build
-# Optimising the test dependencies would take longer than all the tests.
-cross=(--locked --target $triple --config 'profile.dev.package."*".opt-level=0')
-export CARGO_INCREMENTAL=0
+cross=(--locked --target $triple)
 
 # Most of a release build runs on one core, so the other builds run beside it.
 {

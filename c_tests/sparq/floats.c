@@ -84,10 +84,20 @@ static void an_empty_sum_ignores_alpha(void) {
   CHECK(c == 6);
 }
 
+/* Some strips skip the output stage, depending on how threads cut them, so it must keep the sign of a zero. */
+static void the_output_stage_keeps_a_negative_zero(void) {
+  const float zero = 0, one = 1;
+  float c = 1;
+  CHECK(sparq_gemm_f32(NULL, 1, 1, 1, 1, -1, &zero, SPARQ_ROW_MAJOR, 1, 0, &one, SPARQ_ROW_MAJOR, 1, 0, 0, &c,
+                       SPARQ_ROW_MAJOR, 1, 0) == SPARQ_OK);
+  CHECK(c == 0 && signbit(c));
+}
+
 int main(void) {
   /* Each problem runs up to 17 times, so an emulator always leaves out the large ones. */
   if (is_emulated()) CHECK(setenv("SPARQ_TEST_SMALL", "1", 1) == 0);
   an_empty_sum_ignores_alpha();
+  the_output_stage_keeps_a_negative_zero();
   const int threads[CONTEXTS] = {1, 2, 3, 5, 16};
   for (int i = 1; i < CONTEXTS; i++)
     contexts[i] = make_context(threads[i], i == 1 ? NULL : on_threads_in_another_mode, NULL);

@@ -41,7 +41,21 @@ static void check_operator(problem p) {
   free_job(&j);
 }
 
+/* Packing pads the outputs to a vector at most, and a few outputs are not packed at all. */
+static void check_narrow_layer(int outputs, double most_growth) {
+  job j = make_job((problem){LINEAR, FLOATS, SIZES(1, outputs, 4096)});
+  prepared operator;
+  sparq_operator_info info = {.struct_size = sizeof info};
+  CHECK_OK(&j, prepare(&j, 1, &operator));
+  CHECK_OK(&j, sparq_linear_info(operator.linear, 1, &info));
+  CHECK_MSG(info.bytes < most_growth * j.weights.bytes, "%s: holds %zu bytes", j.name, info.bytes);
+  release(&operator);
+  free_job(&j);
+}
+
 int main(void) {
+  check_narrow_layer(1, 3);
+  check_narrow_layer(16, 1.1);
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
     problem p = layers[i];
     if (too_large(multiply_adds(p))) p.width = 1;

@@ -129,7 +129,7 @@ impl Blocking {
         let one_block = columns.len() <= self.columns;
         let block_columns = if one_block { columns.len() } else { self.columns };
         let packs_right = !self.right_in_place && !right.is_prepacked();
-        let panel_bytes = panels::<S>(null_mut(), self.depth / A::GROUP).panel_stride;
+        let panel_bytes = panels::<S>(null_mut(), block_columns, self.depth / A::GROUP).panel_stride;
         let right_buffer =
             scratch.take(if packs_right { block_columns.div_ceil(panel_columns::<S>()) * panel_bytes } else { 0 });
 
@@ -150,7 +150,7 @@ impl Blocking {
                 let band_words =
                     unsafe { left.band::<S, A>(isa, band.clone(), depth.clone(), shifts.0, band_sums, &mut scratch) };
                 for block in blocks(columns.clone(), block_columns) {
-                    let mut block_vectors = Right::packed(&panels::<S>(right_buffer, words));
+                    let mut block_vectors = Right::packed(&panels::<S>(right_buffer, block_columns, words));
                     if let Some(vectors) = right.packed_vectors::<S>(block.start, depth.start / A::GROUP) {
                         block_vectors = vectors;
                     } else if self.right_in_place {
@@ -169,7 +169,7 @@ impl Blocking {
                                 view,
                                 (block.len(), depth.len()),
                                 shifts.1,
-                                panels::<S>(right_buffer, words),
+                                panels::<S>(right_buffer, block_columns, words),
                                 sums,
                             );
                         }

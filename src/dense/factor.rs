@@ -30,6 +30,8 @@ pub struct Packed {
     pub data: *const u8,
     /// Bytes from one row or panel to the next.
     pub stride: usize,
+    /// Bytes from one word of a panel to the next.
+    pub word_stride: usize,
     pub sums: *const i32,
 }
 
@@ -84,9 +86,9 @@ impl<'a> Factor<'a> {
     /// The vectors of a prepacked right factor, from a word and a column that starts a panel.
     #[inline]
     pub(super) fn packed_vectors<S: Isa>(&self, column: usize, word: usize) -> Option<Right> {
-        let (packed, word_stride) = (self.packed?, dense_panel_vectors::<S>() * S::BYTES);
-        let data = packed.data.wrapping_add(column / panel_columns::<S>() * packed.stride + word * word_stride);
-        Some(Right { data, word_stride, panel_stride: Some(packed.stride) })
+        let Packed { data, stride, word_stride, .. } = self.packed?;
+        let data = data.wrapping_add(column / panel_columns::<S>() * stride + word * word_stride);
+        Some(Right { data, word_stride, panel_stride: Some(stride) })
     }
 
     /// The words of a band of a left factor. Unless `sums` is null, each row's sum is added to it.
@@ -139,18 +141,13 @@ fn reads_left_in_place<A: Arithmetic>(view: &View, depth: usize, words_are_whole
     }
 }
 
-/// The dense tile's panels, for this many words.
+/// The dense tile's panels, for so many columns and words. Few columns get one narrow panel.
 #[inline]
-pub(super) fn panels<S: Isa>(data: *mut u8, words: usize) -> Panels {
+pub(super) fn panels<S: Isa>(data: *mut u8, columns: usize, words: usize) -> Panels {
     let vectors = dense_panel_vectors::<S>();
+    let word_stride = vectors.min(columns.div_ceil(S::LANES)) * S::BYTES;
     // An odd number of words keeps the panels in different cache sets while they are written side by side.
-    Panels {
-        data,
-        vectors,
-        vector_stride: S::BYTES,
-        word_stride: vectors * S::BYTES,
-        panel_stride: (words | 1) * vectors * S::BYTES,
-    }
+    Panels { data, vectors, vector_stride: S::BYTES, word_stride, panel_stride: (words | 1) * word_stride }
 }
 
 #[inline]

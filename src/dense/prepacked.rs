@@ -5,7 +5,7 @@ use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::isa::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::Element;
-use crate::pack::{pack_rows, row_stride, sum_rows};
+use crate::pack::{Panels, pack_rows, row_stride, sum_rows};
 use crate::scratch::with_scratch;
 use std::ptr::null_mut;
 
@@ -14,6 +14,7 @@ pub struct Prepacked {
     data: Buffer<u8>,
     sums: Buffer<i32>,
     stride: usize,
+    word_stride: usize,
     /// Bytes and sums from one matrix to the next.
     steps: (usize, usize),
 }
@@ -63,15 +64,20 @@ impl Prepacked {
         [count, outer, depth]: [usize; 3],
         matrix: &dyn Fn(usize) -> Factor<'a>,
     ) -> Result<Prepacked> {
-        let words = depth.div_ceil(A::GROUP);
+        let layout = panels::<S>(null_mut(), outer, depth.div_ceil(A::GROUP));
         let (stride, lines) = match is_left {
             true => (row_stride::<A>(depth), outer),
-            false => (panels::<S>(null_mut(), words).panel_stride, outer.div_ceil(panel_columns::<S>())),
+            false => (layout.panel_stride, outer.div_ceil(panel_columns::<S>())),
         };
         let bytes = stride.checked_mul(lines * count).ok_or(Error::OutOfMemory)?;
         let steps = (stride * lines, if A::FLOAT { 0 } else { outer.next_multiple_of(S::LANES) });
-        let mut packed =
-            Prepacked { data: Buffer::zeroed(bytes)?, sums: Buffer::zeroed(steps.1 * count)?, stride, steps };
+        let mut packed = Prepacked {
+            data: Buffer::zeroed(bytes)?,
+            sums: Buffer::zeroed(steps.1 * count)?,
+            stride,
+            word_stride: layout.word_stride,
+            steps,
+        };
         for index in 0..count {
             let (view, shift) = (matrix(index).operand.view, matrix(index).shift::<S, A>(is_left));
             let (to, sums) = (packed.data[index * steps.0..].as_mut_ptr(), packed.sums[index * steps.1..].as_mut_ptr());
@@ -83,7 +89,7 @@ impl Prepacked {
                         view,
                         (outer, depth),
                         shift,
-                        panels::<S>(to, words),
+                        Panels { data: to, ..layout },
                         if A::FLOAT { null_mut() } else { sums },
                     );
                     continue;
@@ -101,6 +107,7 @@ impl Prepacked {
         Packed {
             data: self.data[index * self.steps.0..].as_ptr(),
             stride: self.stride,
+            word_stride: self.word_stride,
             sums: self.sums[index * self.steps.1..].as_ptr(),
         }
     }

@@ -55,7 +55,7 @@ impl Product<'_> {
                 }
             }
             let vectors = right.packed_vectors::<S>(0, 0).unwrap_or_else(|| {
-                let to = panels::<S>(scratch.take(SMALL_SIZE * (words + 1) * 4), words);
+                let to = panels::<S>(scratch.take(SMALL_SIZE * (words + 1) * 4), columns, words);
                 pack_right::<S, A>(isa, right.operand.view, (columns, depth), shifts.1, to, column_sums);
                 Right::packed(&to)
             });

@@ -112,7 +112,10 @@ impl<const COUNT: usize> Terms<COUNT> {
         unsafe {
             if R::FLOAT_SUMS {
                 if channels.is_some() {
-                    fill!(channel = |load| if bias.is_null() { isa.zero() } else { load!(bias.add(edge.start)) });
+                    // Adding -0 changes nothing, not even the sign of a zero, so raw sums may skip this stage.
+                    fill!(
+                        channel = |load| if bias.is_null() { isa.splat_f32(-0.0) } else { load!(bias.add(edge.start)) }
+                    );
                 }
                 return;
             }

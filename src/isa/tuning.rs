@@ -122,7 +122,7 @@ pub fn dense_cycles<S: Isa, A: Arithmetic>(rows: usize, columns: usize, depth: u
 pub const CYCLES_PER_THREAD: f32 = 25_000.0;
 
 /// Groups of a channels-last convolution are joined up to this many channels (measured).
-pub const FEWEST_GROUP_CHANNELS: usize = 16;
+pub const JOINED_GROUP_CHANNELS: usize = 16;
 
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
@@ -188,9 +188,9 @@ impl Costs {
         self.weight_size * self.group < 4
     }
 
-    /// Whether so few pixels run at the memory's pace, and do better on the raw weights.
-    pub fn prefers_raw(&self, pixels: usize) -> bool {
-        pixels <= THIN_ROWS / 2
+    /// Whether so few pixels, or channels, run at the memory's pace, and do better on the raw weights.
+    pub fn prefers_raw(&self, count: usize) -> bool {
+        count <= THIN_ROWS / 2
     }
 
     pub fn dense(&self, pixels: usize) -> f32 {

@@ -164,13 +164,15 @@ impl Prepared {
                 prepared.sparse = Some(Compressed::new(level, &uncompressed, entries)?);
             }
             if keeps_dense && !own_dense_path {
-                if engines_apply {
+                // A few outputs would fill little of a panel, and are dot products along the raw weights.
+                let packs = engines_apply && !(usage.few_pixels && costs.prefers_raw(channels));
+                if packs {
                     let sizes = [usage.groups, group_channels, depth];
                     let matrix = |group| layer.weights_from(group * group_channels);
                     prepared.packed = Some(Prepacked::new(level, !usage.channels_last, layer.input, sizes, &matrix)?);
                 }
                 // A few rows run at the memory's pace, so they read the original if packing widens the weights.
-                if !engines_apply || (usage.few_pixels && costs.packing_widens()) {
+                if !packs || (usage.few_pixels && costs.packing_widens()) {
                     prepared.raw = Some(Buffer::copy_of(view.data, elements * view.element.size())?);
                 }
             }
@@ -181,7 +183,8 @@ impl Prepared {
 
     /// The sparse weights, if a run of this many pixels uses them.
     pub fn sparse_for(&self, pixels: usize) -> Option<&Compressed> {
-        self.sparse.as_ref().filter(|_| self.packed.is_none() || self.costs.prefers_sparse(pixels))
+        let has_dense = self.packed.is_some() || self.raw.is_some();
+        self.sparse.as_ref().filter(|_| !has_dense || self.costs.prefers_sparse(pixels))
     }
 
     pub fn bytes(&self) -> usize {

@@ -38,6 +38,7 @@ impl Dimension {
     pub fn meeting(&self, tap: usize) -> Range<usize> {
         let first_from = |source: isize| {
             let distance = (source - self.source(0, tap)).max(0) as usize;
+            // The usual strides need no division.
             if self.stride <= 2 {
                 (distance + self.stride - 1) >> (self.stride - 1)
             } else {

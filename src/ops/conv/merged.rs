@@ -6,7 +6,7 @@
 use super::Shape;
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::isa::tuning::FEWEST_GROUP_CHANNELS;
+use crate::isa::tuning::JOINED_GROUP_CHANNELS;
 use crate::matrix::{Order, View};
 use crate::ops::layer::Layer;
 
@@ -24,7 +24,7 @@ impl Merged {
     /// The layer's arrays are valid, and its sizes are the shape's.
     pub unsafe fn new(layer: &Layer, shape: &Shape) -> Result<Option<Merged>> {
         let (inputs, outputs) = (shape.in_channels / shape.groups, layer.channels / shape.groups);
-        let most = FEWEST_GROUP_CHANNELS / outputs.max(inputs).max(1);
+        let most = JOINED_GROUP_CHANNELS / outputs.max(inputs).max(1);
         let count = (2..=most).rfind(|&count| shape.groups.is_multiple_of(count));
         let applies = shape.channels_last && !layer.input.is_float() && !layer.wide && layer.depth > 0;
         let Some(count) = count.filter(|_| applies && layer.weight_reach <= u8::MAX.into()) else { return Ok(None) };

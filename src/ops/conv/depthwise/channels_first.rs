@@ -15,9 +15,14 @@ use std::ops::Range;
 /// The most output columns in a block.
 const BLOCK_COLUMNS: usize = 512;
 
-/// Whether the phases of one output row fit, however many taps share a word.
+/// Whether the phases of one output row fit, however many taps share a word. They hold all the input between the taps too,
+/// so a kernel that skips nearly all of it does better on the dense engine.
 pub fn fits(shape: &Shape) -> bool {
-    most_rows(shape, BLOCK_COLUMNS) > 0
+    let Shape { kernel, stride, dilation, .. } = *shape;
+    let is_compact = (kernel[1] - 1) * dilation[1] <= BLOCK_COLUMNS * stride[1]
+        && (kernel[0] - 1) * dilation[0] <= 16 * kernel[0]
+        && stride[0] <= 4 * kernel[0];
+    is_compact && most_rows(shape, BLOCK_COLUMNS) > 0
 }
 
 impl Part<'_> {
@@ -26,9 +31,7 @@ impl Part<'_> {
     pub(super) unsafe fn run_channels_first<S: Isa>(&self, isa: S, shape: &Shape, mut scratch: Scratch) {
         let width = self.geometry.width.output;
         let columns = even_block_size(width, BLOCK_COLUMNS, MAX_LANES).min(width);
-        // A block is whole rows or part of one, so that its outputs are consecutive.
-        let most = if columns < width { 1 } else { DEPTHWISE_STRIP_SUMS / self.multiplier / columns };
-        let most = most.clamp(1, most_rows(shape, columns));
+        let most = (DEPTHWISE_STRIP_SUMS / self.multiplier / columns).clamp(1, most_rows(shape, columns));
         for rows in blocks(self.rows.clone(), even_block_size(self.rows.len(), most, if most >= 8 { 4 } else { 1 })) {
             for columns in blocks(0..width, columns) {
                 let (block, scratch) = ((rows.clone(), columns), scratch.rest());
@@ -62,9 +65,9 @@ impl Part<'_> {
             .iter_mut()
             .zip(phases.offsets().cycle())
             .for_each(|(to, offset)| *to = offset);
-        let pixels = rows.start * width.output + columns.start..(rows.end - 1) * width.output + columns.end;
-        let pixels = Edge { offset: (-layer.input_zero_point - phases.shift).into(), ..Edge::plain(pixels) };
-        let stride = 4 * (pixels.count + S::LANES).next_multiple_of(S::LANES);
+        let stride = 4 * (rows.len() * columns.len() + S::LANES).next_multiple_of(S::LANES);
+        // Whole rows are one run of the output.
+        let run_rows = if columns.len() == width.output { rows.len() } else { 1 };
         let together = ((4 * DEPTHWISE_STRIP_SUMS / stride).min(STRIP_ROWS) / multiplier).max(1);
         let sums = scratch.take::<u8>(together * multiplier * stride);
         let mut stencil = Stencil {
@@ -88,9 +91,21 @@ impl Part<'_> {
                     }
                 }
                 let all = Edge { sums: words.sums, ..Edge::plain(inputs.start * multiplier..inputs.end * multiplier) };
-                let rows = all.part(some.start * multiplier..some.end * multiplier);
-                let strip = Strip { data: sums, stride, rows, columns: pixels, depth: layer.depth, converted: false };
-                self.output.write(isa, &strip);
+                let channels = all.part(some.start * multiplier..some.end * multiplier);
+                for run in blocks(rows.clone(), run_rows) {
+                    let pixels = Edge::plain(
+                        run.start * width.output + columns.start..(run.end - 1) * width.output + columns.end,
+                    );
+                    let strip = Strip {
+                        data: sums.add((run.start - rows.start) * stencil.sums_stride),
+                        stride,
+                        rows: channels,
+                        columns: Edge { offset: (-layer.input_zero_point - phases.shift).into(), ..pixels },
+                        depth: layer.depth,
+                        converted: false,
+                    };
+                    self.output.write(isa, &strip);
+                }
             }
         }
     }

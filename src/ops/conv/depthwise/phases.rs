@@ -24,7 +24,7 @@ const MOST_PICKED_STRIDE: usize = 4;
 pub fn most_rows(shape: &Shape, columns: usize) -> usize {
     let Shape { kernel, stride, dilation, .. } = *shape;
     let pitch = (columns + (kernel[1] - 1) * dilation[1] / stride[1]).next_multiple_of(MAX_LANES);
-    // Each row of a phase has two rows of masks.
+    // Each phase has two rows of masks.
     let rows = (MOST_WORDS / pitch / stride[1].min(kernel[1])).saturating_sub(2);
     rows.checked_sub((kernel[0] - 1) * dilation[0] + 1).map_or(0, |spare| spare / stride[0] + 1)
 }
