@@ -207,6 +207,7 @@ def draw_ratios(axes: Axes, main: Results, held_out: Results) -> None:
     axes.set_yticks(range(len(keys)), [" ".join(key) for key in keys])
     axes.invert_yaxis()
     axes.set_xlabel("best exact peer's time / sparq's; a dot is one shape")
+    axes.legend(loc="lower right")
 
 
 def draw_sweep(axes: Axes, results: Results) -> None:
@@ -217,6 +218,7 @@ def draw_sweep(axes: Axes, results: Results) -> None:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set_xlabel(f"zeros in the weights, % ({sweep_shape(results)})")
     axes.set_ylabel("µs")
+    axes.legend()
 
 
 def sweep_shape(results: Results) -> str:
@@ -229,7 +231,6 @@ def plot(path: Path, facts: dict[str, str], draw: Callable[[Axes], None]) -> Non
     draw(axes)
     axes.set_title(f"sparq {facts['sparq']}, one thread of an {facts['cpu']}")
     axes.grid(alpha=0.25)
-    axes.legend()
     figure.savefig(path, metadata={"Date": None})
 
 
