@@ -48,7 +48,7 @@ impl Stencil {
     }
 
     /// # Safety
-    /// As for its caller.
+    /// As for `run_one_channel` if `ONE_CHANNEL`, and otherwise as for `run_across_channels`.
     #[inline(always)]
     unsafe fn sweep<S: Isa, A: Arithmetic, T: Source, const ONE_CHANNEL: bool>(self, isa: S) {
         let mut row = 0;
@@ -74,7 +74,7 @@ impl Stencil {
     /// Computes `ROWS` rows from right to left, so that the excess of the last vector is written first.
     ///
     /// # Safety
-    /// As for its caller, and the rows exist.
+    /// As for `sweep`, and the rows exist.
     #[inline(always)]
     unsafe fn band<
         S: Isa,
@@ -108,7 +108,7 @@ impl Stencil {
     /// Reads `lanes` elements for each vector.
     ///
     /// # Safety
-    /// As for its caller, and the rows from `top` and the vectors from `first` exist.
+    /// As for `sweep`, and the rows from `top` and the vectors from `first` exist.
     #[inline(always)]
     unsafe fn multiply<
         S: Isa,

@@ -40,8 +40,9 @@ pub const FEWEST_USES_TO_PACK: f32 = 3.0;
 /// The most vectors across a sparse panel. Long float lines would leave room in L1 for so few of them that the sums,
 /// which pass through the cache once for each panel, would cost more than the narrower tile does (measured).
 pub fn sparse_panel_vectors<S: Isa, A: Arithmetic>(depth: usize) -> usize {
+    const FLOAT_LINE_BYTES: usize = 256;
     let is_shallow = depth * SPARSE_VECTORS * S::BYTES <= Caches::get().l1;
-    if A::FLOAT && !is_shallow { SPARSE_VECTORS.min(256 / S::BYTES) } else { SPARSE_VECTORS }
+    if A::FLOAT && !is_shallow { SPARSE_VECTORS.min(FLOAT_LINE_BYTES / S::BYTES) } else { SPARSE_VECTORS }
 }
 
 /// The most rows in a sparse block of so many columns, so that their unfinished sums fill a quarter of L2.
@@ -88,9 +89,10 @@ pub const DENSE_STRIP: (usize, usize) = (24, 64);
 /// A shallow strip is soon done, so it is made larger to repay setting up its output stage. Its operands are small
 /// enough to leave the room in L1.
 pub fn dense_strip(columns: usize, words: usize) -> (usize, usize) {
+    const SHALLOW_WORDS: usize = 64;
     let (height, width) = DENSE_STRIP;
     match columns {
-        _ if words > 64 => (height, width),
+        _ if words > SHALLOW_WORDS => (height, width),
         _ if columns <= width => (2 * height, width),
         _ => (height, 3 * width),
     }
@@ -123,6 +125,11 @@ pub const CYCLES_PER_THREAD: f32 = 25_000.0;
 
 /// Groups of a channels-last convolution are joined up to this many channels (measured).
 pub const JOINED_GROUP_CHANNELS: usize = 16;
+
+/// The most rows of input, for each row of the kernel, that one row of depthwise outputs may span and may advance by.
+/// Beyond these, copying the rows that no tap reads costs more than the dense engine does.
+pub const DEPTHWISE_SPAN_PER_TAP: usize = 16;
+pub const DEPTHWISE_STRIDE_PER_TAP: usize = 4;
 
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;

@@ -5,7 +5,7 @@ use super::Part;
 use super::phases::{Phases, most_rows};
 use crate::dense::Stencil;
 use crate::epilogue::{Edge, STRIP_ROWS, Strip};
-use crate::isa::tuning::DEPTHWISE_STRIP_SUMS;
+use crate::isa::tuning::{DEPTHWISE_SPAN_PER_TAP, DEPTHWISE_STRIDE_PER_TAP, DEPTHWISE_STRIP_SUMS};
 use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, Pairs, with_integer_arithmetic};
 use crate::matrix::{blocks, even_block_size};
 use crate::ops::conv::{Geometry, Shape};
@@ -20,8 +20,8 @@ const BLOCK_COLUMNS: usize = 512;
 pub fn fits(shape: &Shape) -> bool {
     let Shape { kernel, stride, dilation, .. } = *shape;
     let is_compact = (kernel[1] - 1) * dilation[1] <= BLOCK_COLUMNS * stride[1]
-        && (kernel[0] - 1) * dilation[0] <= 16 * kernel[0]
-        && stride[0] <= 4 * kernel[0];
+        && (kernel[0] - 1) * dilation[0] <= DEPTHWISE_SPAN_PER_TAP * kernel[0]
+        && stride[0] <= DEPTHWISE_STRIDE_PER_TAP * kernel[0];
     is_compact && most_rows(shape, BLOCK_COLUMNS) > 0
 }
 
