@@ -14,7 +14,7 @@ impl Number for u32 {}
 impl Number for i32 {}
 impl Number for f32 {}
 
-/// A fixed array that starts on a cache line.
+/// A fixed array on whole cache lines, so that its last vector can be read whole.
 pub struct Buffer<T: Number> {
     data: NonNull<T>,
     count: usize,
@@ -56,7 +56,8 @@ impl<T: Number> Buffer<T> {
     }
 
     fn layout(count: usize) -> Result<Layout> {
-        Layout::array::<T>(count).and_then(|layout| layout.align_to(CACHE_LINE)).map_err(|_| Error::OutOfMemory)
+        let layout = Layout::array::<T>(count).and_then(|layout| layout.align_to(CACHE_LINE));
+        layout.map(|layout| layout.pad_to_align()).map_err(|_| Error::OutOfMemory)
     }
 }
 

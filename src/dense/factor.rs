@@ -35,6 +35,14 @@ pub struct Packed {
     pub sums: *const i32,
 }
 
+impl Packed {
+    /// The panels of a right factor.
+    #[inline]
+    pub(super) fn vectors(&self) -> Right {
+        Right { data: self.data, word_stride: self.word_stride, panel_stride: Some(self.stride) }
+    }
+}
+
 impl<'a> Factor<'a> {
     #[inline]
     pub fn new(operand: impl Into<Operand<'a>>, offset: i64) -> Self {
@@ -86,9 +94,9 @@ impl<'a> Factor<'a> {
     /// The vectors of a prepacked right factor, from a word and a column that starts a panel.
     #[inline]
     pub(super) fn packed_vectors<S: Isa>(&self, column: usize, word: usize) -> Option<Right> {
-        let Packed { data, stride, word_stride, .. } = self.packed?;
-        let data = data.wrapping_add(column / panel_columns::<S>() * stride + word * word_stride);
-        Some(Right { data, word_stride, panel_stride: Some(stride) })
+        let packed = self.packed?;
+        let offset = column / panel_columns::<S>() * packed.stride + word * packed.word_stride;
+        Some(Right { data: packed.data.wrapping_add(offset), ..packed.vectors() })
     }
 
     /// The words of a band of a left factor. Unless `sums` is null, each row's sum is added to it.

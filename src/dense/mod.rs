@@ -10,7 +10,7 @@ mod tile;
 
 pub use factor::Factor;
 pub use prepacked::Prepacked;
-pub use small::SmallProducts;
+pub use small::{SmallLayer, SmallProducts};
 pub use stencil::Stencil;
 
 use crate::epilogue::Output;

@@ -1,7 +1,7 @@
 //! Products so small that the blocking would take as long as the arithmetic. Each is a single call of the tile.
 
 use super::Product;
-use super::factor::{pack_right, panels};
+use super::factor::{Packed, pack_right, panels};
 use super::tile::{Left, Right, Sums, Tile};
 use crate::epilogue::Strip;
 use crate::error::Result;
@@ -142,5 +142,36 @@ impl SmallProducts {
             self.run(level, task * share..self.batch.min((task + 1) * share))
         })?;
         Ok("small")
+    }
+}
+
+/// Small f32 weights, prepacked on the right, whose sums start from the bias and are the row-major outputs.
+pub struct SmallLayer(Tile);
+
+impl SmallLayer {
+    /// None unless the sizes, which are not zero, are small. The bias is null, or has whole vectors.
+    pub fn new(weights: Packed, bias: *const u8, columns: usize, depth: usize) -> Option<SmallLayer> {
+        (columns.max(depth) <= SMALL_SIZE).then_some(SmallLayer(Tile {
+            left: Left::rows(std::ptr::null(), 0),
+            right: weights.vectors(),
+            rows: 0,
+            columns,
+            words: depth,
+            earlier: Sums { data: bias.cast_mut(), stride: 0 },
+            sums: Sums::NONE,
+            padded: false,
+        }))
+    }
+
+    /// Each address comes with its stride in elements.
+    ///
+    /// # Safety
+    /// The weights were packed for this level and, like the bias, are live. The input and the output have `rows` rows.
+    #[inline(always)]
+    pub unsafe fn run(&self, level: Level, rows: usize, input: (*const u8, usize), output: (*mut u8, usize)) {
+        let (left, sums) = (Left::rows(input.0, 4 * input.1), Sums { data: output.0, stride: 4 * output.1 });
+        let tile = Tile { left, rows, sums, ..self.0 };
+        // SAFETY: the caller's promise.
+        dispatch!(level, |isa| unsafe { tile.run_floats(isa) })
     }
 }

@@ -134,6 +134,15 @@ pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
 /// Few enough that the bytes of a matrix, and of a batch of them, fit an `isize`.
 const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);
 
+/// Products of strides and sizes below this cannot overflow.
+pub const MODEST: u64 = 1 << 24;
+
+/// Whether all the values are below a power of two, in one comparison.
+#[inline(always)]
+pub fn below(limit: u64, values: [u64; 3]) -> bool {
+    (values[0] | values[1] | values[2]) < limit
+}
+
 /// Reads a struct that starts with its `struct_size`. A later release's longer struct passes if the rest is zero.
 ///
 /// # Safety

@@ -1,6 +1,6 @@
 //! The batched float gemm, which also serves MACE's header.
 
-use super::check::{dimension, enumerator, guard, not_null, raw_enumerator, span, stride};
+use super::check::{MODEST, below, dimension, enumerator, guard, not_null, raw_enumerator, span, stride};
 use super::context::sparq_context;
 use super::library::sparq_status;
 use crate::dense::SmallProducts;
@@ -53,10 +53,7 @@ impl Batched {
 /// arithmetic. Every other call, valid or not, is left to [`gemm`].
 #[inline(always)]
 fn as_small(sizes: [i64; 4], [a, b, c]: [Batched; 3]) -> Option<SmallProducts> {
-    /// Products of strides and sizes below this cannot overflow.
-    const MODEST: u64 = 1 << 24;
     let [batch, m, n, k] = sizes.map(|size| size as u64);
-    let below = |limit: u64, values: [u64; 3]| (values[0] | values[1] | values[2]) < limit;
     let [a_major, b_major, c_major] = [raw_enumerator(a.1), raw_enumerator(b.1), raw_enumerator(c.1)];
     let (strides, batch_strides) = ([a.2 as u64, b.2 as u64, c.2 as u64], [a.3 as u64, b.3 as u64, c.3 as u64]);
     let is_small = below(SMALL_SIZE as u64, [m.wrapping_sub(1), n.wrapping_sub(1), k.wrapping_sub(1)])

@@ -1,11 +1,13 @@
 //! The prepared linear operator.
 
-use super::check::{create, destroy, dimension, guard, handle, not_null, stride, tensor};
+use super::check::{MODEST, below, create, destroy, dimension, guard, handle, not_null, stride, tensor};
 use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
 use crate::isa::Level;
+use crate::log;
 use crate::matrix::Order;
+use crate::ops::engines::Prepared;
 use crate::ops::linear::Linear;
 use std::ffi::c_void;
 
@@ -55,15 +57,49 @@ pub unsafe extern "C" fn sparq_linear_run(
     output: *mut c_void,
     output_stride: i64,
 ) -> sparq_status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // A stricter and quicker test than `run` makes, since a small call takes a few nanoseconds.
+        if let Some(sparq_linear(linear)) = linear.as_ref()
+            && let Some(small) = linear.small_for(rows as usize)
+            && let Prepared { level, layer, .. } = &linear.prepared
+            && below(MODEST, [rows as u64, input_stride as u64, output_stride as u64])
+            && (input_stride as usize >= layer.depth) & (output_stride as usize >= layer.channels)
+            && !(input.is_null() | output.is_null() | log::verbose())
+        {
+            small.run(
+                *level,
+                rows as usize,
+                (input.cast(), input_stride as usize),
+                (output.cast(), output_stride as usize),
+            );
+            return sparq_status::SPARQ_OK;
+        }
+        run(linear, context, rows, input, input_stride, output, output_stride)
+    }
+}
+
+/// # Safety
+/// As for `sparq_linear_run`.
+#[inline(never)]
+unsafe fn run(
+    linear: *const sparq_linear,
+    context: *mut sparq_context,
+    rows: i64,
+    input: *const c_void,
+    input_stride: i64,
+    output: *mut c_void,
+    output_stride: i64,
+) -> sparq_status {
     let shape = |f: &mut std::fmt::Formatter| {
         // SAFETY: only a call that succeeded is described.
-        let layer = unsafe { &(*linear).0.0.layer };
+        let layer = unsafe { &(*linear).0.prepared.layer };
         write!(f, "rows={rows} out_features={} in_features={}", layer.channels, layer.depth)
     };
     // SAFETY: the caller's promise.
     guard("sparq_linear_run", shape, || unsafe {
         let (linear, rows) = (&handle("linear", linear)?.0, dimension("rows", rows)?);
-        let (channels, depth) = (linear.0.layer.channels, linear.0.layer.depth);
+        let (channels, depth) = (linear.prepared.layer.channels, linear.prepared.layer.depth);
         let input_stride = stride("input_stride", input_stride, rows, depth)?;
         let output_stride = stride("output_stride", output_stride, rows, channels)?;
         if rows > 0 && channels > 0 {
@@ -91,7 +127,7 @@ pub unsafe extern "C" fn sparq_linear_info(
         "sparq_linear_info",
         |f| write!(f, "rows={rows}"),
         || unsafe {
-            let prepared = &handle("linear", linear)?.0.0;
+            let prepared = &handle("linear", linear)?.0.prepared;
             sparq_operator_info::write(
                 out,
                 prepared,

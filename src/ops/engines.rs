@@ -3,7 +3,7 @@
 use super::Path;
 use super::layer::{Layer, Parameters};
 use crate::buffer::Buffer;
-use crate::dense::{self, Factor, Prepacked};
+use crate::dense::{self, Factor, Prepacked, SmallLayer};
 use crate::epilogue::{Output, Rule};
 use crate::error::Result;
 use crate::isa::Level;
@@ -185,6 +185,14 @@ impl Prepared {
     pub fn sparse_for(&self, pixels: usize) -> Option<&Compressed> {
         let has_dense = self.packed.is_some() || self.raw.is_some();
         self.sparse.as_ref().filter(|_| !has_dense || self.costs.prefers_sparse(pixels))
+    }
+
+    /// A linear layer as one call of the dense tile, if that is all it needs. The result points into `self`.
+    pub fn as_small(&self) -> Option<SmallLayer> {
+        let Layer { input, rule, per_channel, channels, depth, .. } = self.layer;
+        let packed =
+            self.packed.as_ref().filter(|_| input.is_float() && rule.is_identity() && self.sparse.is_none())?;
+        SmallLayer::new(packed.matrix(0), per_channel.bias, channels, depth)
     }
 
     pub fn bytes(&self) -> usize {

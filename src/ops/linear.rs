@@ -3,22 +3,32 @@
 use super::Path;
 use super::engines::{Prepared, Products, Strategy, Use};
 use super::layer::Layer;
+use crate::dense::SmallLayer;
 use crate::error::Result;
 use crate::isa::Level;
+use crate::isa::tuning::SMALL_SIZE;
 use crate::matrix::{Order, View};
 use crate::threads::Threads;
 
-pub struct Linear(pub Prepared);
+pub struct Linear {
+    pub prepared: Prepared,
+    small: Option<SmallLayer>,
+}
 
 impl Linear {
     /// # Safety
     /// The layer's arrays are valid, and its weights have no gaps.
     pub unsafe fn new(level: Level, layer: Layer, strategy: Strategy) -> Result<Linear> {
+        let usage = Use { groups: 1, channels_last: true, few_pixels: true };
         // SAFETY: the caller's promise.
-        unsafe {
-            Prepared::new(level, layer, strategy, Use { groups: 1, channels_last: true, few_pixels: true }, false)
-        }
-        .map(Linear)
+        let prepared = unsafe { Prepared::new(level, layer, strategy, usage, false) }?;
+        Ok(Linear { small: prepared.as_small(), prepared })
+    }
+
+    /// The path for so few rows that nothing else is worth setting up, if the layer has one.
+    #[inline(always)]
+    pub fn small_for(&self, rows: usize) -> Option<&SmallLayer> {
+        self.small.as_ref().filter(|_| rows <= SMALL_SIZE)
     }
 
     /// Each address comes with its stride in elements.
@@ -32,7 +42,12 @@ impl Linear {
         input: (*const u8, usize),
         (output, output_stride): (*mut u8, usize),
     ) -> Result<Path> {
-        let input = View::new(input.0, self.0.layer.input, Order::AlongDepth, input.1).into();
+        if let Some(small) = self.small_for(rows) {
+            // SAFETY: the caller's promise.
+            unsafe { small.run(self.prepared.level, rows, input, (output, output_stride)) };
+            return Ok("small");
+        }
+        let input = View::new(input.0, self.prepared.layer.input, Order::AlongDepth, input.1).into();
         let products = Products {
             images: 1,
             groups: 1,
@@ -44,7 +59,7 @@ impl Linear {
             channels_last: true,
         };
         // SAFETY: the caller's promise.
-        unsafe { self.0.run(threads, &products) }
+        unsafe { self.prepared.run(threads, &products) }
     }
 }
 
