@@ -8,6 +8,7 @@ mod wide;
 pub use rules::{Blend, Requantize, Rule, Scale, Shift, Sum};
 pub use wide::Totals;
 
+use crate::isa::tuning::lines_collide;
 use crate::isa::{Float, Isa};
 use crate::matrix::{Element, Order, View, blocks};
 use crate::pack::{Panels, pack_panels};
@@ -15,7 +16,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::null;
 
-/// The most rows in a strip.
+/// The most rows in a strip. One for a transposed output may have twice as many.
 pub const STRIP_ROWS: usize = 64;
 
 /// One dimension of a strip, and what is known of the operand that runs along it.
@@ -203,12 +204,16 @@ impl Output {
         let sums = View::new(strip.data, Element::F32, Order::AlongDepth, strip.stride / 4);
         let output = self.swapped();
         let corrected = strip.rows.has_offsets() || strip.columns.has_offsets();
-        if output.takes_raw_sums() && !corrected && strip.rows.count.is_multiple_of(S::LANES) {
+        // A square stores a little to each of many lines. Lines that collide are instead written one by one.
+        let by_squares = strip.rows.count.is_multiple_of(S::LANES) && !lines_collide(output.stride);
+        if output.takes_raw_sums() && !corrected && by_squares {
             let to = Panels::matrix::<S>(output.at(strip.columns.start, strip.rows.start), output.stride);
             // SAFETY: the caller's promise, and each line of the output takes whole vectors.
             return unsafe { pack_panels::<S, Float>(isa, sums, strip.rows.count, strip.columns.count, 0, to) };
         }
-        for columns in blocks(0..strip.columns.count, STRIP_ROWS) {
+        assert!(strip.rows.count <= 2 * STRIP_ROWS);
+        let together = if strip.rows.count <= STRIP_ROWS { STRIP_ROWS } else { STRIP_ROWS / 4 };
+        for columns in blocks(0..strip.columns.count, together) {
             let (from, to) = (sums.starting_at(0, columns.start), Panels::matrix::<S>(data, stride));
             // SAFETY: the buffer holds `STRIP_ROWS` squared, and the strip's rows are padded to whole vectors.
             unsafe {

@@ -34,6 +34,16 @@ pub const SPARSE_VECTORS: usize = 8;
 /// Rows that the sparse engine finishes at a time.
 pub const SPARSE_STRIP_ROWS: usize = 32;
 
+/// Rows that the sparse engine finishes at a time for a transposed output whose lines collide.
+pub const COLLIDING_STRIP_ROWS: usize = 128;
+
+/// Whether lines so many bytes apart share their sets of L1. Storing to them in pieces of 128 bytes takes up to eight
+/// times as long as in pieces of 512 (measured).
+#[inline]
+pub fn lines_collide(stride: usize) -> bool {
+    stride.is_multiple_of(4096)
+}
+
 /// How often the sparse tile must use a line, on average, to repay copying it.
 pub const FEWEST_USES_TO_PACK: f32 = 3.0;
 

@@ -81,6 +81,7 @@ mod tests {
                 4 => (1..10usize, 1..100usize, 1..700usize),
                 1 => (1..70usize, 1..40usize, 2000..4500usize),
                 1 => (1..40usize, 1100..1300usize, 100..200usize),
+                1 => (1..70usize, select(vec![1019, 1024usize]), 1..100usize),
                 1 => (1..3usize, 1..4usize, 65_000..70_000usize),
             ],
             quantization in Quantization::any(),

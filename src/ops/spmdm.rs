@@ -244,6 +244,7 @@ mod tests {
                 2 => (1..300usize, 1..3usize, 1..300usize),
                 1 => (1..70usize, 1..20usize, 2000..4200usize),
                 1 => (1000..1200usize, 1..70usize, 1..130usize),
+                1 => (Just(1024usize), 1..70usize, 1..300usize),
             ],
             percent in prop::sample::select(vec![0, 2, 15, 50, 100]),
             [a_transposed, b_transposed, c_transposed, a_bf16, b_bf16] in any::<[bool; 5]>(),

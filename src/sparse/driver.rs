@@ -10,7 +10,9 @@ use super::lines::{are_lines, pack_lines, span};
 use super::rows::{Position, Rows};
 use super::tile::Tile;
 use crate::epilogue::{Edge, Output, Strip};
-use crate::isa::tuning::{FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, sparse_panel_vectors};
+use crate::isa::tuning::{
+    COLLIDING_STRIP_ROWS, FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, lines_collide, sparse_panel_vectors,
+};
 use crate::isa::{Arithmetic, Float, Isa};
 use crate::matrix::{Operand, Order, even_block_size};
 use crate::scratch::Scratch;
@@ -101,7 +103,9 @@ impl Product<'_> {
 
         let distant = self.right.in_place().filter(|view| view.order == Order::AcrossDepth);
         let one_block = weights.block_end(0, line_stride) == self.depth;
-        let sums = scratch.take::<u8>(sums_stride * if one_block { SPARSE_STRIP_ROWS } else { rows.len() });
+        let collides = output.transposed && lines_collide(output.stride);
+        let strip_rows = if collides { COLLIDING_STRIP_ROWS } else { SPARSE_STRIP_ROWS };
+        let sums = scratch.take::<u8>(sums_stride * if one_block { strip_rows } else { rows.len() });
         let mut depth = 0..0;
         while depth.end < self.depth {
             depth = depth.end..weights.block_end(depth.end, line_stride);
@@ -112,11 +116,16 @@ impl Product<'_> {
                 None => unsafe { pack_lines::<S, A>(isa, &self.right, columns.clone(), depth.clone(), scratch.rest()) },
             };
 
-            let mut row = rows.start;
+            let (mut row, mut strip) = (rows.start, rows.start..rows.start);
             while row < rows.end {
+                if row == strip.end {
+                    strip = row..rows.end.min(row + strip_rows);
+                }
+                let sums_of =
+                    |row| sums.wrapping_add((row - if one_block { strip.start } else { rows.start }) * sums_stride);
                 // SAFETY: the rows and the block come from the caller and the format.
-                let entries = unsafe { weights.rows(row..rows.end.min(row + SPARSE_STRIP_ROWS), depth.clone()) };
-                let own_sums = sums.wrapping_add(if one_block { 0 } else { (row - rows.start) * sums_stride });
+                let entries = unsafe { weights.rows(row..strip.end, depth.clone()) };
+                let own_sums = sums_of(row);
                 let mut tile = Tile {
                     rows: entries,
                     upcoming: (null(), 0),
@@ -141,17 +150,17 @@ impl Product<'_> {
                 } else if let Some(view) = distant.filter(|_| next_line < self.depth.min(depth.end + depth.len())) {
                     tile.upcoming = (view.starting_at(columns.start, next_line).data, view.stride);
                 }
+                row += entries.count;
                 // SAFETY: the entries lie in the packed block, and the sums in scratch or in the caller's part.
                 unsafe {
                     tile.run::<S, A>(isa);
-                    if last && !direct {
-                        let rows =
-                            Edge { sums: self.row_sums.wrapping_add(row), ..Edge::plain(row..row + entries.count) };
+                    if last && !direct && row == strip.end {
+                        let rows = Edge { sums: self.row_sums.wrapping_add(strip.start), ..Edge::plain(strip.clone()) };
                         let columns = Edge { offset: offset.into(), ..Edge::plain(columns.clone()) };
                         output.write(
                             isa,
                             &Strip {
-                                data: own_sums,
+                                data: sums_of(strip.start),
                                 stride: sums_stride,
                                 rows,
                                 columns,
@@ -161,7 +170,6 @@ impl Product<'_> {
                         );
                     }
                 }
-                row += entries.count;
             }
         }
     }
