@@ -25,6 +25,15 @@ use _mm512_castsi512_si128 as low_block;
 use _mm512_castsi512_si256 as low_half;
 type V = __m512i;
 
+/// Makes the compiler forget how a vector was computed. It would turn one shuffle of a broadcast into two.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut vector: V) -> V {
+    // SAFETY: no instruction is emitted.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl<const VNNI: bool> Isa for Avx512<VNNI> {
     type Vector = V;
     type Base = Avx512<false>;
@@ -41,6 +50,20 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
             let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
             if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2.0 } else { 1.0 }
         })
+    }
+
+    #[inline(always)]
+    unsafe fn splat_four(self, from: *const u8) -> [V; 4] {
+        // SAFETY: the caller's promise, and the token proves the features.
+        unsafe {
+            let words = opaque(_mm512_broadcast_i32x4(_mm_loadu_si128(from.cast())));
+            [
+                _mm512_shuffle_epi32::<0>(words),
+                _mm512_shuffle_epi32::<0x55>(words),
+                _mm512_shuffle_epi32::<0xAA>(words),
+                _mm512_shuffle_epi32::<0xFF>(words),
+            ]
+        }
     }
 
     fn narrow(self) -> Avx2<false> {

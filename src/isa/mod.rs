@@ -227,6 +227,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
     }
 
+    /// Each of four words, repeated. An ISA whose shuffles are cheaper than its loads reads them at once.
+    ///
+    /// # Safety
+    /// The words are readable.
+    #[inline(always)]
+    unsafe fn splat_four(self, from: *const u8) -> [Self::Vector; 4] {
+        // SAFETY: the caller's promise.
+        let [a, b, c, d] = unsafe { from.cast::<[u32; 4]>().read_unaligned() };
+        [self.splat(a), self.splat(b), self.splat(c), self.splat(d)]
+    }
+
     /// Reads the first `BYTES / parts` bytes, for `parts` of 2 or 4. The rest of the vector is unspecified.
     ///
     /// # Safety

@@ -1,5 +1,5 @@
-//! Cache sizes, block sizes and crossovers. Those marked as measured come from AMD's Zen 3 with AVX2 and Zen 4 with
-//! AVX-512; for other ISAs they are scaled by instruction counts.
+//! Cache sizes, block sizes and crossovers. Those marked as measured come from AMD's Zen 3 with AVX2, and Zen 4 and
+//! Zen 5 with AVX-512; for other ISAs they are scaled by instruction counts.
 
 use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::Element;
@@ -33,6 +33,8 @@ impl Caches {
 pub const SPARSE_VECTORS: usize = 8;
 /// Rows that the sparse engine finishes at a time.
 pub const SPARSE_STRIP_ROWS: usize = 32;
+/// Each band of a sparse product's rows packs the dense operand again, which fewer rows would not repay.
+pub const FEWEST_BAND_ROWS: usize = 4 * SPARSE_STRIP_ROWS;
 
 /// Rows that the sparse engine finishes at a time for a transposed output whose lines collide.
 pub const COLLIDING_STRIP_ROWS: usize = 128;
@@ -46,6 +48,10 @@ pub fn lines_collide(stride: usize) -> bool {
 
 /// How often the sparse tile must use a line, on average, to repay copying it.
 pub const FEWEST_USES_TO_PACK: f32 = 3.0;
+
+/// How many panels repay a contiguous copy of the slices that they read, and how many share one at most (measured).
+pub const FEWEST_PANELS_TO_STREAM: usize = 6;
+pub const MOST_PANELS_TO_STREAM: usize = 32;
 
 /// The most vectors across a sparse panel. Long float lines would leave room in L1 for so few of them that the sums,
 /// which pass through the cache once for each panel, would cost more than the narrower tile does (measured).

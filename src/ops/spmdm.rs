@@ -3,11 +3,14 @@
 use super::Path;
 use crate::epilogue::{Blend, Output, Rule};
 use crate::error::{Error, Result};
-use crate::isa::tuning::{Caches, SPARSE_STRIP_ROWS, sparse_block_rows};
+use crate::isa::tuning::{
+    Caches, FEWEST_BAND_ROWS, FEWEST_PANELS_TO_STREAM, MOST_PANELS_TO_STREAM, SPARSE_STRIP_ROWS, SPARSE_VECTORS,
+    sparse_block_rows,
+};
 use crate::isa::{Float, Isa, Level, dispatch};
-use crate::matrix::{Order, View, even_block_size};
+use crate::matrix::{Order, View, blocks, even_block_size};
 use crate::scratch::{CACHE_LINE, Scratch, with_scratch};
-use crate::sparse::{Product, Slice, SliceGrid, Slices, Tile, are_lines};
+use crate::sparse::{Product, Slice, SliceGrid, Slices, Stream, Tile, Weights, are_lines};
 use std::ops::Range;
 
 /// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
@@ -26,13 +29,16 @@ impl Plan {
     }
 
     fn for_isa<S: Isa>(_: S, grid: SliceGrid, columns: usize, threads: usize) -> Plan {
-        /// Each band packs B again, which fewer rows would not repay.
-        const FEWEST_BAND_ROWS: usize = 4 * SPARSE_STRIP_ROWS;
-        let block_columns = Product::panel_columns::<S, Float>(columns, grid.depth);
-        let column_blocks = columns.div_ceil(block_columns);
-        let mut bands = grid.rows.div_ceil(sparse_block_rows(block_columns)).max(1);
-        // More bands, until the threads' shares are equal or small.
+        let panel = Product::panel_columns::<S, Float>(columns, grid.depth);
+        let mut bands = grid.rows.div_ceil(sparse_block_rows(panel)).max(1);
+        // Narrower blocks and then more bands, until the threads' shares are equal or small.
         let uneven = |blocks: usize| !blocks.is_multiple_of(threads) && blocks / 8 < threads;
+        let block_columns = (FEWEST_PANELS_TO_STREAM..=MOST_PANELS_TO_STREAM)
+            .rev()
+            .map(|panels| even_block_size(columns, panels * panel, panel))
+            .find(|&width| width >= FEWEST_PANELS_TO_STREAM * panel && !uneven(bands * columns.div_ceil(width)))
+            .unwrap_or(panel);
+        let column_blocks = columns.div_ceil(block_columns);
         while uneven(bands * column_blocks) && (bands + 1) * FEWEST_BAND_ROWS <= grid.rows {
             bands += 1;
         }
@@ -158,13 +164,15 @@ impl Operands {
         columns: Range<usize>,
     ) -> Result<Path> {
         let (grid, width) = (&plan.grid, columns.end - columns.start);
-        let small = plan.slice_count() == 1 && grid.depth * self.b.stride <= Caches::get().l1 / 2;
+        let small = plan.slice_count() == 1
+            && width <= SPARSE_VECTORS * S::LANES
+            && grid.depth * self.b.stride <= Caches::get().l1 / 2;
         if small && self.beta == 0.0 && !self.c_transposed && are_lines::<S>(&self.b, width) {
             // SAFETY: the caller's promise; the one slice holds the whole depth.
             unsafe {
                 let sums = self.c.add(rows.start * plan.columns + columns.start).cast();
                 Tile {
-                    rows: (*self.slices).rows(rows, 0),
+                    rows: (*self.slices).rows(rows, grid.rows),
                     upcoming: (std::ptr::null(), 0),
                     lines: self.b.data.add(4 * columns.start),
                     line_stride: self.b.stride,
@@ -221,10 +229,47 @@ impl Operands {
                 product.run_vectors::<S, Float>(isa, &weights, rows, columns, scratch);
                 return "vector";
             }
-            product.run::<S, Float>(isa, &weights, rows, columns, scratch);
-            "panels"
+            let panel = Product::panel_columns::<S, Float>(plan.columns, grid.depth);
+            multiply_panels(isa, &product, &weights, (rows, columns), panel, scratch)
         }
     }
+}
+
+/// Computes a block, one panel at a time. The order of summation is the same with or without a stream.
+///
+/// # Safety
+/// As for [`Product::run`], but for any number of panels. The slices were made for these rows.
+unsafe fn multiply_panels<S: Isa>(
+    isa: S,
+    product: &Product,
+    slices: &Slices,
+    (rows, columns): (Range<usize>, Range<usize>),
+    panel: usize,
+    mut scratch: Scratch,
+) -> Path {
+    let is_searched = || slices.block_end(0, 4 * panel) < slices.block_end(0, 0);
+    let band_rows = (columns.len() >= FEWEST_PANELS_TO_STREAM * panel && is_searched())
+        .then(|| Stream::most_rows(slices, 4 * panel))
+        .filter(|&most| most >= FEWEST_BAND_ROWS)
+        .map(|most| even_block_size(rows.len(), most, SPARSE_STRIP_ROWS));
+    let mut path = "panels";
+    for band in blocks(rows.clone(), band_rows.unwrap_or(rows.len())) {
+        let mut scratch = scratch.rest();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let stream = band_rows.and_then(|_| Stream::copy(isa, slices, band.clone(), 4 * panel, &mut scratch));
+            for columns in blocks(columns.clone(), panel) {
+                // Shorter lines have deeper blocks than the stream.
+                if let Some(stream) = stream.as_ref().filter(|_| columns.len() > panel - S::LANES) {
+                    path = "streamed panels";
+                    product.run::<S, Float>(isa, stream, band.clone(), columns, scratch.rest());
+                } else {
+                    product.run::<S, Float>(isa, slices, band.clone(), columns, scratch.rest());
+                }
+            }
+        }
+    }
+    path
 }
 
 #[cfg(test)]
@@ -234,56 +279,100 @@ mod tests {
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
 
+    /// Compares a product with a plain loop at every level, and returns the paths that each level's blocks took.
+    fn check(
+        (m, n, k): (usize, usize, usize),
+        percent: i64,
+        [a_transposed, b_transposed, c_transposed, a_bf16, b_bf16]: [bool; 5],
+        (beta, threads, seed): (f32, usize, u64),
+    ) -> Vec<Vec<Path>> {
+        let mut random = Random(seed);
+        let element = |bf16| if bf16 { Element::Bf16 } else { Element::F32 };
+        let a = Values::sparse(&mut random, element(a_bf16), m * k, percent, 0);
+        let b = Values::random(&mut random, element(b_bf16), k * n);
+        let before = Values::random(&mut random, Element::F32, m * n);
+        let (a, b) = (a.matrix(m, k, !a_transposed), b.matrix(n, k, b_transposed));
+        let mut expected = vec![0.0; m * n];
+        for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
+            let at = if c_transposed { column * m + row } else { row * n + column };
+            let sum: i64 = (0..k).map(|step| a.get(row, step) * b.get(column, step)).sum();
+            expected[at] = sum as f32 + beta * before.get(at) as f32;
+        }
+
+        let check_level = |level: Level| {
+            let plan = Plan::new(level, m, n, k, threads);
+            let storage = (plan.slice_count() > 0).then(|| Storage::allocate(&plan.grid).unwrap());
+            let slices = storage.as_ref().map_or(std::ptr::null(), |storage| storage.slices.cast_const());
+            let mut c = before.clone();
+            let operands = Operands { slices, b: b.view, beta, c: c.as_mut_ptr().cast(), c_transposed };
+            let mut paths = Vec::new();
+            // SAFETY: the buffers have the plan's sizes.
+            unsafe {
+                for number in 0..plan.slice_count() {
+                    fill_slice(level, &plan.grid, a.view, slices, number).unwrap();
+                }
+                for number in 0..plan.block_count() {
+                    paths.push(operands.compute(level, &plan, plan.block(number as u32).unwrap()).unwrap());
+                }
+                storage.into_iter().for_each(|storage| storage.free());
+            }
+            assert!(plan.block(plan.block_count() as u32).is_none());
+            assert!(c.floats() == expected, "at {:?}", level.name);
+            paths
+        };
+        Level::supported().map(check_level).collect()
+    }
+
     proptest! {
         #![proptest_config(config(150))]
 
         #[test]
         fn matches_a_plain_loop(
-            (m, n, k) in prop_oneof![
+            shape in prop_oneof![
                 6 => (0..70usize, 0..150usize, 0..200usize),
                 2 => (1..300usize, 1..3usize, 1..300usize),
                 1 => (1..70usize, 1..20usize, 2000..4200usize),
                 1 => (1000..1200usize, 1..70usize, 1..130usize),
                 1 => (Just(1024usize), 1..70usize, 1..300usize),
+                1 => (1..40usize, 330..800usize, 130..500usize),
             ],
             percent in prop::sample::select(vec![0, 2, 15, 50, 100]),
-            [a_transposed, b_transposed, c_transposed, a_bf16, b_bf16] in any::<[bool; 5]>(),
+            flags: [bool; 5],
             beta in prop::sample::select(vec![0.0, 0.0, 1.0, -2.0f32]),
             threads in 1..5usize,
             seed: u64,
         ) {
-            let mut random = Random(seed);
-            let element = |bf16| if bf16 { Element::Bf16 } else { Element::F32 };
-            let a = Values::sparse(&mut random, element(a_bf16), m * k, percent, 0);
-            let b = Values::random(&mut random, element(b_bf16), k * n);
-            let before = Values::random(&mut random, Element::F32, m * n);
-            let (a, b) = (a.matrix(m, k, !a_transposed), b.matrix(n, k, b_transposed));
-            let mut expected = vec![0.0; m * n];
-            for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
-                let at = if c_transposed { column * m + row } else { row * n + column };
-                let sum: i64 = (0..k).map(|step| a.get(row, step) * b.get(column, step)).sum();
-                expected[at] = sum as f32 + beta * before.get(at) as f32;
-            }
-
-            for level in Level::supported() {
-                let plan = Plan::new(level, m, n, k, threads);
-                let storage = (plan.slice_count() > 0).then(|| Storage::allocate(&plan.grid).unwrap());
-                let slices = storage.as_ref().map_or(std::ptr::null(), |storage| storage.slices.cast_const());
-                let mut c = before.clone();
-                let operands = Operands { slices, b: b.view, beta, c: c.as_mut_ptr().cast(), c_transposed };
-                // SAFETY: the buffers have the plan's sizes.
-                unsafe {
-                    for number in 0..plan.slice_count() {
-                        fill_slice(level, &plan.grid, a.view, slices, number).unwrap();
-                    }
-                    for number in 0..plan.block_count() {
-                        operands.compute(level, &plan, plan.block(number as u32).unwrap()).unwrap();
-                    }
-                    storage.into_iter().for_each(|storage| storage.free());
-                }
-                prop_assert!(plan.block(plan.block_count() as u32).is_none());
-                prop_assert!(c.floats() == expected, "at {:?}", level.name);
-            }
+            check(shape, percent, flags, (beta, threads, seed));
         }
+    }
+
+    /// Two slices each way, deeper than any L1, and a last panel that is too narrow for the stream.
+    #[test]
+    fn wide_products_stream_their_slices() {
+        for paths in check((49, 387, 2600), 15, [false; 5], (0.0, 1, 1)) {
+            assert_eq!(paths, ["streamed panels"]);
+        }
+    }
+
+    #[test]
+    fn a_stream_refuses_more_entries_than_its_scratch_holds() {
+        let (m, k) = (256, 2048);
+        let (a, grid) = (Values::from_fn(Element::F32, m * k, |_| 1), SliceGrid::new(m, k));
+        let storage = Storage::allocate(&grid).unwrap();
+        for level in Level::supported() {
+            // SAFETY: A has the grid's sizes, and every slice is filled before it is read.
+            let copies = |rows: usize| unsafe {
+                for number in 0..grid.row_slices * grid.depth_slices {
+                    fill_slice(level, &grid, a.matrix(m, k, true).view, storage.slices, number).unwrap();
+                }
+                with_scratch(|mut scratch| {
+                    let slices = Slices::new(grid, storage.slices, 0..rows, &mut scratch);
+                    dispatch!(level, |isa| Stream::copy(isa.base(), &slices, 0..rows, 256, &mut scratch).is_some())
+                })
+            };
+            assert_eq!([m / 2, m].map(|rows| copies(rows).unwrap()), [true, false], "at {:?}", level.name);
+        }
+        // SAFETY: the slices are not used again.
+        unsafe { storage.free() };
     }
 }

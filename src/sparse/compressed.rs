@@ -243,7 +243,13 @@ impl Weights for Part<'_> {
             ends: cuts(depth.end),
             origin: depth.start / INDEX_RANGE * INDEX_RANGE,
             scattered: depth.len() < matrix.depth,
-            ..Rows::consecutive(rows.len(), cuts(depth.start), matrix.indices.as_ptr(), matrix.values.as_ptr())
+            ..Rows::consecutive(
+                rows.len(),
+                cuts(depth.start),
+                matrix.indices.as_ptr(),
+                matrix.values.as_ptr(),
+                matrix.indices.len(),
+            )
         }
     }
 }

@@ -5,6 +5,7 @@ mod driver;
 mod lines;
 mod rows;
 mod slices;
+mod stream;
 mod tile;
 mod vector;
 
@@ -13,5 +14,6 @@ pub use driver::{Product, Weights};
 pub use lines::are_lines;
 pub use rows::Rows;
 pub use slices::{Slice, SliceGrid, Slices};
+pub use stream::Stream;
 pub use tile::Tile;
 pub use vector::INDEX_RANGE;

@@ -146,17 +146,14 @@ impl Slice {
     }
 
     /// `rows` of this slice, whole.
+    ///
+    /// # Safety
+    /// The slice has `height` rows.
     #[inline]
-    pub fn rows(&self, rows: Range<usize>, origin: usize) -> Rows<u16> {
-        Rows {
-            origin,
-            ..Rows::consecutive(
-                rows.end - rows.start,
-                self.row_starts.wrapping_add(rows.start),
-                self.indices,
-                self.values.cast(),
-            )
-        }
+    pub unsafe fn rows(&self, rows: Range<usize>, height: usize) -> Rows<u16> {
+        // SAFETY: the caller's promise.
+        let (starts, total) = unsafe { (self.row_starts.add(rows.start), *self.row_starts.add(height)) };
+        Rows::consecutive(rows.end - rows.start, starts, self.indices, self.values.cast(), total.into())
     }
 }
 
@@ -189,6 +186,16 @@ impl Slices {
         let density = entries as f32 / elements as f32;
         Slices { grid, slices, density, cursors: scratch.take(rows.len()), first_row: rows.start }
     }
+
+    pub fn depth(&self) -> usize {
+        self.grid.depth
+    }
+
+    /// The blocks of the depth, for panels with such lines.
+    pub fn depth_blocks(&self, line_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+        let block_from = move |start| (start < self.grid.depth).then(|| start..self.block_end(start, line_bytes));
+        std::iter::successors(block_from(0), move |block| block_from(block.end))
+    }
 }
 
 impl Weights for Slices {
@@ -210,17 +217,16 @@ impl Weights for Slices {
         let (top, origin) = (down as usize * grid.slice_rows, across as usize * grid.slice_depth);
         let height = grid.slice_rows.min(grid.rows - top);
         // SAFETY: the caller's rows and depth lie in the grid.
-        let slice = unsafe { *self.slices.add(across as usize * grid.row_slices + down as usize) };
-        let mut part = slice.rows(rows.start - top..height.min(rows.end - top), origin);
+        let mut part = unsafe {
+            let slice = *self.slices.add(across as usize * grid.row_slices + down as usize);
+            Rows { origin, ..slice.rows(rows.start - top..height.min(rows.end - top), height) }
+        };
         let cursors = self.cursors.wrapping_add(rows.start - self.first_row);
         if depth.start > origin {
             (part.starts, part.scattered) = (cursors, true);
         }
         if depth.end < grid.depth.min(origin + grid.slice_depth) {
-            // SAFETY: the slice has `height` rows.
-            let total = unsafe { *slice.row_starts.add(height) }.into();
-            (part.search, part.scattered) =
-                (Some(Search { limit: (depth.end - origin) as u16, total, cuts: cursors }), true);
+            (part.search, part.scattered) = (Some(Search { limit: (depth.end - origin) as u16, cuts: cursors }), true);
         }
         part
     }

@@ -53,10 +53,8 @@ impl<P: Position> Tile<P> {
     /// As for `run`.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, const VECTORS: usize>(self, isa: S) {
-        const ROWS_AHEAD: usize = 4;
         let (rows, last) = (self.rows, self.rows.count - 1);
-        let value_size = if A::FLOAT { 4 } else { 1 };
-        // SAFETY: the caller's promise. Rows are clamped to the last, and entries stay below their row's end.
+        // SAFETY: the caller's promise. Entries stay below their row's end.
         unsafe {
             let mut next = rows.take(isa, 0);
             for row in 0..rows.count {
@@ -65,13 +63,7 @@ impl<P: Position> Tile<P> {
                 if row < last {
                     next = rows.take(isa, row + 1);
                 }
-                if rows.scattered {
-                    let ahead = rows.start(last.min(row + ROWS_AHEAD));
-                    prefetch(rows.indices.wrapping_add(ahead));
-                    prefetch(rows.indices.wrapping_add(ahead + CACHE_LINE / 2 - 1));
-                    prefetch(rows.values.wrapping_add((ahead + 4) * value_size));
-                    prefetch(rows.values.wrapping_add((ahead + 4) * value_size + CACHE_LINE));
-                }
+                rows.prefetch_after(row, if A::FLOAT { 4 } else { 1 });
                 if !self.upcoming.0.is_null() {
                     for line in 0..(VECTORS * S::BYTES).div_ceil(CACHE_LINE) {
                         prefetch(self.upcoming.0.wrapping_add(row * self.upcoming.1 + line * CACHE_LINE));
@@ -84,26 +76,8 @@ impl<P: Position> Tile<P> {
                         sums[vector] = isa.load(self.earlier.add(row * self.earlier_stride + vector * S::BYTES));
                     }
                 }
-                if A::FLOAT && 2 * VECTORS <= SPARSE_VECTORS {
-                    // A narrow tile keeps a second set of sums, or it would wait for its own multiply-adds.
-                    let mut others = [isa.zero(); VECTORS];
-                    // Leaving from the middle costs one mispredicted branch for each row, where a tail would cost two.
-                    while entry < end {
-                        self.add_float(isa, &mut sums, entry);
-                        if entry + 1 == end {
-                            break;
-                        }
-                        self.add_float(isa, &mut others, entry + 1);
-                        entry += 2;
-                    }
-                    for vector in 0..VECTORS {
-                        sums[vector] = isa.add_f32(sums[vector], others[vector]);
-                    }
-                } else if A::FLOAT {
-                    while entry < end {
-                        self.add_float(isa, &mut sums, entry);
-                        entry += 1;
-                    }
+                if A::FLOAT {
+                    self.add_floats(isa, &mut sums, entry, end);
                 } else {
                     while entry + A::GROUP <= end {
                         self.add_bytes::<S, A, VECTORS>(isa, &mut sums, entry, A::GROUP);
@@ -122,26 +96,64 @@ impl<P: Position> Tile<P> {
         }
     }
 
-    /// # Safety
-    /// The entry exists.
     #[inline(always)]
-    unsafe fn line(&self, entry: usize) -> *const u8 {
+    fn line(&self, index: usize) -> *const u8 {
         // With a base and an index, Intel cores would split each multiply-add from its load.
-        // SAFETY: the caller's promise.
-        in_register(self.lines.wrapping_add(unsafe { self.rows.index(entry) } * self.line_stride))
+        in_register(self.lines.wrapping_add(index * self.line_stride))
     }
 
     /// # Safety
-    /// The entry exists, and has a line.
+    /// The entries exist, and have lines.
     #[inline(always)]
-    unsafe fn add_float<S: Isa, const VECTORS: usize>(&self, isa: S, sums: &mut [S::Vector; VECTORS], entry: usize) {
-        // SAFETY: the caller's promise.
+    unsafe fn add_floats<S: Isa, const VECTORS: usize>(
+        &self,
+        isa: S,
+        sums: &mut [S::Vector; VECTORS],
+        mut entry: usize,
+        end: usize,
+    ) {
+        // A narrow tile keeps a second set of sums, or it would wait for its own multiply-adds.
+        let (mut others, alternates) = ([isa.zero(); VECTORS], 2 * VECTORS <= SPARSE_VECTORS);
+        let rows = &self.rows;
+        // Leaving from the middle costs one mispredicted branch for each row, where a tail would cost two.
+        macro_rules! add_or_break {
+            ($step:literal, $index:expr, $value:expr) => {
+                let (line, value) = (self.line($index), $value);
+                let sums = if alternates && $step % 2 == 1 { &mut others } else { &mut *sums };
+                for vector in 0..VECTORS {
+                    sums[vector] = isa.mul_add_f32(sums[vector], isa.load(line.add(vector * S::BYTES)), value);
+                }
+                if entry + $step + 1 == end {
+                    break;
+                }
+            };
+        }
+        // SAFETY: the caller's promise. The first loop reads at most seven entries past the end, and uses none of them.
         unsafe {
-            let (line, value) =
-                (self.line(entry), isa.splat(self.rows.values.cast::<u32>().add(entry).read_unaligned()));
-            for vector in 0..VECTORS {
-                sums[vector] = isa.mul_add_f32(sums[vector], isa.load(line.add(vector * S::BYTES)), value);
+            if entry >= end {
+                return;
+            } else if VECTORS > 1 && end + 7 <= rows.total {
+                let mut following = rows.four_indices(entry);
+                loop {
+                    let (indices, values) = (following, isa.splat_four(rows.values.add(4 * entry)));
+                    following = rows.four_indices(entry + 4);
+                    add_or_break!(0, indices.get(0), values[0]);
+                    add_or_break!(1, indices.get(1), values[1]);
+                    add_or_break!(2, indices.get(2), values[2]);
+                    add_or_break!(3, indices.get(3), values[3]);
+                    entry += 4;
+                }
+            } else {
+                let values = rows.values.cast::<u32>();
+                loop {
+                    add_or_break!(0, rows.index(entry), isa.splat(values.add(entry).read_unaligned()));
+                    add_or_break!(1, rows.index(entry + 1), isa.splat(values.add(entry + 1).read_unaligned()));
+                    entry += 2;
+                }
             }
+        }
+        for vector in 0..if alternates { VECTORS } else { 0 } {
+            sums[vector] = isa.add_f32(sums[vector], others[vector]);
         }
     }
 
@@ -163,7 +175,11 @@ impl<P: Position> Tile<P> {
             let (mut lines, mut word) = ([self.lines; 4], 0);
             for step in 0..A::GROUP {
                 let present = step.min(count - 1);
-                lines[step] = self.line(entry + present);
+                lines[step] = self.line(if count == 4 {
+                    self.rows.four_indices(entry).get(step)
+                } else {
+                    self.rows.index(entry + present)
+                });
                 word |= u32::from(*values.add(present)) << (8 * present);
             }
             let word = if A::GROUP == 4 {

@@ -188,9 +188,9 @@ impl<S: Isa, P: Position> Dots<S, P> {
             // Loads are what limits a gather, so the indices are read four at a time. Short loops are reliably unrolled.
             let mut lanes = [0; MAX_LANES];
             for quad in 0..span / 4 {
-                let indices = rows.indices.add(entry + 4 * quad).cast::<u64>().read_unaligned();
+                let indices = rows.four_indices(entry + 4 * quad);
                 for step in 0..4 {
-                    self.copy_partner::<A>(((indices >> (16 * step)) as u16).into(), &mut lanes, 4 * quad + step);
+                    self.copy_partner::<A>(indices.get(step), &mut lanes, 4 * quad + step);
                 }
             }
             let partners = counted!(isa.load(lanes.as_ptr()));

@@ -140,6 +140,7 @@ impl Weights for Indexed {
             self.columns.starts.wrapping_add(rows.start),
             self.indices,
             self.columns.values.cast(),
+            self.columns.entries().end,
         )
     }
 }
