@@ -10,6 +10,8 @@ use std::sync::OnceLock;
 pub struct Caches {
     pub l1: usize,
     pub l2: usize,
+    /// Of the float sparse tile: the fewest non-zeros in a row of a panel that repay fitting the panel in L1.
+    fewest_floats_for_l1: f32,
 }
 
 impl Caches {
@@ -23,10 +25,20 @@ impl Caches {
                 [libc::_SC_LEVEL1_DCACHE_SIZE, libc::_SC_LEVEL2_CACHE_SIZE].map(|name| unsafe { libc::sysconf(name) });
             #[cfg(not(target_env = "gnu"))]
             let sizes = [0, 0];
+            // Intel's L2 nearly keeps up with the tile, and starting a row takes longer there (measured on Skylake).
+            let fewest_floats_for_l1 = if is_intel() { 18.0 } else { 4.0 };
             // An unknown size gets the lower bound. The upper one keeps every blocking within the scratch.
-            Caches { l1: sizes[0].clamp(32 << 10, 128 << 10) as usize, l2: sizes[1].clamp(256 << 10, 1 << 20) as usize }
+            let (l1, l2) = (sizes[0].clamp(32 << 10, 128 << 10), sizes[1].clamp(256 << 10, 1 << 20));
+            Caches { l1: l1 as usize, l2: l2 as usize, fewest_floats_for_l1 }
         })
     }
+}
+
+fn is_intel() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Vectors of sums in a sparse tile: enough to hide the latency of a multiply-add on two pipes.
@@ -69,9 +81,9 @@ pub fn sparse_block_rows(columns: usize) -> usize {
 /// The depth of a sparse panel whose lines take `line_bytes`. A panel that fits L1 makes loads twice as fast, but
 /// each row's sums are loaded and stored once more for each panel, which few non-zeros do not repay (measured).
 pub fn sparse_panel_depth(line_bytes: usize, density: f32, float: bool) -> usize {
-    // A line of bytes feeds four times the arithmetic, so L2 nearly keeps up.
-    let fewest_nonzeros_for_l1 = if float { 4.0 } else { 64.0 };
     let caches = Caches::get();
+    // A line of bytes feeds four times the arithmetic, so L2 nearly keeps up.
+    let fewest_nonzeros_for_l1 = if float { caches.fewest_floats_for_l1 } else { 64.0 };
     let Some(in_l1) = caches.l1.checked_div(line_bytes) else { return usize::MAX };
     if in_l1 as f32 * density >= fewest_nonzeros_for_l1 {
         in_l1

@@ -349,7 +349,7 @@ mod tests {
     /// Two slices each way, deeper than any L1, and a last panel that is too narrow for the stream.
     #[test]
     fn wide_products_stream_their_slices() {
-        for paths in check((49, 387, 2600), 15, [false; 5], (0.0, 1, 1)) {
+        for paths in check((49, 387, 2600), 30, [false; 5], (0.0, 1, 1)) {
             assert_eq!(paths, ["streamed panels"]);
         }
     }
