@@ -2,7 +2,8 @@
 //! Zen 5 with AVX-512; for other ISAs they are scaled by instruction counts.
 
 use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
-use crate::matrix::Element;
+use crate::matrix::{Element, View};
+use crate::scratch::CACHE_LINE;
 use std::sync::OnceLock;
 
 /// One core's data caches, in bytes.
@@ -58,8 +59,12 @@ pub fn lines_collide(stride: usize) -> bool {
     stride.is_multiple_of(4096)
 }
 
-/// How often the sparse tile must use a line, on average, to repay copying it.
-pub const FEWEST_USES_TO_PACK: f32 = 3.0;
+/// How often the sparse tile must use each line of a panel, on average, to repay copying it. Aligned lines that lie
+/// close together gain little from a copy that would not fit L1 either (measured on Skylake).
+pub fn fewest_uses_to_pack(lines: &View, line_bytes: usize, depth: usize) -> f32 {
+    let is_aligned = (lines.data.addr() | lines.stride).is_multiple_of(CACHE_LINE);
+    if is_aligned && lines.stride <= 2 * line_bytes && depth * line_bytes > Caches::get().l1 { 64.0 } else { 3.0 }
+}
 
 /// How many panels repay a contiguous copy of the slices that they read, and how many share one at most (measured).
 pub const FEWEST_PANELS_TO_STREAM: usize = 6;

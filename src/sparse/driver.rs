@@ -11,7 +11,7 @@ use super::rows::{Position, Rows};
 use super::tile::Tile;
 use crate::epilogue::{Edge, Output, Strip};
 use crate::isa::tuning::{
-    COLLIDING_STRIP_ROWS, FEWEST_USES_TO_PACK, SPARSE_STRIP_ROWS, lines_collide, sparse_panel_vectors,
+    COLLIDING_STRIP_ROWS, SPARSE_STRIP_ROWS, fewest_uses_to_pack, lines_collide, sparse_panel_vectors,
 };
 use crate::isa::{Arithmetic, Float, Isa};
 use crate::matrix::{Operand, Order, even_block_size};
@@ -98,11 +98,12 @@ impl Product<'_> {
         let offset = self.right_offset - A::vector_shift::<S>(self.right.view.element);
         let direct = offset == 0 && output.takes_raw_sums();
 
-        let few_uses = rows.len() as f32 * weights.density() < FEWEST_USES_TO_PACK;
-        let in_place = self.right.in_place().filter(|view| few_uses && are_lines::<S>(view, width));
+        let (uses, block_depth) = (rows.len() as f32 * weights.density(), weights.block_end(0, line_stride));
+        let in_place = (self.right.in_place())
+            .filter(|view| are_lines::<S>(view, width) && uses < fewest_uses_to_pack(view, line_stride, block_depth));
 
         let distant = self.right.in_place().filter(|view| view.order == Order::AcrossDepth);
-        let one_block = weights.block_end(0, line_stride) == self.depth;
+        let one_block = block_depth == self.depth;
         let collides = output.transposed && lines_collide(output.stride);
         let strip_rows = if collides { COLLIDING_STRIP_ROWS } else { SPARSE_STRIP_ROWS };
         let sums = scratch.take::<u8>(sums_stride * if one_block { strip_rows } else { rows.len() });
