@@ -1,5 +1,5 @@
-//! Cache sizes, block sizes and crossovers. Those marked as measured come from AMD's Zen 3 with AVX2, and Zen 4 and
-//! Zen 5 with AVX-512; for other ISAs they are scaled by instruction counts.
+//! Cache sizes, block sizes and crossovers. Unless they name a CPU, those marked as measured come from AMD's Zen 3
+//! with AVX2, and Zen 4 and Zen 5 with AVX-512; for other ISAs they are scaled by instruction counts.
 
 use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::{Element, View};
