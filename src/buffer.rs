@@ -42,12 +42,13 @@ impl<T: Number> Buffer<T> {
     pub unsafe fn copy_of(from: *const T, count: usize) -> Result<Self> {
         let buffer = Self::zeroed(count)?;
         // SAFETY: the caller's promise, and the buffer is new.
-        unsafe { buffer.data.as_ptr().cast::<u8>().copy_from_nonoverlapping(from.cast(), buffer.bytes()) };
+        unsafe { buffer.data.as_ptr().cast::<u8>().copy_from_nonoverlapping(from.cast(), size_of_val(&*buffer)) };
         Ok(buffer)
     }
 
+    /// The memory that it holds, padding included.
     pub fn bytes(&self) -> usize {
-        self.count * size_of::<T>()
+        (self.count * size_of::<T>()).next_multiple_of(CACHE_LINE)
     }
 
     /// Null if there are no elements.
