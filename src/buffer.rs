@@ -48,7 +48,7 @@ impl<T: Number> Buffer<T> {
 
     /// The memory that it holds, padding included.
     pub fn bytes(&self) -> usize {
-        (self.count * size_of::<T>()).next_multiple_of(CACHE_LINE)
+        Self::layout(self.count).map_or(0, |layout| layout.size())
     }
 
     /// Null if there are no elements.
