@@ -1,6 +1,7 @@
 //! 512-bit vectors: the AVX-512 of Skylake, and VNNI.
 
 use super::avx2::Avx2;
+use super::tuning::{AMD, maker};
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
@@ -47,7 +48,7 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     fn passes() -> f32 {
         static PASSES: OnceLock<f32> = OnceLock::new();
         *PASSES.get_or_init(|| {
-            let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
+            let (is_amd, signature) = (maker() == Some(AMD), __cpuid(1).eax);
             if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2.0 } else { 1.0 }
         })
     }

@@ -27,7 +27,7 @@ impl Caches {
             #[cfg(not(target_env = "gnu"))]
             let sizes = [0, 0];
             // Intel's L2 nearly keeps up with the tile, and starting a row takes longer there (measured on Skylake).
-            let fewest_floats_for_l1 = if is_intel() { 18.0 } else { 4.0 };
+            let fewest_floats_for_l1 = if maker() == Some(INTEL) { 18.0 } else { 4.0 };
             // An unknown size gets the lower bound. The upper one keeps every blocking within the scratch.
             let (l1, l2) = (sizes[0].clamp(32 << 10, 128 << 10), sizes[1].clamp(256 << 10, 1 << 20));
             Caches { l1: l1 as usize, l2: l2 as usize, fewest_floats_for_l1 }
@@ -35,11 +35,16 @@ impl Caches {
     }
 }
 
-fn is_intel() -> bool {
+#[cfg(target_arch = "x86_64")]
+pub(super) const AMD: [u8; 4] = *b"Auth";
+const INTEL: [u8; 4] = *b"Genu";
+
+/// The start of an x86 CPU's vendor string. Other CPUs have none.
+pub(super) fn maker() -> Option<[u8; 4]> {
     #[cfg(target_arch = "x86_64")]
-    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    return Some(std::arch::x86_64::__cpuid(0).ebx.to_le_bytes());
     #[cfg(not(target_arch = "x86_64"))]
-    false
+    None
 }
 
 /// Vectors of sums in a sparse tile: enough to hide the latency of a multiply-add on two pipes.
