@@ -200,16 +200,27 @@ static void layer(job base) {
   SPOILED("output is null", j.output.data = NULL);
 }
 
+/* In f32, the runs of such a small layer have checks of their own. */
+static void linear_run(problem small) {
+  job base = valid(small);
+  BAD_SIZES("rows", p->width);
+  SPOILED("input is null", j.input.data = NULL);
+  SPOILED("output is null", j.output.data = NULL);
+  SPOILED("input_stride = 4", j.input.line_step = 4);
+  SPOILED("input_stride = -5", j.input.line_step = -5);
+  SPOILED("output_stride = 3", j.output.line_step = 3);
+  SPOILED("output_stride", j.output.line_step = INT64_MAX);
+  free_job(&base);
+}
+
 static void linear(void) {
+  linear_run((problem){LINEAR, TYPES(U8, I8, I8), SIZES(3, 4, 5)});
+  linear_run((problem){LINEAR, FLOATS, SIZES(3, 8, 5), .strategy = SPARQ_STRATEGY_DENSE});
   job base = valid((problem){LINEAR, TYPES(U8, I8, I8), SIZES(3, 4, 5)});
   layer(base);
-  BAD_SIZES("rows", p->width);
   BAD_SIZES("out_features", p->outputs);
   BAD_SIZES("in_features", p->channels);
   SPOILED("weights", p->outputs = p->channels = LARGEST);
-  SPOILED("input_stride = 4", j.input.line_step = 4);
-  SPOILED("output_stride = 3", j.output.line_step = 3);
-  SPOILED("output_stride", j.output.line_step = INT64_MAX);
   REFUSED("layer is null", sparq_linear_create(NULL, 4, 5, out));
   REFUSED("out is null", sparq_linear_create(&j.layer, 4, 5, NULL));
   REFUSED("linear is null", sparq_linear_run(NULL, NULL, 3, j.input.data, 5, out, 4));

@@ -44,6 +44,7 @@ static const problem typical[] = {
     {CSC, TYPES(U8, I8, I32), SIZES(1, 200, 300), .percent_zeros = 70},
     {CSC, TYPES(U8, I8, I32), SIZES(300, 64, 48)},
     {CSC_CONV, TYPES(U8, I8, I32), SIZES(12, 20, 16), SQUARE(12, 3), .percent_zeros = 80},
+    {LINEAR, FLOATS, SIZES(9, 21, 11), .strategy = SPARQ_STRATEGY_DENSE, .gap = 3},
     {LINEAR, FLOATS, SIZES(50, 200, 300), .per_channel = true},
     {LINEAR, FLOATS, SIZES(100, 300, 400), SPARSE},
     {LINEAR, TYPES(F32, BF16, F32), SIZES(1, 800, 600), SPARSE},
