@@ -1,5 +1,6 @@
 // The library under test. It is loaded with dlopen and never linked: any build can race without recompiling, and its
 // libxsmm_spmdm_* symbols, reached only through SPARQ(), stay apart from those of the statically linked libxsmm.
+// Two builds share a SONAME and every symbol. They stay apart because each is opened by its path and binds to itself.
 #pragma once
 
 #include <dlfcn.h>
@@ -22,10 +23,13 @@ public:
         return reinterpret_cast<Function*>(symbol);
     }
 
+    bool operator==(const SharedLibrary&) const = default;
+
 private:
     void* handle_;
 };
 
+// The build that SPARQ() looks in. A race points it to each variant's in turn.
 inline const SharedLibrary* sparq_library;
 
 // A pointer to our function `name`. Look it up ahead of the timed call.

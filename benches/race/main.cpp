@@ -20,7 +20,8 @@ Families: spmdm, qgemm, sgemm, csc, sparseconv, qconv. The default is all.
   -m, --modes A,B       only these modes: compute, slice, call, packed, nhwc
   -s, --seconds S       time for the turns of each row (2)
       --versus RIVALS   peers (the default); threads: our two threads against our one;
-                        strategies: AUTO against the forced dense and sparse engines
+                        strategies: AUTO against the forced dense and sparse engines;
+                        or the path of another libsparq.so: our build against that one
       --lib FILE        race this libsparq.so rather than build one
       --tsv FILE        also write the results there
   -v, --verbose         print every rival's time
@@ -29,13 +30,6 @@ SPARQ_ISA caps the peers as it caps sparq. The exit status is 1 if sparq refuses
 
 const std::map<std::string, Family*> families{
     {"spmdm", spmdm}, {"qgemm", qgemm}, {"sgemm", sgemm}, {"csc", csc}, {"sparseconv", sparseconv}, {"qconv", qconv},
-};
-
-const std::map<std::string, std::vector<Variant>> line_ups{
-    {"peers", {{"sparq", 1, SPARQ_STRATEGY_AUTO}}},
-    {"threads", {{"two-threads", 2, SPARQ_STRATEGY_AUTO}, {"one-thread", 1, SPARQ_STRATEGY_AUTO}}},
-    {"strategies",
-     {{"auto", 1, SPARQ_STRATEGY_AUTO}, {"dense", 1, SPARQ_STRATEGY_DENSE}, {"sparse", 1, SPARQ_STRATEGY_SPARSE}}},
 };
 
 struct Options {
@@ -64,7 +58,7 @@ Options parse_options(int count, char** words) {
             case 'r': options.rows = optarg; break;
             case 'm': options.modes = optarg; break;
             case 's': options.seconds = std::stod(optarg); break;
-            case 'V': options.versus = known(line_ups, optarg, "rivals"); break;
+            case 'V': options.versus = optarg; break;
             case 'l': options.library = optarg; break;
             case 't': options.tsv = optarg; break;
             case 'v': options.verbose = true; break;
@@ -102,11 +96,33 @@ std::vector<Workload> select_workloads(const Options& options) {
     return selected;
 }
 
-Facts describe_host(const Options& options) {
+// `other_build` is loaded if the rival is one.
+std::vector<Variant> line_up(const std::string& versus, const SharedLibrary* ours,
+                             std::optional<SharedLibrary>& other_build) {
+    constexpr sparq_strategy automatic = SPARQ_STRATEGY_AUTO;
+    if (versus == "peers") return {{"sparq", 1, automatic, ours}};
+    if (versus == "threads") return {{"two-threads", 2, automatic, ours}, {"one-thread", 1, automatic, ours}};
+    if (versus == "strategies")
+        return {{"auto", 1, automatic, ours},
+                {"dense", 1, SPARQ_STRATEGY_DENSE, ours},
+                {"sparse", 1, SPARQ_STRATEGY_SPARSE, ours}};
+    if (!std::filesystem::is_regular_file(versus))
+        throw std::runtime_error("'" + versus + "' is neither a kind of rival nor a file; see --help");
+    other_build.emplace(std::filesystem::canonical(versus));
+    if (*other_build == *ours) throw std::runtime_error("--lib and --versus are one file; race a copy of it");
+    return {{"sparq", 1, automatic, ours}, {"other-build", 1, automatic, &*other_build}};
+}
+
+std::string describe_build(const SharedLibrary& library) {
+    sparq_library = &library;
+    return std::string(SPARQ(sparq_version)()) + " at " + SPARQ(sparq_isa)();
+}
+
+Facts describe_host(const Options& options, const SharedLibrary& library) {
     const auto kib = [](const cpuinfo_cache* cache) { return std::to_string(cache ? cache->size / 1024 : 0) + " KiB"; };
     return {{"cpu", cpuinfo_get_package(0)->name},
             {"caches", "L1d " + kib(cpuinfo_get_l1d_cache(0)) + ", L2 " + kib(cpuinfo_get_l2_cache(0))},
-            {"sparq", std::string(SPARQ(sparq_version)()) + " at " + SPARQ(sparq_isa)()},
+            {"sparq", describe_build(library)},
             {"peers", peer_versions()},
             {"seconds per row", (std::ostringstream() << options.seconds).str()}};
 }
@@ -114,16 +130,18 @@ Facts describe_host(const Options& options) {
 int run(const Options& options) {
     const std::vector<Workload> workloads = select_workloads(options);
     const SharedLibrary library(std::filesystem::canonical(options.library));
-    sparq_library = &library;
+    std::optional<SharedLibrary> other_build;
+    const std::vector<Variant> variants = line_up(options.versus, &library, other_build);
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // whether a buffer gets huge pages is luck
     configure_peers();
 
-    Report report(describe_host(options), measure_peak(), options.tsv, options.verbose);
+    Facts facts = describe_host(options, library);
+    if (other_build) facts.emplace_back("other build", describe_build(*other_build) + ", " + options.versus);
+    Report report(facts, measure_peak(), options.tsv, options.verbose);
     bool failed = false;
     for (const Workload& workload : workloads) {
         row_memory.clear();
-        Race race(line_ups.at(options.versus),
-                  parse_modes(options.modes.empty() ? workload.text("modes", "") : options.modes));
+        Race race(variants, parse_modes(options.modes.empty() ? workload.text("modes", "") : options.modes));
         const Work work = families.at(known(families, workload.family, "family"))(workload, race);
         if (race.failed) std::fprintf(stderr, "FAILED: %s %s\n", workload.family.c_str(), workload.name.c_str());
         failed |= race.failed;

@@ -62,8 +62,7 @@ void enter_linear(Race& race, int64_t k, Buffer<In> input, Buffer<Weight> weight
         sparq_operator_info info{};
         info.struct_size = sizeof info;
         succeed(SPARQ(sparq_linear_info)(linear, rows, &info));
-        if (variant.strategy == SPARQ_STRATEGY_AUTO)
-            race.notes["packed"] = info.strategy == SPARQ_STRATEGY_SPARSE ? "sparse engine" : "dense engine";
+        race.notes.try_emplace("packed", info.strategy == SPARQ_STRATEGY_SPARSE ? "sparse engine" : "dense engine");
         return [=, run = SPARQ(sparq_linear_run), context = context_for(variant)] {
             succeed(run(owner.get(), context.get(), rows, input, k, output.actual, n));
         };

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "data.h"
+#include "library.h"
 
 using Modes = std::set<std::string>;
 
@@ -30,6 +31,7 @@ struct Variant {
     std::string name;
     int threads;
     sparq_strategy strategy;
+    const SharedLibrary* library;
 };
 
 // Makes the given number of calls. The loop sits inside so that no indirect call is timed with a tiny product.
@@ -62,8 +64,10 @@ public:
     // `prepare(variant)` does what the mode leaves untimed, and returns the call to time.
     template <class Checked, class Prepare>
     void ours(const std::string& mode, const Checked& output, Prepare prepare) {
-        for (const Variant& variant : variants_)
+        for (const Variant& variant : variants_) {
+            sparq_library = variant.library;
             enter(variant.name, {mode}, &variant, output, [&] { return prepare(variant); });
+        }
     }
 
     // Returns false if the peer gave a wrong output. `prepare()` throws for a workload that the peer cannot run.

@@ -156,7 +156,7 @@ struct Slices {
 };
 
 template <class T>
-void enter_clients(Race& race, const Problem& problem, Buffer<T> a, Buffer<T> b, Interface<T> ours,
+void enter_clients(Race& race, const Problem& problem, Buffer<T> a, Buffer<T> b, Interface<T> (*find_ours)(),
                    std::optional<Interface<T>> libxsmm) {
     Slices<T> slices;
     const auto computing = [&](Interface<T> interface, int threads) {
@@ -168,8 +168,8 @@ void enter_clients(Race& race, const Problem& problem, Buffer<T> a, Buffer<T> b,
         slices.client = std::make_shared<Client<T>>(interface, problem, a, b, threads);
         return [client = slices.client] { client->slice(); };
     };
-    race.ours("compute", problem.c, [&](const Variant& variant) { return computing(ours, variant.threads); });
-    race.ours("slice", slices, [&](const Variant& variant) { return slicing(ours, variant.threads); });
+    race.ours("compute", problem.c, [&](const Variant& variant) { return computing(find_ours(), variant.threads); });
+    race.ours("slice", slices, [&](const Variant& variant) { return slicing(find_ours(), variant.threads); });
     if (!libxsmm) return;
 
     const Buffer<float> our_result = problem.c.actual.copy();
@@ -242,6 +242,7 @@ void enter_dense_peers(Race& race, const Problem& p) {
 
 }  // namespace
 
+#define OURS(T, TYPE) [] { return Interface<T> INTERFACE(SPARQ, TYPE); }
 #ifdef __x86_64__
 #define LIBXSMM(T, TYPE) Interface<T> INTERFACE(LINKED, TYPE)
 #else
@@ -252,9 +253,9 @@ Work spmdm(const Workload& workload, Race& race) {
     const bool bf16 = workload.choice("type", {"f32", "bf16"}) == "bf16";
     const Problem p = make_problem(workload, bf16);
     if (bf16)
-        enter_clients<libxsmm_bfloat16>(race, p, p.a.map(narrow), narrow_with_spare_rows(p), INTERFACE(SPARQ, bfloat16),
-                                        LIBXSMM(libxsmm_bfloat16, bfloat16));
-    else enter_clients<float>(race, p, p.a, p.b, INTERFACE(SPARQ, fp32), LIBXSMM(float, fp32));
+        enter_clients<libxsmm_bfloat16>(race, p, p.a.map(narrow), narrow_with_spare_rows(p),
+                                        OURS(libxsmm_bfloat16, bfloat16), LIBXSMM(libxsmm_bfloat16, bfloat16));
+    else enter_clients<float>(race, p, p.a, p.b, OURS(float, fp32), LIBXSMM(float, fp32));
     enter_sparse_peers(race, p);
     enter_dense_peers(race, p);
     return {2.0 * p.a.non_zeros() * p.n, false, double(p.a.size())};
