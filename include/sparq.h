@@ -132,6 +132,8 @@ typedef void (*sparq_task)(void *task_data, int64_t index);
 /**
  * The host's parallel loop. It calls `task(task_data, i)` once for each i from 0 to `count` - 1, on any threads and in
  * any order, and returns when all have returned. Tasks never wait for each other.
+ *
+ * It must not throw an exception, or leave by `longjmp`, `pthread_exit` or any other unwinding.
  */
 typedef void (*sparq_parallel_for)(void *pool, int64_t count, sparq_task task, void *task_data);
 

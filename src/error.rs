@@ -1,9 +1,10 @@
-//! Errors. Their text lives in a buffer of the calling thread, so that reporting one allocates nothing.
+//! Errors. Their text lives in a buffer of the calling thread.
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use crate::os;
+use std::ffi::CStr;
 use std::fmt;
-use std::io::Write;
+
+pub use os::{last_error as message_pointer, set_last_error as set_message};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -15,29 +16,27 @@ pub enum Error {
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-const MESSAGE_BYTES: usize = 256;
-
-thread_local! {
-    static MESSAGE: Cell<[u8; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
+impl From<os::OutOfMemory> for Error {
+    fn from(_: os::OutOfMemory) -> Error {
+        Error::OutOfMemory
+    }
 }
 
-/// Replaces this thread's message, cutting a long one short.
-#[cold]
-#[inline(never)]
-pub fn set_message(message: fmt::Arguments) {
-    let mut text = [0; MESSAGE_BYTES];
-    let _ = (&mut text[..MESSAGE_BYTES - 1]).write_fmt(message);
-    MESSAGE.set(text);
-}
-
-/// This thread's message, valid until the thread ends.
-pub fn message_pointer() -> *const c_char {
-    MESSAGE.with(|message| message.as_ptr().cast())
+impl From<os::Failure> for Error {
+    fn from(failure: os::Failure) -> Error {
+        match failure {
+            os::Failure::OutOfMemory => Error::OutOfMemory,
+            os::Failure::Panicked => Error::Internal,
+        }
+    }
 }
 
 /// A copy of this thread's message.
 pub fn message() -> impl fmt::Display {
-    let text = MESSAGE.get();
+    let mut text = [0; 256];
+    // SAFETY: the message is a C string, which only this thread changes.
+    let message = unsafe { CStr::from_ptr(os::last_error()) }.to_bytes();
+    text[..message.len()].copy_from_slice(message);
     fmt::from_fn(move |f| write!(f, "{}", valid_text(CStr::from_bytes_until_nul(&text).unwrap_or_default())))
 }
 

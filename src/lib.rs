@@ -21,9 +21,10 @@ mod isa;
 
 mod buffer;
 mod error;
-mod log;
 mod matrix;
 mod scratch;
+
+mod os;
 
 #[cfg(test)]
 mod testing;

@@ -4,8 +4,8 @@ use super::library::sparq_status;
 use crate::buffer::try_box;
 use crate::error::{self, Error, Result, refuse, require};
 use crate::isa::Level;
-use crate::log;
 use crate::ops::Path;
+use crate::os;
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,13 +19,13 @@ pub fn guard(
     shape: impl Fn(&mut fmt::Formatter) -> fmt::Result,
     body: impl FnOnce() -> Result<Path>,
 ) -> sparq_status {
-    let start = log::verbose().then(Instant::now);
+    let start = os::verbose().then(Instant::now);
     match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Error::Internal)) {
         Ok(path) => {
             if let Some(start) = start {
                 let (isa, micros) =
                     (Level::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
-                log::line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
+                os::log_line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
             }
             sparq_status::SPARQ_OK
         }
@@ -50,8 +50,8 @@ pub fn guard_void(
 #[cold]
 pub fn print_first_error() {
     static PRINTED: AtomicBool = AtomicBool::new(false);
-    if !PRINTED.swap(true, Ordering::Relaxed) && !log::verbose() {
-        log::line(format_args!("{}", error::message()));
+    if !PRINTED.swap(true, Ordering::Relaxed) && !os::verbose() {
+        os::log_line(format_args!("{}", error::message()));
     }
 }
 
@@ -65,8 +65,8 @@ fn report(name: &str, error: Error) -> sparq_status {
         Error::Internal => (sparq_status::SPARQ_INTERNAL_ERROR, &"internal error"),
     };
     error::set_message(format_args!("{name}: {reason}"));
-    if log::verbose() {
-        log::line(format_args!("{name}: {reason}"));
+    if os::verbose() {
+        os::log_line(format_args!("{name}: {reason}"));
     }
     status
 }

@@ -3,18 +3,21 @@
 use super::check::{create, destroy, dimension, guard};
 use super::library::sparq_status;
 use crate::error::refuse;
+use crate::os;
 use crate::threads::Threads;
 use std::ffi::c_void;
 
 /// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth. A null
 /// context means the calling thread alone. Any number of threads may use one context at once.
-pub struct sparq_context(Threads);
+pub struct sparq_context(os::Threads);
 
 /// A share of a call's work.
 pub type sparq_task = Option<unsafe extern "C" fn(task_data: *mut c_void, index: i64)>;
 
 /// The host's parallel loop. It calls `task(task_data, i)` once for each i from 0 to `count` - 1, on any threads and in
 /// any order, and returns when all have returned. Tasks never wait for each other.
+///
+/// It must not throw an exception, or leave by `longjmp`, `pthread_exit` or any other unwinding.
 pub type sparq_parallel_for =
     Option<unsafe extern "C" fn(pool: *mut c_void, count: i64, task: sparq_task, task_data: *mut c_void)>;
 
@@ -24,7 +27,7 @@ impl sparq_context {
     #[inline(always)]
     pub(super) unsafe fn threads(context: *const Self) -> Threads {
         // SAFETY: the caller's promise.
-        unsafe { context.as_ref() }.map_or(Threads::CALLER, |context| context.0)
+        unsafe { context.as_ref() }.map_or(Threads::CALLER, |context| Threads(context.0))
     }
 }
 
@@ -36,7 +39,7 @@ impl sparq_context {
 /// `out` is null, or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_create(threads: i32, out: *mut *mut sparq_context) -> sparq_status {
-    let make = || Ok(sparq_context(Threads::own(dimension("threads", threads)?)));
+    let make = || Ok(sparq_context(os::Threads::own(dimension("threads", threads)?)));
     // SAFETY: the caller's promise.
     guard("sparq_context_create", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
@@ -56,7 +59,7 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
     let make = || {
         let Some(parallel_for) = parallel_for else { refuse!(InvalidArgument, "parallel_for is null") };
         // SAFETY: the caller's promise.
-        Ok(sparq_context(unsafe { Threads::of_host(dimension("threads", threads)?, parallel_for, pool) }))
+        Ok(sparq_context(unsafe { os::Threads::of_host(dimension("threads", threads)?, parallel_for, pool) }))
     };
     // SAFETY: the caller's promise.
     guard("sparq_context_create_with_pool", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })

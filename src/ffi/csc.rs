@@ -171,7 +171,9 @@ pub unsafe extern "C" fn sparq_csc_conv(
                 let Some(block) = sparq_block::check(block, &b, ("tap_count", b.tap_count), accumulate, c, ldc)? else {
                     return Ok("empty");
                 };
-                let pair = |name, [height, width]: [i64; 2]| Ok([dimension(name, height)?, dimension(name, width)?]);
+                let pair = |name, [height, width]: [i64; 2]| {
+                    crate::error::Result::Ok([dimension(name, height)?, dimension(name, width)?])
+                };
                 let (batch, channels) = (dimension("batch", given.batch)?, dimension("channels", given.channels)?);
                 let (input, output, stride) =
                     (pair("input", given.input)?, pair("output", given.output)?, pair("stride", given.stride)?);

@@ -8,9 +8,9 @@ use crate::epilogue::{Blend, Output, Rule};
 use crate::error::{Result, require};
 use crate::isa::Level;
 use crate::isa::tuning::SMALL_SIZE;
-use crate::log;
 use crate::matrix::{Element, Order, View};
 use crate::ops::gemm::Gemm;
+use crate::os;
 use std::mem::MaybeUninit;
 
 /// How a matrix is stored. With the leading dimension ld, element (i, j) is at i * ld + j, or at j * ld + i.
@@ -197,7 +197,7 @@ pub unsafe extern "C" fn sparq_gemm_f32(
     {
         // SAFETY: the caller's promise.
         unsafe {
-            if log::verbose() || (batch > 1 && !context.is_null()) {
+            if os::verbose() || (batch > 1 && !context.is_null()) {
                 return share_small(context, small);
             }
             small.run(Level::current(), 0..small.batch);

@@ -7,6 +7,7 @@ use crate::error::require;
 use crate::isa::Level;
 use crate::matrix::{Element, Order, View};
 use crate::ops::gemm::Gemm;
+use crate::os;
 use crate::threads::Threads;
 use std::ffi::c_void;
 
@@ -88,7 +89,7 @@ impl Call {
                     // The originals never look at the stride of a single line.
                     let step =
                         if lines == 1 { length } else { stride(self.names[2 * which + 1], given, lines, length)? };
-                    Ok(View::new(data, Element::U8, order, step))
+                    crate::error::Result::Ok(View::new(data, Element::U8, order, step))
                 };
                 let (left, right, result) =
                     (check(0, rows, depth)?, check(1, columns, depth)?, check(2, rows, columns)?);
@@ -107,7 +108,9 @@ impl Call {
                     batch_strides: [0; 3],
                 };
                 // SAFETY: the caller's promise.
-                unsafe { gemm.run(Level::current(), &Threads::own(usize::try_from(max_threads).unwrap_or(1))) }
+                unsafe {
+                    gemm.run(Level::current(), &Threads(os::Threads::own(usize::try_from(max_threads).unwrap_or(1))))
+                }
             },
         )
     }

@@ -5,10 +5,10 @@ use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
 use crate::isa::Level;
-use crate::log;
 use crate::matrix::Order;
 use crate::ops::engines::Prepared;
 use crate::ops::linear::Linear;
+use crate::os;
 use std::ffi::c_void;
 
 /// A prepared linear layer. It never changes, so any number of threads may run it at once.
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn sparq_linear_run(
             && let Prepared { level, layer, .. } = &linear.prepared
             && below(MODEST, [rows as u64, input_stride as u64, output_stride as u64])
             && (input_stride as usize >= layer.depth) & (output_stride as usize >= layer.channels)
-            && !(input.is_null() | output.is_null() | log::verbose())
+            && !(input.is_null() | output.is_null() | os::verbose())
         {
             small.run(
                 *level,

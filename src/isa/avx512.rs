@@ -3,8 +3,8 @@
 use super::avx2::Avx2;
 use super::tuning::{AMD, maker};
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
+use crate::os::Cached;
 use std::arch::x86_64::*;
-use std::sync::OnceLock;
 
 #[rustfmt::skip]
 features!(plain, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl");
@@ -46,11 +46,11 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
 
     // AMD's family 19h has AVX-512 only in Zen 4, whose pipes are 256 bits wide.
     fn passes() -> f32 {
-        static PASSES: OnceLock<f32> = OnceLock::new();
-        *PASSES.get_or_init(|| {
+        static PASSES: Cached = Cached::new();
+        PASSES.get_or(|| {
             let (is_amd, signature) = (maker() == Some(AMD), __cpuid(1).eax);
-            if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2.0 } else { 1.0 }
-        })
+            if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2 } else { 1 }
+        }) as f32
     }
 
     #[inline(always)]

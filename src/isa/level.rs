@@ -5,15 +5,15 @@ use super::neon::{self, Neon};
 use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
-use crate::log;
+use crate::os;
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 /// What `SPARQ_ISA` may say, in rising order within each architecture.
 const NAMES: [&CStr; 8] = [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"neon", c"dotprod", c"i8mm"];
 
-/// The token of one level.
+/// The token of one level. Its byte is the level's place in [`NAMES`].
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Token {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
@@ -25,7 +25,7 @@ pub enum Token {
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni(Avx512<true>),
     #[cfg(target_arch = "aarch64")]
-    Neon(Neon<{ neon::PLAIN }>),
+    Neon(Neon<{ neon::PLAIN }>) = 5,
     #[cfg(target_arch = "aarch64")]
     Dotprod(Neon<{ neon::DOTPROD }>),
     #[cfg(target_arch = "aarch64")]
@@ -109,14 +109,18 @@ impl Level {
     /// The level that the library uses, chosen on the first call.
     #[inline]
     pub fn current() -> Level {
-        static CURRENT: OnceLock<Level> = OnceLock::new();
-        *CURRENT.get_or_init(|| {
-            let cap = log::environment(c"SPARQ_ISA");
-            if let Some(unknown) = cap.filter(|cap| !NAMES.contains(cap)) {
-                log::line(format_args!("ignoring SPARQ_ISA={unknown:?}, which is none of {NAMES:?}"));
+        static CURRENT: os::Cached = os::Cached::new();
+        let place = CURRENT.get_or(|| {
+            let cap = os::environment(c"SPARQ_ISA");
+            if let Some(unknown) = cap.as_deref().filter(|cap| !NAMES.contains(cap)) {
+                os::log_line(format_args!("ignoring SPARQ_ISA={unknown:?}, which is none of {NAMES:?}"));
             }
-            Self::best(cap)
-        })
+            // SAFETY: a token is its one-byte tag, since every variant's field is empty.
+            unsafe { std::mem::transmute::<Token, u8>(Self::best(cap.as_deref()).token) }.into()
+        }) as u8;
+        // SAFETY: the byte is that of a token which was detected above.
+        let token = unsafe { std::mem::transmute::<u8, Token>(place) };
+        Level { name: NAMES[usize::from(place) % NAMES.len()], token }
     }
 }
 

@@ -3,8 +3,8 @@
 
 use super::{Arithmetic, Float, Isa, Level, dispatch, with_integer_arithmetic};
 use crate::matrix::{Element, View};
+use crate::os::{self, Cached};
 use crate::scratch::CACHE_LINE;
-use std::sync::OnceLock;
 
 /// One core's data caches, in bytes.
 #[derive(Clone, Copy)]
@@ -18,20 +18,16 @@ pub struct Caches {
 impl Caches {
     #[inline]
     pub fn get() -> Caches {
-        static CACHES: OnceLock<Caches> = OnceLock::new();
-        *CACHES.get_or_init(|| {
-            #[cfg(target_env = "gnu")]
-            // SAFETY: `sysconf` has no requirements.
-            let sizes =
-                [libc::_SC_LEVEL1_DCACHE_SIZE, libc::_SC_LEVEL2_CACHE_SIZE].map(|name| unsafe { libc::sysconf(name) });
-            #[cfg(not(target_env = "gnu"))]
-            let sizes = [0, 0];
-            // Intel's L2 nearly keeps up with the tile, and starting a row takes longer there (measured on Skylake).
-            let fewest_floats_for_l1 = if maker() == Some(INTEL) { 18.0 } else { 4.0 };
+        static KIB: Cached = Cached::new();
+        static IS_INTEL: Cached = Cached::new();
+        let kib = KIB.get_or(|| {
+            let [l1, l2] = os::cache_sizes().map(|bytes| bytes >> 10);
             // An unknown size gets the lower bound. The upper one keeps every blocking within the scratch.
-            let (l1, l2) = (sizes[0].clamp(32 << 10, 128 << 10), sizes[1].clamp(256 << 10, 1 << 20));
-            Caches { l1: l1 as usize, l2: l2 as usize, fewest_floats_for_l1 }
-        })
+            (l1.clamp(32, 128) << 16 | l2.clamp(256, 1024)) as u32
+        }) as usize;
+        // Intel's L2 nearly keeps up with the tile, and starting a row takes longer there (measured on Skylake).
+        let fewest_floats_for_l1 = if IS_INTEL.get_or(|| (maker() == Some(INTEL)).into()) != 0 { 18.0 } else { 4.0 };
+        Caches { l1: kib >> 16 << 10, l2: (kib & 0xFFFF) << 10, fewest_floats_for_l1 }
     }
 }
 

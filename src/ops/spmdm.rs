@@ -9,9 +9,11 @@ use crate::isa::tuning::{
 };
 use crate::isa::{Float, Isa, Level, dispatch};
 use crate::matrix::{Order, View, blocks, even_block_size};
+use crate::os;
 use crate::scratch::{CACHE_LINE, Scratch, with_scratch};
 use crate::sparse::{Product, Slice, SliceGrid, Slices, Stream, Tile, Weights, are_lines};
 use std::ops::Range;
+use std::ptr::NonNull;
 
 /// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
 #[derive(Clone, Copy)]
@@ -92,15 +94,9 @@ impl Storage {
             .checked_mul(entry_bytes)
             .and_then(|bytes| bytes.checked_add(table_bytes))
             .ok_or(Error::OutOfMemory)?;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+        let mapping = os::reserve(total)?.as_ptr();
         // SAFETY: each slice's pointers stay inside the new mapping, and are aligned for their elements.
         unsafe {
-            let mapping = libc::mmap(std::ptr::null_mut(), total, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
-            if mapping == libc::MAP_FAILED {
-                return Err(Error::OutOfMemory);
-            }
-            #[cfg(any(target_os = "linux", target_os = "android"))]
-            libc::madvise(mapping, total, libc::MADV_NOHUGEPAGE);
             let slices = mapping.cast::<Slice>();
             for number in 0..count {
                 let values = mapping.byte_add(table_bytes + number * entry_bytes).cast::<f32>();
@@ -114,9 +110,9 @@ impl Storage {
     /// # Safety
     /// The pointers are null, or came from `allocate` and are not used again.
     pub unsafe fn free(self) {
-        if !self.slices.is_null() {
-            // SAFETY: the caller's promise.
-            unsafe { libc::munmap(self.slices.cast(), self.end.addr() - self.slices.addr()) };
+        if let Some(mapping) = NonNull::new(self.slices) {
+            // SAFETY: `allocate` reserved exactly the bytes from `slices` to `end`.
+            unsafe { os::release(mapping.cast(), self.end.addr() - self.slices.addr()) };
         }
     }
 }

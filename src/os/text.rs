@@ -1,0 +1,87 @@
+//! Lines on stderr, and each thread's last error.
+
+use super::Cached;
+use super::system::{self, ThreadMemory};
+use std::ffi::{CStr, c_char};
+use std::fmt;
+use std::io::Write;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+/// A C string on the stack. A source of `BYTES` or more is cut short.
+pub struct Text<const BYTES: usize>([u8; BYTES]);
+
+impl<const BYTES: usize> Text<BYTES> {
+    pub(super) fn written_by(write: impl FnOnce(&mut &mut [u8]) -> std::io::Result<()>) -> Self {
+        let mut bytes = [0; BYTES];
+        let _ = write(&mut &mut bytes[..BYTES - 1]);
+        Text(bytes)
+    }
+}
+
+impl<const BYTES: usize> Deref for Text<BYTES> {
+    type Target = CStr;
+
+    fn deref(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+}
+
+/// Whether `SPARQ_VERBOSE` asks for a line about each call.
+#[inline]
+pub fn verbose() -> bool {
+    static VERBOSE: Cached = Cached::new();
+    VERBOSE.get_or(|| system::environment(c"SPARQ_VERBOSE").is_some_and(|value| *value != *c"0").into()) != 0
+}
+
+/// Writes one line. Unlike `std::io::stderr`, this holds no lock that a `fork` could leave taken.
+#[cold]
+pub fn log_line(message: fmt::Arguments) {
+    let mut line = Text::<512>::written_by(|line| write!(line, "sparq: {message}"));
+    let end = line.count_bytes();
+    line.0[end] = b'\n';
+    system::write_to_stderr(&line.0[..=end]);
+}
+
+const MESSAGE_BYTES: usize = 256;
+static MESSAGE: ThreadMemory<MESSAGE_BYTES> = ThreadMemory::new();
+
+/// The ids of the threads that got no memory for their message, each at its remainder. Even a flag in per-thread
+/// storage may need an allocation.
+static LOST_BY: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; _];
+/// Spares the usual process the system call for a thread's id.
+static ANY_LOST: AtomicBool = AtomicBool::new(false);
+
+/// This thread's id, and its place in [`LOST_BY`].
+fn record_of_loss() -> (u32, &'static AtomicU32) {
+    let thread = system::thread_id();
+    (thread, &LOST_BY[thread as usize % LOST_BY.len()])
+}
+
+/// Replaces this thread's message, cutting a long one short. If there is no memory for it, it says "out of memory".
+#[cold]
+#[inline(never)]
+pub fn set_last_error(message: fmt::Arguments) {
+    // The message may quote the one that it replaces.
+    let text = Text::<MESSAGE_BYTES>::written_by(|text| text.write_fmt(message));
+    if let Some(memory) = if text.is_empty() { MESSAGE.get() } else { MESSAGE.get_or_map().ok() } {
+        // SAFETY: the memory is this thread's, has the size of the text, and is lent only as a raw pointer.
+        unsafe { memory.cast().write(text.0) };
+    } else if !text.is_empty() {
+        let (thread, record) = record_of_loss();
+        record.store(thread, Relaxed);
+        ANY_LOST.store(true, Relaxed);
+    } else if ANY_LOST.load(Relaxed) {
+        let (thread, record) = record_of_loss();
+        let _ = record.compare_exchange(thread, 0, Relaxed, Relaxed);
+    }
+}
+
+/// This thread's message: a C string of under 256 bytes, which is readable until the thread ends.
+pub fn last_error() -> *const c_char {
+    if let Some(memory) = MESSAGE.get() {
+        return memory.as_ptr().cast();
+    }
+    let loss = ANY_LOST.load(Relaxed).then(record_of_loss);
+    if loss.is_some_and(|(thread, record)| record.load(Relaxed) == thread) { c"out of memory" } else { c"" }.as_ptr()
+}
