@@ -12,12 +12,12 @@
 void *__libc_memalign(size_t alignment, size_t bytes), *__libc_realloc(void* block, size_t bytes),
     __libc_free(void* block);
 
-enum { NEVER = -1, MOST_BLOCKS = 256 };
+enum { NEVER = -1, ALWAYS = -2, MOST_BLOCKS = 256 };
 
 /* What happened on any thread since `watch_heap`. */
 typedef struct {
   bool watching;
-  int failing; /* The number of the request that fails. */
+  int failing; /* The number of the request that fails, or NEVER or ALWAYS. */
   int requests, live_blocks;
   size_t requested_bytes;
   void* blocks[MOST_BLOCKS];
@@ -27,6 +27,16 @@ static heap_record heap;
 static pthread_mutex_t heap_lock = PTHREAD_MUTEX_INITIALIZER;
 static int threads_asked_for, threads_allowed = NEVER;
 static __thread bool starting_thread; /* What libc allocates for a new thread is its own affair. */
+static __thread void (*interruption)(void);
+
+/* Runs this thread's `interruption`, if it has one. Each request for memory or a thread starts with this. */
+static void interrupt(void) {
+  void (*const run)(void) = interruption;
+  if (!run || starting_thread) return;
+  interruption = NULL;
+  run();
+  interruption = run;
+}
 
 static inline void watch_heap(int failing) { heap = (heap_record){.watching = true, .failing = failing}; }
 
@@ -39,9 +49,10 @@ static inline heap_record stop_watching(void) {
 }
 
 static bool grant(size_t bytes) {
+  interrupt();
   if (!heap.watching || starting_thread) return true;
   __sync_fetch_and_add(&heap.requested_bytes, bytes);
-  if (__sync_fetch_and_add(&heap.requests, 1) != heap.failing) return true;
+  if (__sync_fetch_and_add(&heap.requests, 1) != heap.failing && heap.failing != ALWAYS) return true;
   errno = ENOMEM;
   return false;
 }
@@ -89,6 +100,7 @@ int munmap(void* at, size_t bytes) {
 }
 
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*), void* argument) {
+  interrupt();
   if (threads_asked_for++ >= threads_allowed && threads_allowed != NEVER) return EAGAIN;
   int (*create)(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*);
   starting_thread = true;

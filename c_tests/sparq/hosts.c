@@ -1,10 +1,8 @@
 /* Life inside other programs: many threads with small stacks, nested pools, fork, and dlopen. */
+#include "copy.h"
 #include "pool.h"
 #include "problems.h"
 #include "reference.h"
-
-#include <dirent.h>
-#include <dlfcn.h>
 
 #ifdef __SANITIZE_ADDRESS__
 enum { SANITIZED = true };
@@ -68,22 +66,6 @@ static void share(job* j, sparq_context* workers) {
   release(&s.operator);
 }
 
-/* The threads that bear sparq's name. */
-static int count_workers(void) {
-  int count = 0;
-  DIR* tasks = opendir("/proc/self/task");
-  CHECK(tasks);
-  for (struct dirent* task; (task = readdir(tasks));) {
-    char path[300], name[16];
-    snprintf(path, sizeof path, "/proc/self/task/%s/comm", task->d_name);
-    FILE* file = fopen(path, "r");
-    count += file && fgets(name, sizeof name, file) && strcmp(name, "sparq\n") == 0;
-    if (file) fclose(file);
-  }
-  closedir(tasks);
-  return count;
-}
-
 static bool forks_are_over;
 
 static void* keep_workers_busy(void* shared) {
@@ -108,34 +90,18 @@ static void fork_during_calls(sparq_context* workers) {
   free_job(&j);
 }
 
-/* This program is linked to the library, so it loads a copy, which nothing else holds open. Each dlclose comes while
- * the copy's worker still runs its code. */
+/* Each dlclose comes while the copy's worker still runs its code. */
 static void load_and_unload(void) {
-  Dl_info library;
-  CHECK(dladdr(sparq_version(), &library));
-  FILE *original = fopen(library.dli_fname, "rb"), *copy = tmpfile();
-  CHECK(original && copy);
-  char buffer[4096];
-  for (size_t count; (count = fread(buffer, 1, sizeof buffer, original));)
-    CHECK(fwrite(buffer, 1, count, copy) == count);
-  CHECK(fclose(original) == 0 && fflush(copy) == 0);
-  snprintf(buffer, sizeof buffer, "/proc/self/fd/%d", fileno(copy));
-
-  job j = make_job((problem){META, TYPES(U8, U8, I32), SIZES(600, 500, 3)});
+  job j = make_job((problem)FOR_COPY);
   const int workers_before = count_workers();
   for (int round = 0; round < (is_emulated() ? 3 : 50); round++) {
-    void* handle = dlopen(buffer, RTLD_NOW);
-    CHECK_MSG(handle, "%s", dlerror());
-    __typeof__(sparq_meta_multi_thread_gemm_i32)* gemm;
-    *(void**)&gemm = dlsym(handle, "sparq_meta_multi_thread_gemm_i32");
-    CHECK(gemm && gemm != sparq_meta_multi_thread_gemm_i32);
+    const library_copy copy = load_copy();
     erase_output(&j);
-    CHECK_OK(&j, gemm(NULL, 2, NULL, j.input.data, j.weights.data, j.p.width, j.p.outputs, j.p.channels,
-                      -j.input_zero_point, 0, j.output.data));
-    CHECK(dlclose(handle) == 0);
+    CHECK_OK(&j, call_copy(&copy, &j));
+    CHECK(dlclose(copy.handle) == 0);
     check_output(&j);
   }
-  CHECK(count_workers() <= workers_before + 1 && fclose(copy) == 0);
+  CHECK(count_workers() <= workers_before + 1);
   free_job(&j);
 }
 

@@ -4,6 +4,7 @@
 
 #include "support.h"
 
+#include <dirent.h>
 #include <pthread.h>
 #include <sparq.h>
 #include <sys/resource.h>
@@ -62,6 +63,26 @@ static inline sparq_context* make_context(int threads, sparq_parallel_for parall
                       : sparq_context_create(threads, &context)) == SPARQ_OK);
   return context;
 }
+
+/* Counts the threads that bear sparq's name, and gives each one's id to `visit` unless that is null. */
+static inline int visit_workers(void (*visit)(pid_t)) {
+  int count = 0;
+  DIR* tasks = opendir("/proc/self/task");
+  CHECK(tasks);
+  for (struct dirent* task; (task = readdir(tasks));) {
+    char path[300], name[16];
+    snprintf(path, sizeof path, "/proc/self/task/%s/comm", task->d_name);
+    FILE* file = fopen(path, "r");
+    const bool is_worker = file && fgets(name, sizeof name, file) && strcmp(name, "sparq\n") == 0;
+    if (file) fclose(file);
+    if (is_worker && visit) visit(atoi(task->d_name));
+    count += is_worker;
+  }
+  closedir(tasks);
+  return count;
+}
+
+static inline int count_workers(void) { return visit_workers(NULL); }
 
 /* Runs the statement in a child process, which must come through it. A deadlock ends at the alarm. */
 #define IN_CHILD(...)                                                                                                  \
