@@ -119,23 +119,27 @@ void enter_integer_blas(Race& race, const std::string& name, Stage<T> stage, con
     });
 }
 
+// The direct route, and the one by halves if that is inexact.
+template <class T>
+void enter_onednn_matmul(Race& race, const Int8Product& p, bool pack, Stage<T> stage, const Output<T>& c) {
+    const std::string name = pack ? "onednn-packed" : "onednn-matmul";
+    const Modes modes = pack ? Modes{"packed"} : Modes{"call", "packed"};
+    if (race.peer(name, modes, c, [&] { return p.matmul(c.actual, pack, stage); })) return;
+    race.peer(name + "-halves", modes, c, [&] {
+        const Halves halves(p.a, p.a_zero);
+        const Buffer<int32_t> sums(2 * c.actual.size());
+        return [=, multiply = p.of(halves).matmul(sums, pack)] {
+            halves.split();
+            multiply();
+            stage.finish(sums, sums + c.actual.size(), c.actual.size(), c.actual);
+        };
+    });
+}
+
 // `p.b` is column-major.
 template <class T>
 void enter_dense_int8_peers(Race& race, const Int8Product& p, Stage<T> stage, const Output<T>& c) {
-    for (const bool pack : {false, true}) {
-        const std::string name = pack ? "onednn-packed" : "onednn-matmul";
-        const Modes modes = pack ? Modes{"packed"} : Modes{"call", "packed"};
-        if (race.peer(name, modes, c, [&] { return p.matmul(c.actual, pack, stage); })) continue;
-        race.peer(name + "-halves", modes, c, [&] {
-            const Halves halves(p.a, p.a_zero);
-            const Buffer<int32_t> sums(2 * c.actual.size());
-            return [=, multiply = p.of(halves).matmul(sums, pack)] {
-                halves.split();
-                multiply();
-                stage.finish(sums, sums + c.actual.size(), c.actual.size(), c.actual);
-            };
-        });
-    }
+    for (const bool pack : {false, true}) enter_onednn_matmul(race, p, pack, stage, c);
     static constexpr int32_t no_offset = 0;
     enter_integer_blas(race, "onednn-gemm", stage, c, [p](float beta, int32_t* sums) {
         dnnl_gemm_u8s8s32('N', 'T', 'F', p.m, p.n, p.k, 1, p.a, p.k, p.a_zero, p.b, p.k, p.b_zero, beta, sums, p.n,

@@ -14,10 +14,10 @@
 namespace {
 
 const char* const usage = R"(usage: run [FAMILY...] [OPTION...]
-Families: spmdm, qgemm, sgemm, csc, sparseconv, qconv. The default is all.
+Families: spmdm, qgemm, sgemm, csc, sparseconv, qconv, pruned. The default is all.
   -w, --workloads LIST  a workload file, or the name of one in benches/race/workloads (main); may be repeated
   -r, --rows REGEX      only the rows whose name contains a match
-  -m, --modes A,B       only these modes: compute, slice, call, packed, nhwc
+  -m, --modes A,B       only these modes: compute, slice, call, packed, nhwc, create
   -s, --seconds S       time for the turns of each row (2)
       --versus RIVALS   peers (the default); threads: our two threads against our one;
                         strategies: AUTO against the forced dense and sparse engines;
@@ -29,7 +29,8 @@ SPARQ_ISA caps the peers as it caps sparq. The exit status is 1 if sparq refuses
 )";
 
 const std::map<std::string, Family*> families{
-    {"spmdm", spmdm}, {"qgemm", qgemm}, {"sgemm", sgemm}, {"csc", csc}, {"sparseconv", sparseconv}, {"qconv", qconv},
+    {"spmdm", spmdm},           {"qgemm", qgemm}, {"sgemm", sgemm},   {"csc", csc},
+    {"sparseconv", sparseconv}, {"qconv", qconv}, {"pruned", pruned},
 };
 
 struct Options {
@@ -73,7 +74,7 @@ Modes parse_modes(const std::string& list) {
     Modes modes;
     std::istringstream words(list);
     for (std::string word; std::getline(words, word, ',');)
-        modes.insert(known(Modes{"compute", "slice", "call", "packed", "nhwc"}, word, "mode"));
+        modes.insert(known(Modes{"compute", "slice", "call", "packed", "nhwc", "create"}, word, "mode"));
     return modes;
 }
 

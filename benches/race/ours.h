@@ -17,10 +17,11 @@ inline std::shared_ptr<sparq_context> context_for(const Variant& variant) {
 }
 
 template <class T>
-constexpr sparq_dtype dtype_of = std::is_same_v<T, float>     ? SPARQ_F32
-                                 : std::is_same_v<T, int32_t> ? SPARQ_I32
-                                 : std::is_same_v<T, int8_t>  ? SPARQ_I8
-                                                              : SPARQ_U8;
+constexpr sparq_dtype dtype_of = std::is_same_v<T, float>      ? SPARQ_F32
+                                 : std::is_same_v<T, uint16_t> ? SPARQ_BF16
+                                 : std::is_same_v<T, int32_t>  ? SPARQ_I32
+                                 : std::is_same_v<T, int8_t>   ? SPARQ_I8
+                                                               : SPARQ_U8;
 
 struct Quantization {
     int32_t input_zero_point = 0, weight_zero_point = 0, output_zero_point = 0;
@@ -49,6 +50,19 @@ sparq_layer make_layer(Buffer<Weight> weights, const Variant& variant, Quantizat
     return layer;
 }
 
+inline std::shared_ptr<sparq_linear> create_linear(const sparq_layer& layer, int64_t n, int64_t k) {
+    sparq_linear* linear;
+    succeed(SPARQ(sparq_linear_create)(&layer, n, k, &linear));
+    return {linear, SPARQ(sparq_linear_destroy)};
+}
+
+inline sparq_operator_info linear_info(const sparq_linear* linear, int64_t rows) {
+    sparq_operator_info info{};
+    info.struct_size = sizeof info;
+    succeed(SPARQ(sparq_linear_info)(linear, rows, &info));
+    return info;
+}
+
 // The packed mode of a product: input (rows x k) times weights (n x k) transposed.
 template <class In, class Weight, class Out>
 void enter_linear(Race& race, int64_t k, Buffer<In> input, Buffer<Weight> weights, const Output<Out>& output,
@@ -56,12 +70,8 @@ void enter_linear(Race& race, int64_t k, Buffer<In> input, Buffer<Weight> weight
     const int64_t rows = input.size() / k, n = weights.size() / k;
     race.ours("packed", output, [&](const Variant& variant) {
         const sparq_layer layer = make_layer<In, Out>(weights, variant, quantization);
-        sparq_linear* linear;
-        succeed(SPARQ(sparq_linear_create)(&layer, n, k, &linear));
-        const std::shared_ptr<sparq_linear> owner(linear, SPARQ(sparq_linear_destroy));
-        sparq_operator_info info{};
-        info.struct_size = sizeof info;
-        succeed(SPARQ(sparq_linear_info)(linear, rows, &info));
+        const std::shared_ptr<sparq_linear> owner = create_linear(layer, n, k);
+        const sparq_operator_info info = linear_info(owner.get(), rows);
         race.notes.try_emplace("packed", info.strategy == SPARQ_STRATEGY_SPARSE ? "sparse engine" : "dense engine");
         return [=, run = SPARQ(sparq_linear_run), context = context_for(variant)] {
             succeed(run(owner.get(), context.get(), rows, input, k, output.actual, n));

@@ -4,79 +4,76 @@ import csv
 import math
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib import pyplot
-from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 Row = dict[str, str]
-Columns = dict[str, Callable[[Row], str]]
+Races = dict[str, list[Row]]
 
-FAMILIES = ["spmdm", "csc", "sparseconv", "qgemm", "qconv", "sgemm"]
-MODES = ["compute", "slice", "call", "packed", "nhwc"]
+FAMILIES = ["pruned", "spmdm", "csc", "qgemm", "qconv", "sgemm"]
 INEXACT = "(inexact)"
 LONG_CALL_US = 200
+LOSS = 0.95
+LOSSES_NAMED = 3
 OURS, OTHER, MUTED = "#0b62a4", "#d9730d", "#777777"
 
 
-@dataclass
-class Results:
-    """One TSV file of the race."""
+def read_facts(path: Path) -> dict[str, str]:
+    return dict(line[2:].split("\t") for line in path.read_text().splitlines() if line.startswith("#"))
 
-    facts: dict[str, str]
-    rows: list[Row]
 
-    @staticmethod
-    def read(path: Path) -> "Results":
-        lines = path.read_text().splitlines()
-        facts = dict(line[2:].split("\t") for line in lines if line.startswith("#"))
-        return Results(facts, list(csv.DictReader(lines[len(facts) :], delimiter="\t")))
-
-    def groups(self) -> dict[tuple[str, str], list[Row]]:
-        """The rows of each family and mode."""
-        groups = {
-            (family, mode): [row for row in self.rows if (row["family"], row["mode"]) == (family, mode)]
-            for family in FAMILIES
-            for mode in MODES
-        }
-        return {key: rows for key, rows in groups.items() if rows}
+def read_rows(path: Path) -> list[Row]:
+    """The rows of one TSV file of the race, each with its workload's arguments."""
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return [pairs(row["arguments"]) | row for row in csv.DictReader(lines, delimiter="\t")]
 
 
 def pairs(text: str) -> dict[str, str]:
     return dict(word.split("=") for word in text.split())
 
 
-def argument(row: Row, key: str) -> str:
-    return pairs(row["arguments"])[key]
+def select(rows: list[Row], **wanted: str) -> list[Row]:
+    return [row for row in rows if wanted.items() <= row.items()]
+
+
+def distinct(rows: list[Row], column: str) -> list[str]:
+    return list(dict.fromkeys(row[column] for row in rows))
+
+
+def by_family_and_mode(rows: list[Row]) -> dict[str, list[Row]]:
+    return {
+        f"{family} {mode}": select(rows, family=family, mode=mode)
+        for family in FAMILIES
+        for mode in distinct(select(rows, family=family), "mode")
+    }
 
 
 def rival_us(row: Row, name: str) -> float:
     return float(pairs(row["times"].replace(INEXACT, "")).get(name, "nan"))
 
 
-def number(value: float, style: str = ".2f") -> str:
-    return "" if math.isnan(value) else format(value, style)
+def ratios(rows: list[Row], column: str = "ratio") -> list[float]:
+    return [float(row[column]) for row in rows if not math.isnan(float(row[column]))]
 
 
-def time(us: float) -> str:
-    return number(us, ".0f" if us >= 100 else "#.3g")
+def ratio(value: float) -> str:
+    return f"**{value:.2f}**" if round(value, 2) < 1 else f"{value:.2f}"
 
 
-def ratio(row: Row) -> str:
-    text = number(float(row["ratio"]))
-    return f"**{text}**" if text and float(text) < 1 else text
+def mean_and_worst(values: list[float]) -> str:
+    return f"{ratio(geometric_mean(values))} ({ratio(min(values))})" if values else ""
 
 
-def mean(rows: list[Row], column: str = "ratio") -> float:
-    values = [float(row[column]) for row in rows if not math.isnan(float(row[column]))]
-    return geometric_mean(values) if values else math.nan
+def worst_rows(rows: list[Row], count: int) -> str:
+    worst = sorted(rows, key=lambda row: float(row["ratio"]))[:count]
+    return ", ".join(f"{ratio(float(row['ratio']))} ({row['name']})" for row in worst)
 
 
-def worst(rows: list[Row]) -> str:
-    row = min(rows, key=lambda row: float(row["ratio"]), default=None)
-    return f"{ratio(row)} ({row['name']})" if row else ""
+def is_long(row: Row) -> bool:
+    return rival_us(row, "one-thread") > LONG_CALL_US
 
 
 def table(head: Iterable[str], body: Iterable[Iterable[str]]) -> str:
@@ -85,187 +82,134 @@ def table(head: Iterable[str], body: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def listing(rows: list[Row], columns: Columns) -> str:
-    return table(columns, ([cell(row) for cell in columns.values()] for row in rows))
-
-
-SCORES: Columns = {
-    "Row": lambda row: row["name"],
-    "Mode": lambda row: row["mode"],
-    "µs": lambda row: time(float(row["us"])),
-    "G/s": lambda row: number(float(row["rate"]), ".1f"),
-    "Of peak": lambda row: number(float(row["peak_share"]), ".0%"),
-    "Ratio": ratio,
-    "Best exact peer": lambda row: row["rival"],
-    "To inexact": lambda row: number(float(row["any_ratio"])) if INEXACT in row["any_rival"] else "",
-    "To libxsmm": lambda row: number(float(row["baseline_ratio"])) if row["family"] == "spmdm" else "",
-    "To packed oneDNN": lambda row: number(rival_us(row, "onednn-packed") / float(row["us"])),
-    "Note": lambda row: row["note"],
-}
-FBGEMM: Columns = SCORES | {
-    "FBGEMM µs": lambda row: argument(row, "fbgemm_us"),
-    "To FBGEMM": lambda row: number(float(argument(row, "fbgemm_us")) / float(row["us"])),
-}
-
-
-def summary(results: Results) -> str:
-    return table(
-        [
-            "Family",
-            "Mode",
-            "Mean ratio",
-            "Worst row",
-            "Mean with inexact peers",
-            "Mean to libxsmm",
-        ],
-        (
-            [
-                family,
-                mode,
-                number(mean(rows)),
-                worst(rows),
-                number(mean(rows, "any_ratio")) if any(INEXACT in row["any_rival"] for row in rows) else "",
-                number(mean(rows, "baseline_ratio")) if family == "spmdm" else "",
-            ]
-            for (family, mode), rows in results.groups().items()
-        ),
-    )
-
-
-def every_row(results: Results) -> str:
-    sections = []
-    for family in FAMILIES:
-        if rows := [row for key, group in results.groups().items() if key[0] == family for row in group]:
-            sections.append(f"### {family}\n\n{listing(rows, SCORES)}")
-    return "\n\n".join(sections)
-
-
-def threads(results: Results) -> str:
-    body = []
-    for (family, mode), rows in results.groups().items():
-        long = [row for row in rows if rival_us(row, "one-thread") > LONG_CALL_US]
-        short = [row for row in rows if row not in long]
-        best = max(rows, key=lambda row: float(row["ratio"]))
-        body.append([family, mode, number(mean(long)), worst(long), worst(short), worst([best])])
-    return table(
-        [
-            "Family",
-            "Mode",
-            "Long calls: mean",
-            "Worst long call",
-            "Worst short call",
-            "Best",
-        ],
-        body,
-    )
-
-
-def strategies(results: Results) -> str:
-    lines: dict[str, dict[str, str]] = {}
-    for row in results.rows:
-        layer = f"{'f32' if row['family'] == 'sgemm' else 'int8'}, m = {argument(row, 'm')}"
-        lines.setdefault(layer, {})[f"{argument(row, 'zeros')}%"] = f"{ratio(row)} {row['note'][0]}"
-    zeros = next(iter(lines.values()))
-    return table(["Zeros", *zeros], ([layer, *cells.values()] for layer, cells in lines.items()))
-
-
-def sweep_times(results: Results) -> dict[str, list[float]]:
+def scores(races: Races, **wanted: str) -> dict[str, list[float]]:
+    """The ratios behind each cell in a line of a family's table."""
+    rows = {name: select(race, **wanted) for name, race in races.items()}
+    tuned = rows["tuned"]
     return {
-        "sparq": [float(row["us"]) for row in results.rows],
-        "libxsmm": [rival_us(row, "libxsmm") for row in results.rows],
-        "dense oneDNN": [rival_us(row, "onednn-dense") for row in results.rows],
+        "Tuned": ratios(tuned),
+        "Held-out": ratios(rows["held-out"]),
+        "MiniLM": ratios(rows["minilm"]),
+        "To libxsmm": ratios(select(tuned, family="spmdm"), "baseline_ratio"),
+        "With inexact": ratios(tuned, "any_ratio") if any(INEXACT in row["any_rival"] for row in tuned) else [],
+        "At AVX2": ratios(rows.get("avx2", [])),
+        "Two threads": ratios([row for row in rows["threads"] if is_long(row)]),
     }
 
 
-def sweep(results: Results) -> str:
+def family_table(races: Races, family: str) -> str:
+    column, title = ("group", "Weights and zeros") if family == "pruned" else ("mode", "Mode")
+    labels = distinct(select(peer_rows(races), family=family), column)
+    lines = {
+        label: scores(races, family=family, **{column: label})
+        for label in (sorted(labels) if family == "pruned" else labels)
+    }
     return table(
-        ["µs at zeros", *(f"{argument(row, 'zeros')}%" for row in results.rows)],
-        ([name, *map(time, times)] for name, times in sweep_times(results).items()),
+        [title, *lines[labels[0]]],
+        ([label, *map(mean_and_worst, cells.values())] for label, cells in lines.items()),
     )
 
 
-def draw_ratios(axes: Axes, main: Results, held_out: Results) -> None:
-    keys = list(main.groups())
-    for results, name, colour, shift in (
-        (main, "tuned shapes", OURS, -0.17),
-        (held_out, "held-out shapes", OTHER, 0.17),
-    ):
-        for index, (key, rows) in enumerate(results.groups().items()):
-            height = keys.index(key) + shift
-            ratios = [float(row["ratio"]) for row in rows]
-            axes.plot(ratios, [height] * len(rows), "o", color=colour, alpha=0.4, markersize=4)
-            axes.plot(
-                mean(rows),
-                height,
-                "D",
-                color=colour,
-                label="" if index else f"mean, {name}",
-            )
+def peer_rows(races: Races) -> list[Row]:
+    return races["tuned"] + races["held-out"] + races["minilm"]
+
+
+def create_table(rows: list[Row]) -> str:
+    def cell(row: Row) -> str:
+        return f"{float(row['rate']) * 1000:.0f} ({1 / float(row['ratio']):.1f})"
+
+    return table(
+        ["Zeros", *(f"{zeros}%" for zeros in distinct(rows, "zeros"))],
+        ([kind, *map(cell, select(rows, type=kind))] for kind in distinct(rows, "type")),
+    )
+
+
+def losses(rows: list[Row]) -> str:
+    body = []
+    for name, group in by_family_and_mode(rows).items():
+        if lost := [row for row in group if float(row["ratio"]) < LOSS]:
+            body.append([name, f"{len(lost)} of {len(group)}", worst_rows(lost, LOSSES_NAMED)])
+    return table(["Family and mode", "Rows", "The worst"], body) or "None."
+
+
+def against_fbgemm(rows: list[Row], family: str) -> str:
+    return mean_and_worst(
+        [float(row["fbgemm_us"]) / float(row["us"]) for row in select(rows, family=family, mode="call")]
+    )
+
+
+def draw_ratios(figure: Figure, races: Races) -> None:
+    axes = figure.subplots()
+    names = list(by_family_and_mode(races["tuned"]))
+    for race, colour, shift in (("tuned", OURS, -0.17), ("held-out", OTHER, 0.17)):
+        for index, (name, rows) in enumerate(by_family_and_mode(races[race]).items()):
+            height, values = names.index(name) + shift, ratios(rows)
+            axes.plot(values, [height] * len(values), "o", color=colour, alpha=0.4, markersize=4)
+            axes.plot(geometric_mean(values), height, "D", color=colour, label="" if index else f"mean, {race} shapes")
     axes.axvline(1, color=MUTED)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_yticks(range(len(keys)), [" ".join(key) for key in keys])
+    axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
     axes.set_xlabel("best exact peer's time / sparq's; a dot is one shape")
     axes.legend(loc="lower right")
 
 
-def draw_sweep(axes: Axes, results: Results) -> None:
-    zeros = [float(argument(row, "zeros")) for row in results.rows]
-    for (name, times), colour in zip(sweep_times(results).items(), (OURS, OTHER, MUTED), strict=True):
-        axes.plot(zeros, times, "o-", color=colour, label=name)
-    axes.set_yscale("log", base=2)
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel(f"zeros in the weights, % ({sweep_shape(results)})")
-    axes.set_ylabel("µs")
-    axes.legend()
+def exact_onednn_us(row: Row) -> float:
+    times = pairs(row["times"])
+    return float(times.get("onednn-packed", times.get("onednn-packed-halves", "nan")))
 
 
-def sweep_shape(results: Results) -> str:
-    return "f32, {m} x {k} times {k} x {n}".format_map(pairs(results.rows[0]["arguments"]))
+def draw_sweep(figure: Figure, races: Races) -> None:
+    rows = races["sweep"]
+    kinds, heights = distinct(rows, "type"), distinct(rows, "m")
+    grid = figure.subplots(len(kinds), len(heights), sharex=True, squeeze=False)
+    for kind, line in zip(kinds, grid, strict=True):
+        for height, axes in zip(heights, line, strict=True):
+            points = select(rows, type=kind, m=height)
+            zeros = [float(row["zeros"]) for row in points]
+            for name, colour, times in (
+                ("exact packed oneDNN", MUTED, [exact_onednn_us(row) for row in points]),
+                ("sparq, dense engine", OTHER, [rival_us(row, "sparq-dense") for row in points]),
+                ("sparq, AUTO", OURS, [float(row["us"]) for row in points]),
+            ):
+                axes.plot(zeros, times, "o-", color=colour, markersize=3, label=name)
+            axes.set_ylim(bottom=0)
+            axes.set_title(f"{kind}, {height} row{'' if height == '1' else 's'}", fontsize="medium")
+        line[0].set_ylabel("µs")
+    grid[-1][len(heights) // 2].set_xlabel("zeros in the {n} x {k} weights, %".format_map(rows[0]))
+    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
-def plot(path: Path, facts: dict[str, str], draw: Callable[[Axes], None]) -> None:
-    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sparq", "font.family": "sans-serif"})
-    figure, axes = pyplot.subplots(figsize=(8, 4.8), layout="constrained")
-    draw(axes)
-    axes.set_title(f"sparq {facts['sparq']}, one thread of an {facts['cpu']}")
-    axes.grid(alpha=0.25)
+def plot(path: Path, title: str, draw: Callable[[Figure, Races], None], races: Races) -> None:
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sparq", "axes.grid": True, "grid.alpha": 0.25})
+    figure = pyplot.figure(figsize=(8, 5.2), layout="constrained")
+    draw(figure, races)
+    figure.suptitle(title)
     figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
     source, docs = map(Path, sys.argv[1:])
-    races = {path.stem: Results.read(path) for path in source.glob("*.tsv")}
-    tuned, held_out, sparsity = races["main"], races["held-out"], races["sparsity"]
-    plot(
-        docs / "ratios.svg",
-        tuned.facts,
-        lambda axes: draw_ratios(axes, tuned, held_out),
-    )
-    plot(docs / "sparsity.svg", tuned.facts, lambda axes: draw_sweep(axes, sparsity))
-    capped = "\n\nWith `SPARQ_ISA=avx2`, and the peers capped likewise:\n\n"
-    page = (
-        Path(__file__)
-        .with_name("page.md")
-        .read_text()
-        .format(
-            summary=summary(tuned),
-            held_out_summary=summary(held_out) + (capped + summary(races["avx2"]) if "avx2" in races else ""),
-            hardware=table(["Item", "Value"], tuned.facts.items()),
-            tuned=every_row(tuned),
-            held_out=every_row(held_out),
-            sweep_shape=sweep_shape(sparsity),
-            sweep=sweep(sparsity),
-            minilm=listing(races["minilm"].rows, SCORES),
-            pruned_linear=listing(races["pruned-linear"].rows, SCORES),
-            strategies=strategies(races["strategies"]),
-            fbgemm=listing(races["fbgemm"].rows, FBGEMM),
-            long_call_us=LONG_CALL_US,
-            threads=threads(races["threads"]),
-        )
-    )
-    (docs / "performance.md").write_text(page)
+    facts = read_facts(source / "tuned.tsv")
+    races = {path.stem: read_rows(path) for path in source.glob("*.tsv")}
+    for name in ("tuned", "held-out"):
+        races[name] += races.pop(f"{name}-pruned")
+    title = f"sparq {facts['sparq']}, one thread of an {facts['cpu']}"
+    plot(docs / "ratios.svg", title, draw_ratios, races)
+    plot(docs / "sparsity.svg", title, draw_sweep, races)
+    parts = {
+        **{family: family_table(races, family) for family in FAMILIES},
+        "strategies": mean_and_worst(ratios(races["strategies"])),
+        "create": create_table(races["create"]),
+        "fbgemm_csc": against_fbgemm(races["fbgemm"], "csc"),
+        "fbgemm_sparseconv": against_fbgemm(races["fbgemm"], "sparseconv"),
+        "loss": LOSS,
+        "losses": losses(peer_rows(races)),
+        "long_call_us": LONG_CALL_US,
+        "short_threads": worst_rows([row for row in races["threads"] if not is_long(row)], 1),
+    }
+    (docs / "performance.md").write_text(Path(__file__).with_name("page.md").read_text().format(**facts, **parts))
 
 
 if __name__ == "__main__":

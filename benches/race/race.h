@@ -53,7 +53,8 @@ void take_turns(std::vector<Contestant>& contestants, double budget);
 struct Work {
     double operations;  // two per multiply-add
     bool integer;
-    double sliced_elements = 0;
+    double weights = 0;      // zeros included, for the slice and create modes
+    std::string group = "";  // rows that share one get a mean of their own
 };
 
 class Race {
@@ -64,16 +65,24 @@ public:
     // `prepare(variant)` does what the mode leaves untimed, and returns the call to time.
     template <class Checked, class Prepare>
     void ours(const std::string& mode, const Checked& output, Prepare prepare) {
-        for (const Variant& variant : variants_) {
+        const auto enter_variant = [&](const Variant& variant) {
             sparq_library = variant.library;
             enter(variant.name, {mode}, &variant, output, [&] { return prepare(variant); });
-        }
+        };
+        std::ranges::for_each(variants_, enter_variant);
+        if (has_peers() && mode == dense_peer_mode_)
+            enter_variant({"sparq-dense", 1, SPARQ_STRATEGY_DENSE, variants_.front().library});
     }
+
+    void count_dense_engine_as_peer(const std::string& mode) { dense_peer_mode_ = mode; }
+
+    // For a mode that runs only on request.
+    bool names_mode(const std::string& mode) const { return modes_.contains(mode); }
 
     // Returns false if the peer gave a wrong output. `prepare()` throws for a workload that the peer cannot run.
     template <class Checked, class Prepare>
     bool peer(const std::string& name, const Modes& modes, const Checked& output, Prepare prepare) {
-        return variants_.size() > 1 || enter(name, modes, nullptr, output, prepare);
+        return !has_peers() || enter(name, modes, nullptr, output, prepare);
     }
 
     std::vector<Contestant> contestants;
@@ -81,6 +90,8 @@ public:
     bool failed = false;                       // our library refused a call or gave a wrong output
 
 private:
+    bool has_peers() const { return variants_.size() == 1; }
+
     template <class Checked, class Prepare>
     bool enter(const std::string& name, const Modes& modes, const Variant* ours, const Checked& output,
                Prepare prepare) {
@@ -100,8 +111,9 @@ private:
 
     std::vector<Variant> variants_;
     Modes modes_;
+    std::string dense_peer_mode_;
 };
 
 // The families. Each enters its contestants for one workload.
 using Family = Work(const Workload&, Race&);
-Family spmdm, qgemm, sgemm, csc, sparseconv, qconv;
+Family spmdm, qgemm, sgemm, csc, sparseconv, qconv, pruned;

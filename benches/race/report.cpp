@@ -20,7 +20,7 @@ std::string baseline_of(const std::string& family) { return family == "spmdm" ? 
 
 template <class... Cells>
 void print_line(const Cells&... cells) {
-    std::printf("%-10s %-24s %-7s %9s %7s %5s %6s %-22s %6s %8s  %s\n", std::string(cells).c_str()...);
+    std::printf("%-10s %-26s %-7s %9s %7s %5s %6s %-22s %6s %8s  %s\n", std::string(cells).c_str()...);
     std::fflush(stdout);
 }
 
@@ -38,10 +38,11 @@ Report::Report(Facts facts, Peak peak, const std::string& tsv_path, bool verbose
     }
     std::puts(
         "ratio: the best exact rival's time / ours. any: the same, with inexact rivals too.\n"
-        "baseline: libxsmm for spmdm, else packed oneDNN. G/s: operations on non-zeros, or elements sliced.\n");
+        "baseline: libxsmm for spmdm, else packed oneDNN. G/s: operations on non-zeros, or weights sliced or "
+        "prepared.\n");
     print_line("family", "row", "mode", "us", "G/s", "peak", "ratio", "best rival", "any", "baseline", "");
     tsv_ << "family\tname\targuments\tmode\tus\trate\tpeak_share\tratio\trival\tany_ratio\tany_rival\tbaseline_ratio"
-            "\ttimes\tnote\n";
+            "\ttimes\tnote\tgroup\n";
 }
 
 void Report::add(const Workload& workload, const Work& work, const Race& race) {
@@ -63,25 +64,27 @@ void Report::add_mode(const Workload& workload, const Work& work, const Race& ra
     }
     const Score score{workload.name, exact->seconds / ours.seconds, any->seconds / ours.seconds,
                       baseline->seconds / ours.seconds};
-    scores_[{workload.family, mode}].push_back(score);
+    scores_[{workload.family, mode, ""}].push_back(score);
+    if (!work.group.empty()) scores_[{workload.family, mode, work.group}].push_back(score);
 
-    const bool slicing = mode == "slice";
-    const double rate = (slicing ? work.sliced_elements : work.operations) / ours.seconds;
-    const double share = slicing ? NAN : rate / (work.integer ? peak_.int8 : peak_.f32);
+    const bool preparing = mode == "slice" || mode == "create";
+    const double rate = (preparing ? work.weights : work.operations) / ours.seconds;
+    const double share = preparing ? NAN : rate / (work.integer ? peak_.int8 : peak_.f32);
     const double us = ours.seconds * 1e6;
     const std::string note = race.notes.contains(mode) ? race.notes.at(mode) : "";
-    print_line(workload.family, workload.name, mode, number(us < 10 ? "%.3f" : "%.1f", us), number("%.1f", rate / 1e9),
-               number("%.0f%%", 100 * share), number("%.2f", score.exact), exact->name, number("%.2f", score.any),
-               number("%.2f", score.baseline), (any->exact ? "" : label(*any) + " ") + note);
+    print_line(workload.family, workload.name, mode, number(us < 10 ? "%.3f" : "%.1f", us),
+               number(rate < 1e10 ? "%.3f" : "%.1f", rate / 1e9), number("%.0f%%", 100 * share),
+               number("%.2f", score.exact), exact->name, number("%.2f", score.any), number("%.2f", score.baseline),
+               (any->exact ? "" : label(*any) + " ") + note);
     if (verbose_) std::printf("    us: %s\n", times.c_str());
     tsv_ << workload.family << '\t' << workload.name << '\t' << workload.arguments << '\t' << mode << '\t' << us << '\t'
          << rate / 1e9 << '\t' << share << '\t' << score.exact << '\t' << exact->name << '\t' << score.any << '\t'
-         << label(*any) << '\t' << score.baseline << '\t' << times << '\t' << note << std::endl;
+         << label(*any) << '\t' << score.baseline << '\t' << times << '\t' << note << '\t' << work.group << std::endl;
 }
 
 void Report::summarise() const {
-    std::printf("\nGeometric means\n%-10s %-7s %6s %6s %8s  %s\n", "family", "mode", "ratio", "any", "baseline",
-                "worst row");
+    std::printf("\nGeometric means\n%-10s %-7s %-16s %6s %6s %8s  %s\n", "family", "mode", "rows", "ratio", "any",
+                "baseline", "worst row");
     for (const auto& [key, scores] : scores_) {
         const auto mean = [&](double Score::* ratio) {
             double logs = 0, count = 0;
@@ -90,8 +93,9 @@ void Report::summarise() const {
             return number("%.2f", std::exp(logs / count));
         };
         const Score& worst = *std::ranges::min_element(scores, {}, &Score::exact);
-        std::printf("%-10s %-7s %6s %6s %8s  %.2f %s\n", key.first.c_str(), key.second.c_str(),
-                    mean(&Score::exact).c_str(), mean(&Score::any).c_str(), mean(&Score::baseline).c_str(), worst.exact,
-                    worst.row.c_str());
+        const auto& [family, mode, group] = key;
+        std::printf("%-10s %-7s %-16s %6s %6s %8s  %.2f %s\n", family.c_str(), mode.c_str(),
+                    group.empty() ? "all" : group.c_str(), mean(&Score::exact).c_str(), mean(&Score::any).c_str(),
+                    mean(&Score::baseline).c_str(), worst.exact, worst.row.c_str());
     }
 }

@@ -1,6 +1,7 @@
 // Scores races, and writes the table and the TSV file.
 #pragma once
 
+#include <array>
 #include <fstream>
 
 #include "peak.h"
@@ -25,5 +26,6 @@ private:
     Peak peak_;
     bool verbose_;
     std::ofstream tsv_;
-    std::map<std::pair<std::string, std::string>, std::vector<Score>> scores_;  // by family and mode
+    // By family, mode and group. The empty group has every row.
+    std::map<std::array<std::string, 3>, std::vector<Score>> scores_;
 };

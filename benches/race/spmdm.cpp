@@ -3,13 +3,12 @@
 #include <omp.h>
 
 #include <Eigen/Sparse>
-#include <bit>
-#include <fstream>
 #include <iomanip>
 
 #include "blas.h"
 #include "onednn.h"
 #include "race.h"
+#include "weights.h"
 
 #ifdef __x86_64__
 #include <libxsmm.h>
@@ -28,34 +27,17 @@ struct Problem {
     Output<float> c;
 };
 
-libxsmm_bfloat16 narrow(float value) { return std::bit_cast<uint32_t>(value) >> 16; }
-float widen(libxsmm_bfloat16 value) { return std::bit_cast<float>(uint32_t(value) << 16); }
-
-// Reads raw f32 weights from $RACE_DIR and zeroes the smallest.
-Buffer<float> pruned_weights(const std::string& file, int64_t size, double zeros) {
-    const char* directory = std::getenv("RACE_DIR");
-    const std::string path = std::string(directory ? directory : ".") + "/" + file;
-    Buffer<float> weights(size);
-    if (!std::ifstream(path).read(reinterpret_cast<char*>(weights.begin()), size * sizeof(float)))
-        throw std::runtime_error("cannot read " + path + "; see benches/README.md");
-    const Buffer<float> magnitudes = weights.map([](float weight) { return std::abs(weight); });
-    float* const smallest_kept = magnitudes.begin() + int64_t(size * zeros / 100);
-    std::nth_element(magnitudes.begin(), smallest_kept, magnitudes.end());
-    return weights.map([&](float weight) { return std::abs(weight) < *smallest_kept ? 0 : weight; });
-}
-
 Problem make_problem(const Workload& workload, bool bf16) {
     const int m = workload.integer("m"), n = workload.integer("n"), k = workload.integer("k");
-    const std::string file = workload.text("weights", "");
+    const bool real = has_real_weights(workload);
     Random random;
-    Buffer<float> a =
-        file.empty() ? random.values<float>(m * k, workload.zeros()) : pruned_weights(file, m * k, workload.zeros());
+    Buffer<float> a = sparse_weights<float>(workload, random, m, k);
     Buffer<float> b = random.values<float>(k * n);
     if (bf16) a = a.map(narrow).map(widen), b = b.map(narrow).map(widen);
     const Buffer<float> c = plain_product<float, double>(m, n, k, a.begin(), b.begin());
     if (workload.integer("col_major", 0))
-        return {m, n, k, true, !file.empty(), a, b.transposed(k, n), Output(c.transposed(m, n))};
-    return {m, n, k, false, !file.empty(), a, b, Output(c)};
+        return {m, n, k, true, real, a, b.transposed(k, n), Output(c.transposed(m, n))};
+    return {m, n, k, false, real, a, b, Output(c)};
 }
 
 // libxsmm reads up to 127 rows past a bf16 B.
