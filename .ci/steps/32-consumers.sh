@@ -28,14 +28,27 @@ consume find_package -DCMAKE_PREFIX_PATH="$moved"
 
 consume add_subdirectory -G Ninja -DSOURCE_TREE="$PWD" -DSPARQ_CARGO_TARGET_DIR="$PWD/target"
 
-# The repository holds the output of `cargo package`, so this one cold build also shows that the package is complete.
+# The repository holds the output of `cargo package`, and that must be enough to compile the crate.
 cargo package --locked --allow-dirty --no-verify --target-dir "$WORK"
 tar -xf "$WORK/package/sparq-$version.crate" -C "$WORK"
 repository=$WORK/sparq-$version
 git -C "$repository" init -qb main
 git -C "$repository" add .
 git -C "$repository" -c user.name=CI -c user.email=ci@example.invalid commit -qm Package
-consume FetchContent -DGIT_URL="file://$repository"
+cargo check --locked --lib --manifest-path "$repository/Cargo.toml" --target-dir "$WORK/check"
+
+# A second release build would take minutes to give the same library. This Cargo makes sure that it was started on the
+# same sources as the checkout's, then runs there, where it finds its work done.
+cat >"$WORK/cargo" <<END
+#!/bin/sh -e
+for source in src build.rs; do diff -r "\$source" "$PWD/\$source"; done
+cd "$PWD"
+exec cargo "\$@"
+END
+chmod +x "$WORK/cargo"
+mkdir -p "$WORK/FetchContent/_deps/sparq-build"
+ln -s "$PWD/target" "$WORK/FetchContent/_deps/sparq-build/cargo"
+consume FetchContent -DGIT_URL="file://$repository" -DSPARQ_CARGO="$WORK/cargo"
 
 echo "-- pkg-config"
 export PKG_CONFIG_PATH=$moved/lib/pkgconfig
