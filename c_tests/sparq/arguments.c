@@ -42,6 +42,7 @@ static void* const out = output;
     REFUSED(name "->struct_size", __VA_ARGS__);                          \
     longer.known.struct_size = sizeof longer;                            \
     CHECK_OK(&base, __VA_ARGS__);                                        \
+    if (RELEASED_HEADERS) break; /* The library may know `later`. */     \
     longer.later = 1;                                                    \
     REFUSED_AS(SPARQ_UNSUPPORTED, name "->struct_size", 0, __VA_ARGS__); \
   } while (0)
