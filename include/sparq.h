@@ -198,13 +198,16 @@ typedef struct sparq_layer {
    */
   size_t weight_zero_point_count;
   /**
-   * The input's scale times the weights' scale.
+   * The input's scale times the weights' scale. They are finite.
    */
   const float *scales;
   /**
    * 1, or one for each output channel.
    */
   size_t scale_count;
+  /**
+   * For an 8-bit output: finite, and not zero.
+   */
   float output_scale;
   enum sparq_rounding rounding;
   enum sparq_activation activation;
@@ -376,7 +379,7 @@ enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
 
 /**
  * Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
- * `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator.
+ * `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator. Unlike `sparq_conv_create`, it takes any scales.
  *
  * # Safety
  * As for `sparq_conv_create` and `sparq_conv_run`.
@@ -441,8 +444,9 @@ enum sparq_status sparq_csc_conv(const struct sparq_csc *b,
 /**
  * For each of `batch` items, C (m x n) = alpha * A (m x k) * B (k x n) + beta * C.
  *
- * Leading dimensions and batch strides are in elements. A batch stride of 0 gives every item the same A or B. With a
- * `beta` of 0, C is not read; with an `alpha` of 0, A and B are not. A matrix that is not touched may be null.
+ * Leading dimensions and batch strides are in elements. A batch stride of 0 gives every item the same A or B. The
+ * items of C follow each other, or lie side by side within its leading dimension. With a `beta` of 0, C is not read;
+ * with an `alpha` of 0, A and B are not. A matrix that is not touched may be null.
  *
  * # Safety
  * The matrices have these sizes, C overlaps neither A nor B, and the context is null or live.

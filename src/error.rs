@@ -1,56 +1,91 @@
-//! Errors. Their text lives in a buffer of the calling thread.
+//! Errors, whose making cannot abort for lack of memory.
 
-use crate::os;
-use std::ffi::CStr;
+use crate::buffer::try_box;
+use crate::os::{Failure, OutOfMemory};
 use std::fmt;
+use std::io::{Cursor, Write};
 
-pub use os::{last_error as message_pointer, set_last_error as set_message};
-
+/// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Error {
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is out of range, or at odds with another. The output is untouched.
     InvalidArgument,
+    /// The arguments are valid, but sparq does not offer that combination. The output is untouched.
     Unsupported,
+    /// An allocation failed. Part of the output may have been written.
     OutOfMemory,
+    /// A fault in sparq.
     Internal,
 }
 
+/// Why a call failed. Its message names the argument and the value.
+pub struct Error {
+    kind: ErrorKind,
+    message: Option<Box<Cursor<[u8; 256]>>>,
+}
+
+/// The outcome of a call.
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-impl From<os::OutOfMemory> for Error {
-    fn from(_: os::OutOfMemory) -> Error {
-        Error::OutOfMemory
+impl Error {
+    /// A long message is cut short, and one that there is no memory for says so instead.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments) -> Error {
+        let mut text = Cursor::new([0; _]);
+        let _ = text.write_fmt(message);
+        Error { kind, message: try_box(text).ok() }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 }
 
-impl From<os::Failure> for Error {
-    fn from(failure: os::Failure) -> Error {
-        match failure {
-            os::Failure::OutOfMemory => Error::OutOfMemory,
-            os::Failure::Panicked => Error::Internal,
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.message {
+            Some(text) => valid_text(&text.get_ref()[..text.position() as usize]).fmt(f),
+            None if self.kind == ErrorKind::Internal => f.write_str("internal error"),
+            None => f.write_str("out of memory"),
         }
     }
 }
 
-/// A copy of this thread's message.
-pub fn message() -> impl fmt::Display {
-    let mut text = [0; 256];
-    // SAFETY: the message is a C string, which only this thread changes.
-    let message = unsafe { CStr::from_ptr(os::last_error()) }.to_bytes();
-    text[..message.len()].copy_from_slice(message);
-    fmt::from_fn(move |f| write!(f, "{}", valid_text(CStr::from_bytes_until_nul(&text).unwrap_or_default())))
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Error {
+        let kind = if matches!(failure, Failure::OutOfMemory) { ErrorKind::OutOfMemory } else { ErrorKind::Internal };
+        Error { kind, message: None }
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Error {
+        Failure::OutOfMemory.into()
+    }
 }
 
 /// The text, without any bytes that are not UTF-8.
-pub fn valid_text(text: &CStr) -> impl fmt::Display {
-    fmt::from_fn(|f| text.to_bytes().utf8_chunks().try_for_each(|chunk| f.write_str(chunk.valid())))
+pub fn valid_text(text: &[u8]) -> impl fmt::Display {
+    fmt::from_fn(|f| text.utf8_chunks().try_for_each(|chunk| f.write_str(chunk.valid())))
 }
 
 /// Returns an error of that kind, with a formatted message.
 macro_rules! refuse {
     ($kind:ident, $($message:tt)+) => {{
         // Moving the values into the cold path lets the hot one keep them in registers.
-        $crate::error::set_message(format_args!("{}", std::fmt::from_fn(move |f| write!(f, $($message)+))));
-        return Err($crate::error::Error::$kind);
+        let message = std::fmt::from_fn(move |f| write!(f, $($message)+));
+        return Err($crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!("{message}")));
     }};
 }
 pub(crate) use refuse;

@@ -1,7 +1,9 @@
 //! What the property tests share: seeded data in buffers that end at an inaccessible page.
 
-use crate::matrix::{Element, Order, View};
+use crate::view::{Element, Layout, Matrix, MatrixMut};
+use crate::weights::{SliceGrid, Slices, Storage};
 use proptest::test_runner::{Config, RngSeed};
+use std::ops::{Deref, DerefMut};
 
 /// A fixed seed and `cases` cases, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` say otherwise.
 pub fn config(cases: u32) -> Config {
@@ -51,15 +53,10 @@ impl Values {
             // qemu refuses to protect zero bytes.
             assert!(mapped == 0 || libc::mprotect(mapping, mapped, libc::PROT_READ | libc::PROT_WRITE) == 0);
             let mut values = Values { element, count, mapping: mapping.cast(), mapped };
-            let data = values.as_mut_ptr();
-            for index in 0..count {
-                let value = value(index);
-                match element {
-                    Element::F32 => *data.cast::<f32>().add(index) = value as f32,
-                    Element::Bf16 => *data.cast::<u16>().add(index) = ((value as f32).to_bits() >> 16) as u16,
-                    Element::I32 => *data.cast::<i32>().add(index) = value as i32,
-                    Element::U8 | Element::I8 => *data.add(index) = value as u8,
-                }
+            for (index, bytes) in values.chunks_exact_mut(element.size()).enumerate() {
+                let (value, size) = (value(index), bytes.len());
+                let bits = if element.is_float() { (value as f32).to_bits() >> (32 - 8 * size) } else { value as u32 };
+                bytes.copy_from_slice(&bits.to_le_bytes()[..size]);
             }
             values
         }
@@ -84,26 +81,13 @@ impl Values {
         )
     }
 
-    pub fn as_ptr(&self) -> *const u8 {
-        self.mapping.wrapping_add(self.mapped - self.count * self.element.size())
-    }
-
-    pub fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.as_ptr().cast_mut()
-    }
-
     pub fn float(&self, index: usize) -> f64 {
-        assert!(index < self.count);
-        let data = self.as_ptr();
-        // SAFETY: the index was checked.
-        unsafe {
-            match self.element {
-                Element::F32 => (*data.cast::<f32>().add(index)).into(),
-                Element::Bf16 => f32::from_bits(u32::from(*data.cast::<u16>().add(index)) << 16).into(),
-                Element::I32 => (*data.cast::<i32>().add(index)).into(),
-                Element::U8 => (*data.add(index)).into(),
-                Element::I8 => (*data.cast::<i8>().add(index)).into(),
-            }
+        match (self.element, &self[index * self.element.size()..]) {
+            (Element::F32, &[a, b, c, d, ..]) => f32::from_le_bytes([a, b, c, d]).into(),
+            (Element::Bf16, &[a, b, ..]) => f32::from_le_bytes([0, 0, a, b]).into(),
+            (Element::I32, &[a, b, c, d, ..]) => i32::from_le_bytes([a, b, c, d]).into(),
+            (Element::U8, bytes) => bytes[0].into(),
+            (_, bytes) => (bytes[0] as i8).into(),
         }
     }
 
@@ -115,15 +99,35 @@ impl Values {
         (0..self.count).map(|index| self.float(index) as f32).collect()
     }
 
-    /// These values as an unpadded operand.
-    pub fn matrix(&self, outer: usize, depth: usize, along_depth: bool) -> Matrix<'_> {
-        self.strided(if along_depth { depth } else { outer }, along_depth)
+    /// These values as a matrix with a gap between its lines.
+    pub fn matrix(&self, sizes: [usize; 2], row_major: bool, gap: usize) -> Matrix<'_> {
+        Matrix::new(&self[..], Layout::new(self.element, row_major, sizes, sizes[usize::from(row_major)] + gap))
     }
 
-    pub fn strided(&self, stride: usize, along_depth: bool) -> Matrix<'_> {
-        let (order, steps) =
-            if along_depth { (Order::AlongDepth, (stride, 1)) } else { (Order::AcrossDepth, (1, stride)) };
-        Matrix { view: View::new(self.as_ptr(), self.element, order, stride), values: self, steps }
+    pub fn matrix_mut(&mut self, sizes: [usize; 2], row_major: bool, gap: usize) -> MatrixMut<'_> {
+        let layout = *self.matrix(sizes, row_major, gap);
+        MatrixMut::new(&mut self[..], layout)
+    }
+
+    fn bytes(&self) -> *mut [u8] {
+        let bytes = self.count * self.element.size();
+        std::ptr::slice_from_raw_parts_mut(self.mapping.wrapping_add(self.mapped - bytes), bytes)
+    }
+}
+
+impl Deref for Values {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are the end of the mapping's open part.
+        unsafe { &*self.bytes() }
+    }
+}
+
+impl DerefMut for Values {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are the end of the mapping's open part, which only this value reaches.
+        unsafe { &mut *self.bytes() }
     }
 }
 
@@ -140,19 +144,22 @@ impl Drop for Values {
     }
 }
 
-pub struct Matrix<'a> {
-    pub view: View,
-    values: &'a Values,
-    steps: (usize, usize),
-}
-
-impl Matrix<'_> {
-    pub fn get(&self, outer: usize, depth: usize) -> i64 {
-        self.get_after(0, outer, depth)
-    }
-
-    /// An element of the like matrix that starts `offset` elements later.
-    pub fn get_after(&self, offset: usize, outer: usize, depth: usize) -> i64 {
-        self.values.get(offset + outer * self.steps.0 + depth * self.steps.1)
+/// Slices A, and lends the result to `work`.
+pub fn with_slices<R>(
+    kernels: &crate::kernels::Kernels,
+    grid: &SliceGrid,
+    a: Matrix,
+    work: impl FnOnce(Slices) -> R,
+) -> R {
+    let storage = Storage::allocate(grid).unwrap();
+    // SAFETY: the storage is the grid's, and every slice is filled before the loan and freed after it.
+    unsafe {
+        for number in 0..grid.count() {
+            let (rows, depth) = grid.extent(number);
+            (*storage.slices.add(number)).fill(kernels, &a.block(rows, depth)).unwrap();
+        }
+        let result = work(Slices::new(grid, storage.slices));
+        storage.free();
+        result
     }
 }

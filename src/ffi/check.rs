@@ -1,11 +1,12 @@
-//! What every export shares: the guard around a call, and checks of single arguments.
+//! What every export shares: the guard around a call, and reading what C passes by address.
 
 use super::library::sparq_status;
 use crate::buffer::try_box;
-use crate::error::{self, Error, Result, refuse, require};
-use crate::isa::Level;
-use crate::ops::Path;
-use crate::os;
+use crate::engine::Path;
+use crate::error::{Error, ErrorKind, Result, refuse, require, valid_text};
+use crate::kernels::Kernels;
+use crate::os::{self, Failure};
+use std::ffi::CStr;
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 /// Runs the body of the export `name`. No panic leaves it, an error's message gets the name, and `SPARQ_VERBOSE` logs it.
+/// `shape` describes only a call that succeeded.
 #[inline(always)]
 pub fn guard(
     name: &str,
@@ -20,17 +22,27 @@ pub fn guard(
     body: impl FnOnce() -> Result<Path>,
 ) -> sparq_status {
     let start = os::verbose().then(Instant::now);
-    match catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Error::Internal)) {
+    match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(Failure::Panicked.into())) {
         Ok(path) => {
             if let Some(start) = start {
                 let (isa, micros) =
-                    (Level::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
+                    (Kernels::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
                 os::log_line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
             }
             sparq_status::SPARQ_OK
         }
         Err(error) => report(name, error),
     }
+}
+
+/// [`guard`] as a function of its own, so that an export's quick path does not pay for its frame.
+#[inline(never)]
+pub fn guard_apart(
+    name: &str,
+    shape: impl Fn(&mut fmt::Formatter) -> fmt::Result,
+    body: impl FnOnce() -> Result<Path>,
+) -> sparq_status {
+    guard(name, shape, body)
 }
 
 /// Like [`guard`], for an export whose original returns nothing: the first error of all also goes to stderr.
@@ -48,35 +60,26 @@ pub fn guard_void(
 }
 
 #[cold]
-pub fn print_first_error() {
+fn print_first_error() {
     static PRINTED: AtomicBool = AtomicBool::new(false);
     if !PRINTED.swap(true, Ordering::Relaxed) && !os::verbose() {
-        os::log_line(format_args!("{}", error::message()));
+        // SAFETY: the message is a C string, which only this thread changes.
+        os::log_line(format_args!("{}", valid_text(unsafe { CStr::from_ptr(os::last_error()) }.to_bytes())));
     }
 }
 
 #[cold]
 fn report(name: &str, error: Error) -> sparq_status {
-    let detail = error::message();
-    let (status, reason): (_, &dyn fmt::Display) = match error {
-        Error::InvalidArgument => (sparq_status::SPARQ_INVALID_ARGUMENT, &detail),
-        Error::Unsupported => (sparq_status::SPARQ_UNSUPPORTED, &detail),
-        Error::OutOfMemory => (sparq_status::SPARQ_OUT_OF_MEMORY, &"out of memory"),
-        Error::Internal => (sparq_status::SPARQ_INTERNAL_ERROR, &"internal error"),
-    };
-    error::set_message(format_args!("{name}: {reason}"));
+    os::set_last_error(format_args!("{name}: {error}"));
     if os::verbose() {
-        os::log_line(format_args!("{name}: {reason}"));
+        os::log_line(format_args!("{name}: {error}"));
     }
-    status
-}
-
-/// A size from 0 to 2^31 - 1.
-#[inline(always)]
-pub fn dimension(name: &'static str, value: impl Into<i64>) -> Result<usize> {
-    let value = value.into();
-    require!((0..=i32::MAX.into()).contains(&value), "{name} = {value} is not from 0 to 2147483647");
-    Ok(value as usize)
+    match error.kind() {
+        ErrorKind::InvalidArgument => sparq_status::SPARQ_INVALID_ARGUMENT,
+        ErrorKind::Unsupported => sparq_status::SPARQ_UNSUPPORTED,
+        ErrorKind::OutOfMemory => sparq_status::SPARQ_OUT_OF_MEMORY,
+        ErrorKind::Internal => sparq_status::SPARQ_INTERNAL_ERROR,
+    }
 }
 
 #[inline(always)]
@@ -92,7 +95,7 @@ pub fn not_null<T>(name: &'static str, pointer: *const T) -> Result {
 #[inline(always)]
 pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
     not_null(name, pointer)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is not null, and so is readable.
     Ok(unsafe { pointer.read_unaligned() })
 }
 
@@ -104,57 +107,54 @@ pub fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
     unsafe { raw.as_ptr().cast::<u32>().read() }
 }
 
-/// That number, if it is below `count`.
+/// The choice that it numbers.
 #[inline(always)]
-pub fn enumerator<T>(name: &'static str, raw: MaybeUninit<T>, count: u32) -> Result<u32> {
+pub fn enumerator<T, U: Copy>(name: &'static str, raw: MaybeUninit<T>, choices: &[U]) -> Result<U> {
     let value = raw_enumerator(raw);
-    require!(value < count, "{name} = {} is not a known value", value as i32);
-    Ok(value)
+    let Some(&choice) = choices.get(value as usize) else {
+        refuse!(InvalidArgument, "{name} = {} is not a known value", value as i32)
+    };
+    Ok(choice)
 }
 
-/// The stride, in elements, between `lines` lines of `length` elements. It is not checked if there are no elements.
+/// A struct that starts with its `struct_size`, and may grow at its end.
+///
+/// # Safety
+/// Any of its fields may be all zeros.
+pub unsafe trait Versioned: Sized {
+    /// Its sizes in earlier releases. A new field starts at the last size, and never in the padding before it.
+    const EARLIER_SIZES: &[usize] = &[];
+}
+
+/// The caller's `struct_size`, if some release has it or may have it.
+///
+/// # Safety
+/// The pointer is null, or its first field is readable.
 #[inline(always)]
-pub fn stride(name: &'static str, value: impl Into<i64>, lines: usize, length: usize) -> Result<usize> {
-    let value = value.into();
-    if lines == 0 || length == 0 {
-        return Ok(0);
-    }
-    require!(value >= length as i64, "{name} = {value} is less than the length of a line, {length}");
-    span(name, value, lines)
+unsafe fn struct_size<T: Versioned>(name: &'static str, pointer: *const T, longest: usize) -> Result<usize> {
+    // SAFETY: the first field is the size.
+    let (size, known) = (unsafe { read(name, pointer.cast::<usize>()) }?, size_of::<T>());
+    let is_known = (known..=longest).contains(&size) || T::EARLIER_SIZES.contains(&size);
+    require!(is_known, "{name}->struct_size = {size} is not that of any release; this one's is {known}");
+    Ok(size)
 }
 
-/// A stride that may be as short as 0, if `count` steps of it stay addressable.
-#[inline(always)]
-pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
-    let fits = value >= 0 && (value as u64).checked_mul(count as u64).is_some_and(|elements| elements < MOST_ELEMENTS);
-    require!(fits, "{name} = {value} is negative, or too large to address {count} times");
-    Ok(value as usize)
-}
-
-/// Few enough that the bytes of a matrix, and of a batch of them, fit an `isize`.
-const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);
-
-/// Products of strides and sizes below this cannot overflow.
-pub const MODEST: u64 = 1 << 24;
-
-/// Whether all the values are below a power of two, in one comparison.
-#[inline(always)]
-pub fn below(limit: u64, values: [u64; 3]) -> bool {
-    (values[0] | values[1] | values[2]) < limit
-}
-
-/// Reads a struct that starts with its `struct_size`. A later release's longer struct passes if the rest is zero.
+/// Fields that an earlier release lacks read as zero. A later release's longer struct passes if the rest is zero.
 ///
 /// # Safety
 /// The pointer is null, or has as many readable bytes as its first field says.
 #[inline(always)]
-pub unsafe fn read_sized<T>(name: &'static str, pointer: *const T) -> Result<T> {
+pub unsafe fn read_sized<T: Versioned>(name: &'static str, pointer: *const T) -> Result<T> {
     /// A size beyond this is taken for an uninitialised field.
     const LONGEST: usize = 4096;
-    // SAFETY: the caller's promise.
+    // SAFETY: no more than `size` bytes are read, and zeros are valid for the fields past them.
     unsafe {
-        let (size, known) = (read(name, pointer.cast::<usize>())?, size_of::<T>());
-        require!((known..=LONGEST).contains(&size), "{name}->struct_size = {size} is not from {known} to {LONGEST}");
+        let (size, known, mut copy) =
+            (struct_size(name, pointer, LONGEST)?, size_of::<T>(), MaybeUninit::<T>::zeroed());
+        if size < known {
+            copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(pointer.cast(), size);
+            return Ok(copy.assume_init());
+        }
         if std::slice::from_raw_parts(pointer.add(1).cast::<u8>(), size - known).iter().any(|&byte| byte != 0) {
             refuse!(
                 Unsupported,
@@ -165,11 +165,21 @@ pub unsafe fn read_sized<T>(name: &'static str, pointer: *const T) -> Result<T> 
     }
 }
 
-/// The elements of a tensor with these sizes, if its bytes can be addressed.
-pub fn tensor(name: &'static str, sizes: [usize; 4]) -> Result<usize> {
-    let elements = sizes.into_iter().fold(1, usize::saturating_mul);
-    require!((elements as u64) < MOST_ELEMENTS, "{name}, of sizes {sizes:?}, is too large to address");
-    Ok(elements)
+/// Writes the fields that the caller's struct has, apart from its size.
+///
+/// # Safety
+/// The pointer is null, or has as many writable bytes as its first field says.
+pub unsafe fn write_sized<T: Versioned>(name: &'static str, pointer: *mut T, value: T) -> Result {
+    // SAFETY: both structs have the bytes up to the lesser size.
+    unsafe {
+        let rest = struct_size(name, pointer, usize::MAX)?.min(size_of::<T>()) - size_of::<usize>();
+        pointer
+            .cast::<usize>()
+            .add(1)
+            .cast::<u8>()
+            .copy_from_nonoverlapping((&raw const value).cast::<usize>().add(1).cast(), rest);
+    }
+    Ok(())
 }
 
 /// Boxes what `make` returns, and stores the pointer.
@@ -179,7 +189,7 @@ pub fn tensor(name: &'static str, sizes: [usize; 4]) -> Result<usize> {
 pub unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Result<Path> {
     not_null("out", out)?;
     let boxed = try_box(make()?)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is not null, and so is writable.
     unsafe { out.write_unaligned(Box::into_raw(boxed)) };
     Ok("create")
 }
@@ -188,7 +198,7 @@ pub unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> R
 /// The pointer is null, or came from [`create`] and is not used again.
 pub unsafe fn destroy<T>(pointer: *mut T) {
     if !pointer.is_null() {
-        // SAFETY: the caller's promise.
+        // SAFETY: `create` made it from a box.
         drop(unsafe { Box::from_raw(pointer) });
     }
 }
@@ -198,6 +208,33 @@ pub unsafe fn destroy<T>(pointer: *mut T) {
 #[inline(always)]
 pub unsafe fn handle<'a, T>(name: &'static str, pointer: *const T) -> Result<&'a T> {
     not_null(name, pointer)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, and so is a live box.
     Ok(unsafe { &*pointer })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[repr(C)]
+    #[derive(Debug, PartialEq)]
+    struct Grown([usize; 4]);
+
+    // SAFETY: it holds only integers.
+    unsafe impl Versioned for Grown {
+        const EARLIER_SIZES: &[usize] = &[2 * size_of::<usize>()];
+    }
+
+    #[test]
+    fn a_struct_of_an_earlier_release_is_read_and_written_only_to_its_end() {
+        let [short, between] = [2, 3].map(|fields| fields * size_of::<usize>());
+        let mut given = Grown([short, 5, 6, 7]);
+        // SAFETY: the structs are no shorter than they say.
+        unsafe {
+            assert_eq!(read_sized("it", &given).unwrap(), Grown([short, 5, 0, 0]));
+            write_sized("it", &mut given, Grown([1, 2, 3, 4])).unwrap();
+            assert_eq!(given, Grown([short, 2, 6, 7]));
+            assert!(read_sized("it", &Grown([between, 5, 6, 7])).is_err());
+        }
+    }
 }

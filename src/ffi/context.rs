@@ -1,15 +1,15 @@
 //! Contexts: the threads that a call may use.
 
-use super::check::{create, destroy, dimension, guard};
+use super::check::{create, destroy, guard};
 use super::library::sparq_status;
+use crate::api::{Context, check::dimension};
 use crate::error::refuse;
-use crate::os;
-use crate::threads::Threads;
+use crate::os::Threads;
 use std::ffi::c_void;
 
 /// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth. A null
 /// context means the calling thread alone. Any number of threads may use one context at once.
-pub struct sparq_context(os::Threads);
+pub struct sparq_context(Context);
 
 /// A share of a call's work.
 pub type sparq_task = Option<unsafe extern "C" fn(task_data: *mut c_void, index: i64)>;
@@ -25,9 +25,9 @@ impl sparq_context {
     /// # Safety
     /// The context is null, or live.
     #[inline(always)]
-    pub(super) unsafe fn threads(context: *const Self) -> Threads {
-        // SAFETY: the caller's promise.
-        unsafe { context.as_ref() }.map_or(Threads::CALLER, |context| Threads(context.0))
+    pub(super) unsafe fn get(context: *const Self) -> Context {
+        // SAFETY: a context that is not null is live.
+        unsafe { context.as_ref() }.map_or(Context::default(), |context| context.0)
     }
 }
 
@@ -39,8 +39,8 @@ impl sparq_context {
 /// `out` is null, or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_create(threads: i32, out: *mut *mut sparq_context) -> sparq_status {
-    let make = || Ok(sparq_context(os::Threads::own(dimension("threads", threads)?)));
-    // SAFETY: the caller's promise.
+    let make = || Ok(sparq_context(Context::new(dimension("threads", threads)?)));
+    // SAFETY: `out` is null or writable.
     guard("sparq_context_create", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
@@ -58,10 +58,10 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
 ) -> sparq_status {
     let make = || {
         let Some(parallel_for) = parallel_for else { refuse!(InvalidArgument, "parallel_for is null") };
-        // SAFETY: the caller's promise.
-        Ok(sparq_context(unsafe { os::Threads::of_host(dimension("threads", threads)?, parallel_for, pool) }))
+        // SAFETY: `parallel_for` keeps its contract for as long as the context is used.
+        Ok(sparq_context(Context(unsafe { Threads::of_host(dimension("threads", threads)?, parallel_for, pool) })))
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` is null or writable.
     guard("sparq_context_create_with_pool", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
@@ -71,6 +71,6 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
 /// The context is null, or live and not in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_destroy(context: *mut sparq_context) {
-    // SAFETY: the caller's promise.
+    // SAFETY: a context comes from `create`.
     unsafe { destroy(context) }
 }

@@ -1,17 +1,14 @@
 //! Convolution, prepared and one-shot, which also serves ExecuTorch's adapters.
 
-use super::check::{create, destroy, dimension, enumerator, guard, handle, not_null, read_sized, tensor};
+use super::check::{Versioned, create, destroy, enumerator, guard, handle, not_null, read_sized};
 use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
-use crate::error::{Result, require};
-use crate::isa::Level;
-use crate::matrix::Order;
-use crate::ops::conv::{Conv, Dimension, Images, Shape};
-use crate::ops::engines::{MANY_PIXELS, Strategy};
-use crate::ops::layer::Layer;
+use crate::api::{Conv, ConvLayout, ConvShape};
+use crate::error::Result;
+use crate::view::Memory;
 use std::ffi::c_void;
-use std::fmt;
+use std::fmt::Error;
 use std::mem::MaybeUninit;
 
 /// The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
@@ -46,107 +43,21 @@ pub struct sparq_conv_shape {
 }
 
 /// A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
-pub struct sparq_conv(Conv, Checked);
+pub struct sparq_conv(Conv);
 
-/// A shape that has been checked.
-#[derive(Clone, Copy)]
-struct Checked {
-    given: sparq_conv_shape,
-    shape: Shape,
-    depth: usize,
-    weight_order: Order,
-}
+// SAFETY: its fields are numbers.
+unsafe impl Versioned for sparq_conv_shape {}
 
-impl Checked {
+impl sparq_conv_shape {
     /// # Safety
     /// The pointer is null, or readable.
-    unsafe fn new(shape: *const sparq_conv_shape) -> Result<Checked> {
-        // SAFETY: the caller's promise.
-        let given = unsafe { read_sized("shape", shape) }?;
-        let layout = enumerator("layout", given.layout, 3)?;
-        let (in_channels, out_channels) =
-            (dimension("in_channels", given.in_channels)?, dimension("out_channels", given.out_channels)?);
-        let groups = dimension("groups", given.groups)?;
-        let divides = groups > 0 && in_channels % groups == 0 && out_channels % groups == 0;
-        require!(
-            divides,
-            "groups = {groups} does not divide in_channels = {in_channels} and out_channels = {out_channels}"
-        );
-        let by_tap = layout == sparq_layout::SPARQ_NHWC_DEPTHWISE as u32;
-        require!(
-            !by_tap || groups == in_channels,
-            "groups = {groups} is not in_channels = {in_channels}, as this layout demands"
-        );
-        let most = i64::from(i32::MAX);
-        for (name, values, least) in [
-            ("kernel", &given.kernel[..], 1),
-            ("stride", &given.stride, 1),
-            ("dilation", &given.dilation, 1),
-            ("padding", &given.padding, -most),
-        ] {
-            for (index, &value) in values.iter().enumerate() {
-                require!((least..=most).contains(&value), "{name}[{index}] = {value} is not from {least} to {most}");
-            }
-        }
-        let [kernel, stride, dilation] =
-            [given.kernel, given.stride, given.dilation].map(|pair| pair.map(|size| size as usize));
-        let depth = tensor("kernel", [1, in_channels / groups, kernel[0], kernel[1]])?;
-        let depth = dimension("in_channels / groups * kernel[0] * kernel[1]", depth as i64)?;
-        tensor("weights", [out_channels, depth, 1, 1])?;
-        let shape = Shape {
-            channels_last: layout != sparq_layout::SPARQ_NCHW as u32,
-            in_channels,
-            groups,
-            kernel,
-            stride,
-            dilation,
-        };
-        Ok(Checked { given, shape, depth, weight_order: if by_tap { Order::AcrossDepth } else { Order::AlongDepth } })
+    unsafe fn read(shape: *const Self) -> Result<ConvShape> {
+        // SAFETY: the struct has the size that it says.
+        let Self { layout, in_channels, out_channels, groups, kernel, stride, dilation, padding, .. } =
+            unsafe { read_sized("shape", shape) }?;
+        let layout = enumerator("layout", layout, &[ConvLayout::Nchw, ConvLayout::Nhwc, ConvLayout::NhwcDepthwise])?;
+        Ok(ConvShape { layout, in_channels, out_channels, groups, kernel, stride, dilation, padding })
     }
-
-    /// # Safety
-    /// The pointer is null or readable, and so are the layer's arrays, for this shape.
-    unsafe fn layer(&self, layer: *const sparq_layer) -> Result<(Layer, Strategy)> {
-        // SAFETY: the caller's promise.
-        unsafe { sparq_layer::check(layer, self.given.out_channels as usize, self.depth, self.weight_order) }
-    }
-
-    /// The height (axis 0) or the width (axis 1), for an input of this size.
-    fn dimension(&self, axis: usize, size: i64) -> Result<Dimension> {
-        let (name, sparq_conv_shape { kernel, stride, dilation, padding, .. }) =
-            (["height", "width"][axis], &self.given);
-        let input = dimension(name, size)?;
-        let (padded, reach) = (size + padding[axis] + padding[axis + 2], dilation[axis] * (kernel[axis] - 1) + 1);
-        require!(
-            padded >= reach,
-            "{name} = {size}, or {padded} with padding, is less than the {reach} that kernel[{axis}] spans"
-        );
-        let output =
-            dimension(["the output's height", "the output's width"][axis], (padded - reach) / stride[axis] + 1)?;
-        let [kernel, stride, dilation] = [kernel, stride, dilation].map(|pair| pair[axis] as usize);
-        Ok(Dimension { input, output, kernel, stride, dilation, before: padding[axis] as isize })
-    }
-
-    fn images(&self, [batch, height, width]: [i64; 3], input: *const c_void, output: *mut c_void) -> Result<Images> {
-        let (batch, height, width) =
-            (dimension("batch", batch)?, self.dimension(0, height)?, self.dimension(1, width)?);
-        let inputs = tensor("input", [batch, self.shape.in_channels, height.input, width.input])?;
-        if tensor("output", [batch, self.given.out_channels as usize, height.output, width.output])? > 0 {
-            not_null("output", output)?;
-            if inputs > 0 {
-                not_null("input", input)?;
-            }
-        }
-        Ok(Images { batch, height, width, input: input.cast(), output: output.cast() })
-    }
-}
-
-fn describe(f: &mut fmt::Formatter, shape: &sparq_conv_shape, [batch, height, width]: [i64; 3]) -> fmt::Result {
-    let sparq_conv_shape { in_channels, out_channels, groups, kernel, stride, .. } = shape;
-    write!(
-        f,
-        "input={batch}x{in_channels}x{height}x{width} out_channels={out_channels} groups={groups} kernel={kernel:?} stride={stride:?}"
-    )
 }
 
 /// Gives the output's size for an input of `height` x `width`. Each is
@@ -162,17 +73,16 @@ pub unsafe extern "C" fn sparq_conv_output_size(
     out_height: *mut i64,
     out_width: *mut i64,
 ) -> sparq_status {
-    // SAFETY: the caller's promise.
+    // SAFETY: the shape is null or readable, and the results are written only if they are not null.
     guard(
         "sparq_conv_output_size",
         |f| write!(f, "height={height} width={width}"),
         || unsafe {
-            let checked = Checked::new(shape)?;
-            let (height, width) = (checked.dimension(0, height)?, checked.dimension(1, width)?);
+            let [height, width] = sparq_conv_shape::read(shape)?.output_of([height, width])?;
             not_null("out_height", out_height)?;
             not_null("out_width", out_width)?;
-            out_height.write_unaligned(height.output as i64);
-            out_width.write_unaligned(width.output as i64);
+            out_height.write_unaligned(height as i64);
+            out_width.write_unaligned(width as i64);
             Ok("query")
         },
     )
@@ -188,16 +98,15 @@ pub unsafe extern "C" fn sparq_conv_create(
     shape: *const sparq_conv_shape,
     out: *mut *mut sparq_conv,
 ) -> sparq_status {
-    // SAFETY: the caller's promise. Only a call that succeeded is described.
+    // SAFETY: the structs are null or readable, and the layer's arrays are copied before this returns.
     unsafe {
         guard(
             "sparq_conv_create",
-            |f| describe(f, &shape.read_unaligned(), [0; 3]),
+            |f| sparq_conv_shape::read(shape).map_err(|_| Error)?.describe(f, [0; 3]),
             || {
                 create(out, || {
-                    let checked = Checked::new(shape)?;
-                    let (layer, strategy) = checked.layer(layer)?;
-                    Ok(sparq_conv(Conv::new(Level::current(), layer, checked.shape, strategy)?, checked))
+                    let shape = sparq_conv_shape::read(shape)?;
+                    Conv::new(&sparq_layer::read(layer)?, &shape).map(sparq_conv)
                 })
             },
         )
@@ -218,21 +127,21 @@ pub unsafe extern "C" fn sparq_conv_run(
     input: *const c_void,
     output: *mut c_void,
 ) -> sparq_status {
-    // SAFETY: the caller's promise. Only a call that succeeded is described.
+    // SAFETY: the handles are null or live, and the tensors have their sizes and do not overlap.
     unsafe {
         guard(
             "sparq_conv_run",
-            |f| describe(f, &(*conv).1.given, [batch, height, width]),
+            |f| (*conv).0.shape.describe(f, [batch, height, width]),
             || {
-                let sparq_conv(conv, checked) = handle("conv", conv)?;
-                conv.run(&sparq_context::threads(context), &checked.images([batch, height, width], input, output)?)
+                let (input, output) = (Memory::of_caller(input), Memory::of_caller(output));
+                handle("conv", conv)?.0.run_on(&sparq_context::get(context), [batch, height, width], input, output)
             },
         )
     }
 }
 
 /// Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
-/// `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator.
+/// `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator. Unlike `sparq_conv_create`, it takes any scales.
 ///
 /// # Safety
 /// As for `sparq_conv_create` and `sparq_conv_run`.
@@ -247,16 +156,15 @@ pub unsafe extern "C" fn sparq_conv_once(
     input: *const c_void,
     output: *mut c_void,
 ) -> sparq_status {
-    // SAFETY: the caller's promise. Only a call that succeeded is described.
+    // SAFETY: the structs and their arrays are readable, and the tensors have their sizes and do not overlap.
     unsafe {
         guard(
             "sparq_conv_once",
-            |f| describe(f, &shape.read_unaligned(), [batch, height, width]),
+            |f| sparq_conv_shape::read(shape).map_err(|_| Error)?.describe(f, [batch, height, width]),
             || {
-                let checked = Checked::new(shape)?;
-                let (images, (layer, strategy)) =
-                    (checked.images([batch, height, width], input, output)?, checked.layer(layer)?);
-                Conv::once(Level::current(), &sparq_context::threads(context), layer, checked.shape, strategy, &images)
+                let (shape, layer) = (sparq_conv_shape::read(shape)?, sparq_layer::read(layer)?);
+                let (input, output) = (Memory::of_caller(input), Memory::of_caller(output));
+                Conv::once(&layer, &shape, &sparq_context::get(context), [batch, height, width], input, output)
             },
         )
     }
@@ -268,15 +176,8 @@ pub unsafe extern "C" fn sparq_conv_once(
 /// The operator is null or live, and `out` is null or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_info(conv: *const sparq_conv, out: *mut sparq_operator_info) -> sparq_status {
-    // SAFETY: the caller's promise.
-    guard(
-        "sparq_conv_info",
-        |_| Ok(()),
-        || unsafe {
-            let conv = &handle("conv", conv)?.0;
-            sparq_operator_info::write(out, &conv.prepared, MANY_PIXELS, size_of::<sparq_conv>() + conv.bytes())
-        },
-    )
+    // SAFETY: the operator is null or live, and `out` has the size that it says.
+    guard("sparq_conv_info", |_| Ok(()), || unsafe { sparq_operator_info::write(out, handle("conv", conv)?.0.info()) })
 }
 
 /// Frees an operator. Null is harmless.
@@ -285,6 +186,6 @@ pub unsafe extern "C" fn sparq_conv_info(conv: *const sparq_conv, out: *mut spar
 /// The operator is null, or live and not in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_destroy(conv: *mut sparq_conv) {
-    // SAFETY: the caller's promise.
+    // SAFETY: an operator comes from `create`.
     unsafe { destroy(conv) }
 }

@@ -1,11 +1,15 @@
 //! Products with a matrix in FBGEMM's compressed sparse column form, straight from its arrays.
 
-use super::check::{dimension, guard, not_null, read, read_sized, span, stride, tensor};
+use super::check::{Versioned, guard, read, read_sized};
 use super::library::sparq_status;
+use crate::api::check::{array, dimension, matrix, span, stride, tensor};
 use crate::error::{Result, require};
-use crate::isa::Level;
-use crate::matrix::{Element, Order, View};
-use crate::ops::csc::{Block, Columns, Image, Taps};
+use crate::kernels::Kernels;
+use crate::kernels::image::{Dimension, Geometry, Sizes};
+use crate::ops::csc;
+use crate::view::{Element, Layout, MatrixMut, Memory, Number, Unaligned};
+use crate::weights::{Columns, Indexed, Tapped};
+use std::ops::Range;
 
 /// A sparse int8 matrix B, by columns. Entries may be unsorted, repeated (they add) or zero. Nothing is kept between
 /// calls, so the arrays may change freely.
@@ -59,21 +63,36 @@ pub struct sparq_csc_image {
     pub zero_point: i32,
 }
 
+// SAFETY: its fields are numbers and pointers.
+unsafe impl Versioned for sparq_csc {}
+// SAFETY: its fields are numbers.
+unsafe impl Versioned for sparq_csc_image {}
+
+/// A range of a caller's array.
+///
+/// # Safety
+/// The array is null or, for `'a`, has that range and does not change.
+#[inline(always)]
+unsafe fn part<'a, T: Number>(name: &'static str, data: *const T, range: Range<usize>) -> Result<&'a [Unaligned<T>]> {
+    // SAFETY: only the range is reached, and a null pointer stays null.
+    let memory = unsafe { Memory::of_caller(if data.is_null() { data } else { data.wrapping_add(range.start) }) };
+    array(name, memory, Element::U8, range.len() * size_of::<T>())
+}
+
 impl sparq_block {
-    /// Checks the block of a product with `b`, which has `indices` indices. An empty block gives nothing to do.
+    /// The rows, the columns of `b` and the output of a block, unless it is empty. `b` has `indices` indices.
     ///
     /// # Safety
-    /// The block is null or readable, and so are `b`'s column starts.
-    #[inline]
-    unsafe fn check(
+    /// The block is null or readable. For `'a`, B's arrays have their lengths and C has the block's size.
+    #[inline(always)]
+    unsafe fn check<'a>(
         block: *const Self,
         b: &sparq_csc,
         indices: (&'static str, usize),
-        accumulate: bool,
         c: *mut i32,
         ldc: i64,
-    ) -> Result<Option<Block>> {
-        // SAFETY: the caller's promise.
+    ) -> Result<Option<(Range<usize>, Columns<'a>, MatrixMut<'a>)>> {
+        // SAFETY: the block is null or readable.
         let block = unsafe { read("block", block) }?;
         let (row, rows) = (dimension("row_start", block.row_start)?, dimension("row_size", block.row_size)?);
         let (column, count) = (dimension("col_start", block.col_start)?, dimension("col_size", block.col_size)?);
@@ -85,24 +104,55 @@ impl sparq_block {
             column + count <= columns,
             "col_start = {column} and col_size = {count} run past the {columns} columns"
         );
-        not_null("c", c)?;
-        not_null("column_starts", b.column_starts)?;
-        let output_stride = if rows == 1 { count } else { stride("ldc", ldc, rows, count)? };
-        // SAFETY: the caller's promise.
-        let total = unsafe { b.column_starts.add(columns).read_unaligned() };
-        for (name, length) in [("value_count", b.value_count), indices] {
-            require!(
-                usize::try_from(total).is_ok_and(|total| total <= length),
-                "column_starts[{columns}] = {total} is negative or past {name} = {length}"
-            );
+        let layout = Layout::new(
+            Element::I32,
+            true,
+            [rows, count],
+            if rows == 1 { count } else { stride("ldc", ldc, rows, count)? },
+        );
+        // SAFETY: C has this layout, B has a start for each column and one more, and the values have the total.
+        unsafe {
+            let (output, starts) =
+                (matrix("c", Memory::of_caller(c), layout)?, part("column_starts", b.column_starts, 0..columns + 1)?);
+            let total = starts[columns].get();
+            for (name, length) in [("value_count", b.value_count), indices] {
+                let fits = usize::try_from(total).is_ok_and(|total| total <= length);
+                require!(fits, "column_starts[{columns}] = {total} is negative or past {name} = {length}");
+            }
+            let columns = Columns::new(Kernels::current(), (starts, total), column..column + count, |end| {
+                part("values", b.values, 0..end)
+            })?;
+            Ok(Some((row..row + rows, columns, output)))
         }
-        // SAFETY: the caller's promise.
-        let columns =
-            unsafe { Columns::check(Level::current(), b.column_starts, column..column + count, total, b.values) }?;
-        if !columns.entries().is_empty() {
-            not_null("values", b.values)?;
-        }
-        Ok(Some(Block { columns, rows: row..row + rows, accumulate, output: c, output_stride }))
+    }
+}
+
+impl sparq_csc_image {
+    /// The sizes, with a kernel of one tap, and the input's elements. The output has `end` pixels at least.
+    fn check(&self, end: usize) -> Result<(Sizes, usize)> {
+        let pair = |name, [height, width]: [i64; 2]| Result::Ok([dimension(name, height)?, dimension(name, width)?]);
+        let (batch, channels, padding) =
+            (dimension("batch", self.batch)?, dimension("channels", self.channels)?, self.padding);
+        let (input, output, stride) =
+            (pair("input", self.input)?, pair("output", self.output)?, pair("stride", self.stride)?);
+        require!(!stride.contains(&0), "stride = {stride:?} has a zero");
+        require!(
+            padding.iter().all(|&size| i32::try_from(size).is_ok()),
+            "padding = {padding:?} does not fit an int32_t"
+        );
+        let pixels = tensor("output", [batch, output[0], output[1], 1])?;
+        require!(end <= pixels, "row_start + row_size = {end} runs past the {pixels} output pixels");
+        let [height, width] = [0, 1].map(|axis| Dimension {
+            input: input[axis],
+            output: output[axis],
+            kernel: 1,
+            stride: stride[axis],
+            dilation: 1,
+            before: padding[axis] as isize,
+        });
+        let sizes =
+            Sizes { element: Element::U8, batch, channels, group_channels: channels, height, width, padding: 0 };
+        Ok((sizes, tensor("input", [batch, input[0], input[1], channels])?))
     }
 }
 
@@ -123,24 +173,25 @@ pub unsafe extern "C" fn sparq_csc_spmdm(
     c: *mut i32,
     ldc: i64,
 ) -> sparq_status {
-    // SAFETY: the caller's promise. Only a call that succeeded is described.
+    // SAFETY: the structs are null or readable, and the arrays and matrices have the sizes that are checked here.
     unsafe {
         guard(
             "sparq_csc_spmdm",
             |f| write!(f, "k={} {:?}", b.read_unaligned().rows, block.read_unaligned()),
             || {
                 let b = read_sized("b", b)?;
-                let Some(block) =
-                    sparq_block::check(block, &b, ("row_index_count", b.row_index_count), accumulate, c, ldc)?
+                let Some((rows, columns, output)) =
+                    sparq_block::check(block, &b, ("row_index_count", b.row_index_count), c, ldc)?
                 else {
                     return Ok("empty");
                 };
-                if !block.columns.entries().is_empty() {
-                    not_null("row_indices", b.row_indices)?;
-                    not_null("a", a)?;
-                }
-                let a = View::new(a, Element::U8, Order::AlongDepth, span("lda", lda, block.rows.end)?);
-                block.multiply(Level::current(), b.row_indices, b.rows as usize, a)
+                let weights =
+                    Indexed::new(Kernels::current(), columns, part("row_indices", b.row_indices, columns.entries())?);
+                let (depth, most) = (weights.depth(), b.rows);
+                require!(depth as i64 <= most, "row_indices holds {}, which is not below rows = {most}", depth - 1);
+                let layout = Layout::new(Element::U8, true, [rows.end, depth], span("lda", lda, rows.end)?);
+                let a = matrix("a", Memory::of_caller(a), layout)?.block(rows, 0..depth);
+                csc::multiply(Kernels::current(), &a, &weights, (output, accumulate))
             },
         )
     }
@@ -161,56 +212,37 @@ pub unsafe extern "C" fn sparq_csc_conv(
     c: *mut i32,
     ldc: i64,
 ) -> sparq_status {
-    // SAFETY: the caller's promise. Only a call that succeeded is described.
+    // SAFETY: the structs are null or readable, and the arrays and the image have the sizes that are checked here.
     unsafe {
         guard(
             "sparq_csc_conv",
             |f| write!(f, "input={:?} {:?}", image.read_unaligned().input, block.read_unaligned()),
             || {
                 let (b, given) = (read_sized("b", b)?, read_sized("image", image)?);
-                let Some(block) = sparq_block::check(block, &b, ("tap_count", b.tap_count), accumulate, c, ldc)? else {
+                let Some((rows, columns, target)) = sparq_block::check(block, &b, ("tap_count", b.tap_count), c, ldc)?
+                else {
                     return Ok("empty");
                 };
-                let pair = |name, [height, width]: [i64; 2]| {
-                    crate::error::Result::Ok([dimension(name, height)?, dimension(name, width)?])
-                };
-                let (batch, channels) = (dimension("batch", given.batch)?, dimension("channels", given.channels)?);
-                let (input, output, stride) =
-                    (pair("input", given.input)?, pair("output", given.output)?, pair("stride", given.stride)?);
-                require!(!stride.contains(&0), "stride = {stride:?} has a zero");
-                let padding = given.padding;
-                require!(
-                    padding.iter().all(|&size| i32::try_from(size).is_ok()),
-                    "padding = {padding:?} does not fit an int32_t"
-                );
-                let (pixels, end) = (tensor("output", [batch, output[0], output[1], 1])?, block.rows.end);
-                require!(end <= pixels, "row_start + row_size = {end} runs past the {pixels} output pixels");
-                let elements = tensor("input", [batch, input[0], input[1], channels])?;
-                if !block.columns.entries().is_empty() {
-                    for (name, array) in
-                        [("tap_rows", b.tap_rows), ("tap_columns", b.tap_columns), ("tap_channels", b.tap_channels)]
-                    {
-                        not_null(name, array)?;
-                    }
-                    if elements > 0 {
-                        not_null("a", a)?;
-                    }
+                let (sizes, elements) = given.check(rows.end)?;
+                let taps = |name, array| part(name, array, columns.entries());
+                let taps = [
+                    taps("tap_rows", b.tap_rows)?,
+                    taps("tap_columns", b.tap_columns)?,
+                    taps("tap_channels", b.tap_channels)?,
+                ];
+                let weights = Tapped::new(Kernels::current(), columns, taps);
+                if columns.entries().is_empty() {
+                    // The image is not read, and may be null.
+                    let image = Geometry::new(&[], Sizes { channels: 0, ..sizes });
+                    return csc::convolve(Kernels::current(), &image, 0, rows, &weights, (target, accumulate));
                 }
-                let image = Image {
-                    data: a,
-                    batch,
-                    channels,
-                    input,
-                    output,
-                    stride,
-                    padding: padding.map(|size| size as isize),
-                    zero_point: given.zero_point,
-                };
-                block.convolve(
-                    Level::current(),
-                    &Taps { rows: b.tap_rows, columns: b.tap_columns, channels: b.tap_channels },
-                    &image,
-                )
+                let ([least, greatest], channels) = (weights.bounds()[2], sizes.channels);
+                require!(
+                    least >= 0 && (greatest as usize) < channels,
+                    "tap_channels holds {least} to {greatest}, outside the {channels} channels"
+                );
+                let image = Geometry::new(Unaligned::bytes(part("a", a, 0..elements)?), sizes);
+                csc::convolve(Kernels::current(), &image, given.zero_point, rows, &weights, (target, accumulate))
             },
         )
     }

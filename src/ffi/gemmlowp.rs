@@ -1,14 +1,15 @@
 //! gemmlowp's meta gemm and `EightBitIntGemm`. cbindgen sees no macros, so each export is written out.
 
-use super::check::{dimension, guard_void, not_null, stride};
+use super::check::guard_void;
 use super::library::sparq_status;
-use crate::epilogue::{Channels, Output, Rule, Scale, Shift, Sum};
-use crate::error::require;
-use crate::isa::Level;
-use crate::matrix::{Element, Order, View};
-use crate::ops::gemm::Gemm;
-use crate::os;
-use crate::threads::Threads;
+use crate::api::check::{batch, dimension, stride};
+use crate::engine::Outputs;
+use crate::error::{Result, require};
+use crate::kernels::Kernels;
+use crate::kernels::output::{Activation, Finish, Rule, Shift, Sum};
+use crate::ops::gemm;
+use crate::os::Threads;
+use crate::view::{Batch, Element, Layout, Memory};
 use std::ffi::c_void;
 
 /// An input or the result: its address, whether its lines run along its second index, and their stride.
@@ -54,6 +55,29 @@ impl Call {
     }
 
     /// # Safety
+    /// That matrix has these sizes, and keeps the terms of [`Memory::of_caller`].
+    #[inline(always)]
+    unsafe fn matrix<'a, const WRITABLE: bool>(
+        &self,
+        which: usize,
+        element: Element,
+        sizes: [usize; 2],
+    ) -> Result<Batch<'a, WRITABLE>> {
+        let Lines(data, row_major, given) = self.matrices[which];
+        let (lines, length) = if row_major { (sizes[0], sizes[1]) } else { (sizes[1], sizes[0]) };
+        // The originals never look at the stride of a single line.
+        let step = if lines == 1 { length } else { stride(self.names[2 * which + 1], given, lines, length)? };
+        // SAFETY: the layout is the matrix's.
+        batch(
+            self.names[2 * which],
+            unsafe { Memory::of_caller(data) },
+            Layout::new(element, row_major, sizes, step),
+            1,
+            0,
+        )
+    }
+
+    /// # Safety
     /// The matrices have their sizes, and the result overlaps neither input.
     unsafe fn run(&self, name: &str, max_threads: i32, stage: Stage) -> sparq_status {
         let [m, n, k] = self.sizes;
@@ -62,55 +86,29 @@ impl Call {
             |f| write!(f, "m={m} n={n} k={k} max_threads={max_threads}"),
             || {
                 let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
-                let (rule, scale) = match stage {
-                    Stage::I32 => (Rule::Sum(Sum::PLAIN), 1.0),
-                    Stage::F(scale) => (Rule::Scale(Scale::PLAIN), scale),
+                let (element, rule, scale) = match stage {
+                    Stage::I32 => (Element::I32, Rule::Sum(Sum::PLAIN), 1.0),
+                    Stage::F(scale) => (Element::F32, Rule::Scaled(Activation::None), scale),
                     Stage::Q8([offset, multiplier, shift]) => {
-                        (Rule::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
+                        (Element::U8, Rule::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
                     }
                     Stage::CheckedQ8([offset, multiplier, shift]) => {
                         require!((0..32).contains(&shift), "c_shift = {shift} is not from 0 to 31");
-                        (Rule::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
+                        (Element::U8, Rule::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
                     }
                 };
                 if rows == 0 || columns == 0 || (depth == 0 && matches!(stage, Stage::CheckedQ8(_))) {
                     return Ok("empty");
                 }
-                let check = |which: usize, first: usize, second: usize| {
-                    let Lines(data, along_second, given) = self.matrices[which];
-                    let (lines, length, order) = if along_second {
-                        (first, second, Order::AlongDepth)
-                    } else {
-                        (second, first, Order::AcrossDepth)
-                    };
-                    if second > 0 {
-                        not_null(self.names[2 * which], data)?;
-                    }
-                    // The originals never look at the stride of a single line.
-                    let step =
-                        if lines == 1 { length } else { stride(self.names[2 * which + 1], given, lines, length)? };
-                    crate::error::Result::Ok(View::new(data, Element::U8, order, step))
+                // SAFETY: each matrix has these sizes, and the result overlaps neither input.
+                let (inputs, result) = unsafe {
+                    let inputs =
+                        [self.matrix(0, Element::U8, [rows, depth])?, self.matrix(1, Element::U8, [columns, depth])?];
+                    (inputs, self.matrix(2, element, [rows, columns])?)
                 };
-                let (left, right, result) =
-                    (check(0, rows, depth)?, check(1, columns, depth)?, check(2, rows, columns)?);
-                let mut output = Output::new(result.data.cast_mut(), result.stride, rule);
-                (output.transposed, output.channels) =
-                    (result.order == Order::AcrossDepth, Channels { scale, ..Channels::NONE });
-                let gemm = Gemm {
-                    batch: 1,
-                    rows,
-                    columns,
-                    depth,
-                    left,
-                    right,
-                    offsets: self.offsets,
-                    output,
-                    batch_strides: [0; 3],
-                };
-                // SAFETY: the caller's promise.
-                unsafe {
-                    gemm.run(Level::current(), &Threads(os::Threads::own(usize::try_from(max_threads).unwrap_or(1))))
-                }
+                let (threads, finish) =
+                    (Threads::own(max_threads.try_into().unwrap_or(1)), Finish { scale, ..(&rule).into() });
+                gemm::multiply(Kernels::current(), &threads, inputs, self.offsets, Outputs::new(result, finish))
             },
         )
     }
@@ -142,7 +140,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_i32(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, Stage::I32) }
 }
 
@@ -167,7 +165,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_f(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, Stage::F(result_offset)) }
 }
 
@@ -195,7 +193,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_q8(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
 }
 
@@ -218,7 +216,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_i32(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, Stage::I32) }
 }
 
@@ -242,7 +240,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_f(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, Stage::F(result_offset)) }
 }
 
@@ -268,7 +266,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_q8(
 ) -> sparq_status {
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
 }
 
@@ -291,7 +289,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_i32_strided(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemm_i32_strided", 1, Stage::I32) }
 }
 
@@ -315,7 +313,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_f_strided(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemm_f_strided", 1, Stage::F(result_offset)) }
 }
 
@@ -341,7 +339,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_q8_strided(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemm_q8_strided", 1, Stage::Q8([sum_offset, multiplier, shift])) }
 }
 
@@ -362,7 +360,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_i32(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemv_i32", 1, Stage::I32) }
 }
 
@@ -384,7 +382,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_f(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemv_f", 1, Stage::F(result_offset)) }
 }
 
@@ -408,7 +406,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_q8(
 ) -> sparq_status {
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_meta_gemv_q8", 1, Stage::Q8([sum_offset, multiplier, shift])) }
 }
 
@@ -475,7 +473,7 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_f(
 ) -> sparq_status {
     let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, Stage::F(c_offset)) }
 }
 
@@ -507,6 +505,6 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_q8(
 ) -> sparq_status {
     let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call describes the caller's matrices, which have those sizes.
     unsafe { call.run("sparq_eight_bit_int_gemm_q8", max_threads, Stage::CheckedQ8([c_offset, c_mult_int, c_shift])) }
 }

@@ -1,10 +1,10 @@
 //! The description of a layer, which linear and convolution operators share.
 
-use super::check::{enumerator, not_null, read, read_sized};
-use crate::error::{Result, refuse, require};
-use crate::matrix::{Element, Order, View};
-use crate::ops::engines::{Prepared, Strategy};
-use crate::ops::layer::{Conversion, Layer, PerChannel};
+use super::check::{Versioned, enumerator, read_sized, write_sized};
+use crate::engine::Path;
+use crate::error::Result;
+use crate::view::{Element, Memory};
+use crate::{Activation, Info, Layer, Rounding, Strategy};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
@@ -73,10 +73,11 @@ pub struct sparq_layer {
     pub weight_zero_points: *const i32,
     /// 0, 1, or one for each output channel.
     pub weight_zero_point_count: usize,
-    /// The input's scale times the weights' scale.
+    /// The input's scale times the weights' scale. They are finite.
     pub scales: *const f32,
     /// 1, or one for each output channel.
     pub scale_count: usize,
+    /// For an 8-bit output: finite, and not zero.
     pub output_scale: f32,
     pub rounding: MaybeUninit<sparq_rounding>,
     pub activation: MaybeUninit<sparq_activation>,
@@ -96,133 +97,57 @@ pub struct sparq_operator_info {
     pub bytes: usize,
 }
 
-fn element(name: &'static str, raw: MaybeUninit<sparq_dtype>) -> Result<Element> {
-    Ok([Element::F32, Element::Bf16, Element::U8, Element::I8, Element::I32][enumerator(name, raw, 5)? as usize])
-}
-
-/// The zero point, if the type has one.
-fn zero_point(name: &'static str, value: i32, element: Element) -> Result<i32> {
-    let low = match element {
-        Element::U8 => 0,
-        Element::I8 => -128,
-        _ => return Ok(0),
-    };
-    require!((low..=low + 255).contains(&value), "{name} = {value} is outside the range of {element:?}");
-    Ok(value)
-}
-
-/// # Safety
-/// `values` is null, or has `count` elements.
-unsafe fn per_channel<T: Copy + Default + PartialEq>(
-    names: [&'static str; 2],
-    values: *const T,
-    count: usize,
-    channels: usize,
-) -> Result<PerChannel<T>> {
-    let name = names[1];
-    require!(count == 1 || count == channels, "{name} = {count} is neither 1 nor the {channels} output channels");
-    // SAFETY: the caller's promise.
-    unsafe {
-        let uniform = if count == 0 { T::default() } else { read(names[0], values)? };
-        // Exporters often write one value many times, and one value is cheaper to apply.
-        let differ =
-            (1..count).fold(false, |differ, channel| differ | (values.add(channel).read_unaligned() != uniform));
-        Ok(PerChannel { values: if differ { values } else { std::ptr::null() }, uniform })
-    }
-}
+// SAFETY: its fields are numbers and pointers.
+unsafe impl Versioned for sparq_layer {}
+// SAFETY: its fields are numbers.
+unsafe impl Versioned for sparq_operator_info {}
 
 impl sparq_layer {
-    /// Checks a layer whose weights have `channels` lines along the depth, or else `depth` lines across it.
-    ///
     /// # Safety
-    /// The pointer is null or readable, and so are the layer's arrays, for these sizes.
-    pub(super) unsafe fn check(
-        layer: *const Self,
-        channels: usize,
-        depth: usize,
-        order: Order,
-    ) -> Result<(Layer, Strategy)> {
+    /// The pointer is null or readable. For `'a`, so are the layer's arrays, at the sizes that it is used with.
+    pub(super) unsafe fn read<'a>(layer: *const Self) -> Result<Layer<'a>> {
         use Element::*;
-        // SAFETY: the caller's promise.
-        let layer = unsafe { read_sized("layer", layer) }?;
-        let (input, weight) = (element("input_type", layer.input_type)?, element("weight_type", layer.weight_type)?);
-        let output = element("output_type", layer.output_type)?;
-        if !matches!((input, weight, output), (F32, F32 | Bf16, F32) | (U8 | I8, U8 | I8, U8 | I8 | I32 | F32)) {
-            refuse!(
-                Unsupported,
-                "no layer has input_type {input:?}, weight_type {weight:?} and output_type {output:?}"
-            );
-        }
-        let strategy =
-            [Strategy::Auto, Strategy::Dense, Strategy::Sparse][enumerator("strategy", layer.strategy, 3)? as usize];
-        let range = match enumerator("activation", layer.activation, 3)? {
-            0 => f32::NEG_INFINITY..=f32::INFINITY,
-            1 => 0.0..=f32::INFINITY,
-            _ if output == I32 => {
-                refuse!(Unsupported, "activation RELU6 needs a scale, which output_type I32 does not have")
-            }
-            _ => 0.0..=6.0,
-        };
-        if channels > 0 && depth > 0 {
-            not_null("weights", layer.weights)?;
-        }
-        let mut zero_points = PerChannel { values: std::ptr::null(), uniform: 0 };
-        let mut scales = PerChannel { values: std::ptr::null(), uniform: 1.0 };
-        // SAFETY: the caller's promise.
+        let element = |name, raw| enumerator(name, raw, &[F32, Bf16, U8, I8, I32]);
+        // SAFETY: the struct has the size that it says, and its arrays the sizes that they are used with.
         unsafe {
-            if input != F32 && layer.weight_zero_point_count != 0 {
-                let names = ["weight_zero_points", "weight_zero_point_count"];
-                zero_points = per_channel(names, layer.weight_zero_points, layer.weight_zero_point_count, channels)?;
-            }
-            if input != F32 && output != I32 {
-                scales = per_channel(["scales", "scale_count"], layer.scales, layer.scale_count, channels)?;
-            }
-            let conversion = Conversion {
-                output,
+            let layer = read_sized("layer", layer)?;
+            let (input, weight) =
+                (element("input_type", layer.input_type)?, element("weight_type", layer.weight_type)?);
+            let output = element("output_type", layer.output_type)?;
+            Ok(Layer {
+                types: [input, weight, output],
+                weights: Memory::of_caller(layer.weights),
+                bias: (!layer.bias.is_null())
+                    .then(|| (Memory::of_caller(layer.bias), if input == F32 { F32 } else { I32 })),
+                input_zero_point: layer.input_zero_point,
+                output_zero_point: layer.output_zero_point,
+                weight_zero_points: (Memory::of_caller(layer.weight_zero_points), layer.weight_zero_point_count),
+                scales: (Memory::of_caller(layer.scales), layer.scale_count),
                 output_scale: layer.output_scale,
-                output_zero_point: zero_point("output_zero_point", layer.output_zero_point, output)?,
-                round_away: output.size() == 1
-                    && enumerator("rounding", layer.rounding, 2)? == sparq_rounding::SPARQ_ROUND_AWAY as u32,
-                range,
-            };
-            let input = (input, zero_point("input_zero_point", layer.input_zero_point, input)?);
-            let weights =
-                View::new(layer.weights, weight, order, if order == Order::AlongDepth { depth } else { channels });
-            Ok((
-                Layer::new(input, (weights, zero_points), [channels, depth], layer.bias.cast(), scales, conversion),
-                strategy,
-            ))
+                rounding: match output {
+                    U8 | I8 => enumerator("rounding", layer.rounding, &[Rounding::Even, Rounding::Away])?,
+                    _ => Rounding::Even,
+                },
+                activation: enumerator(
+                    "activation",
+                    layer.activation,
+                    &[Activation::None, Activation::Relu, Activation::Relu6],
+                )?,
+                strategy: enumerator("strategy", layer.strategy, &[Strategy::Auto, Strategy::Dense, Strategy::Sparse])?,
+            })
         }
     }
 }
 
 impl sparq_operator_info {
-    /// Describes runs of `pixels` pixels by an operator that holds `bytes`.
-    ///
     /// # Safety
     /// `out` is null, or writable with its `struct_size` set.
-    pub(super) unsafe fn write(
-        out: *mut Self,
-        prepared: &Prepared,
-        pixels: usize,
-        bytes: usize,
-    ) -> Result<&'static str> {
-        // SAFETY: the caller's promise.
-        let (struct_size, known) = (unsafe { read("out", out.cast::<usize>()) }?, size_of::<Self>());
-        require!(struct_size >= known, "out->struct_size = {struct_size} is less than {known}");
-        let strategy = match prepared.sparse_for(pixels) {
-            Some(_) => sparq_strategy::SPARQ_STRATEGY_SPARSE,
-            None => sparq_strategy::SPARQ_STRATEGY_DENSE,
-        };
-        // SAFETY: the caller's promise.
-        unsafe {
-            out.write_unaligned(Self {
-                struct_size,
-                strategy: MaybeUninit::new(strategy),
-                density: prepared.density,
-                bytes,
-            })
-        };
-        Ok("query")
+    pub(super) unsafe fn write(out: *mut Self, Info { strategy, density, bytes }: Info) -> Result<Path> {
+        let strategy = MaybeUninit::new(match strategy {
+            Strategy::Sparse => sparq_strategy::SPARQ_STRATEGY_SPARSE,
+            _ => sparq_strategy::SPARQ_STRATEGY_DENSE,
+        });
+        // SAFETY: `out` has the size that it says.
+        unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes }) }.map(|()| "query")
     }
 }

@@ -1,7 +1,8 @@
 //! Statuses, and facts about the library.
 
-use crate::error;
-use crate::isa::Level;
+use crate::error::valid_text;
+use crate::kernels::Kernels;
+use crate::os;
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
@@ -29,13 +30,13 @@ pub extern "C" fn sparq_version() -> *const c_char {
 /// The ISA level in use, spelled as for the environment variable `SPARQ_ISA`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_isa() -> *const c_char {
-    Level::current().name.as_ptr()
+    Kernels::current().name.as_ptr()
 }
 
 /// The message of this thread's last error, or "" if it has had none. The next error replaces the text.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_last_error() -> *const c_char {
-    error::message_pointer()
+    os::last_error()
 }
 
 /// Makes `message` this thread's last error and returns `status`. The C++ headers report their own refusals with it.
@@ -47,8 +48,8 @@ pub unsafe extern "C" fn sparq_set_last_error(
     status: MaybeUninit<sparq_status>,
     message: *const c_char,
 ) -> MaybeUninit<sparq_status> {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, and so is a C string.
     let text = if message.is_null() { c"" } else { unsafe { CStr::from_ptr(message) } };
-    error::set_message(format_args!("{}", error::valid_text(text)));
+    os::set_last_error(format_args!("{}", valid_text(text.to_bytes())));
     status
 }

@@ -1,11 +1,12 @@
 //! The spmdm interface of libxsmm 1.17.
 
-use super::check::{dimension, guard_void, not_null, read};
+use super::check::{guard_void, not_null, read};
+use crate::api::check::{dimension, matrix};
 use crate::error::{Result, refuse, require};
-use crate::isa::Level;
-use crate::matrix::{Element, Order, View};
-use crate::ops::spmdm::{Operands, Plan, Storage, fill_slice};
-use crate::sparse::SliceGrid;
+use crate::kernels::Kernels;
+use crate::ops::spmdm::{Block, Plan};
+use crate::view::{Element, Layout, Memory};
+use crate::weights::{Slice, SliceGrid, Slices, Storage};
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -51,7 +52,7 @@ pub struct libxsmm_spmdm_handle {
 pub struct libxsmm_CSR_sparseslice {
     /// Row i has the entries from `rowidx[i]` up to `rowidx[i + 1]`.
     pub rowidx: *mut u16,
-    /// Each entry's column within the slice. These rise within a row.
+    /// Each entry's column within the slice. A row's entries may be in any order, and are quickest if these rise.
     pub colidx: *mut u16,
     pub values: *mut f32,
 }
@@ -80,7 +81,7 @@ impl libxsmm_spmdm_handle {
     /// The pointer is null, or readable.
     #[inline(always)]
     unsafe fn plan(handle: *const Self) -> Result<Plan> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is null or readable.
         let handle = unsafe { read("handle", handle) }?;
         let size = |field: c_int| field as u32 as usize;
         let (rows, depth, row_slices, depth_slices) =
@@ -128,28 +129,25 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
         || {
             not_null("handle", handle)?;
             not_null("slices", slices)?;
-            // SAFETY: the caller's promise.
+            // SAFETY: neither pointer is null, so both are writable.
             unsafe {
                 handle.cast::<u8>().write_bytes(0, size_of::<libxsmm_spmdm_handle>());
                 slices.write_unaligned(null_mut());
             }
             let plan = Plan::new(
-                Level::current(),
+                Kernels::current(),
                 dimension("M", M)?,
                 dimension("N", N)?,
                 dimension("K", K)?,
                 max_threads.max(1) as usize,
             );
-            let most = plan.slice_count().max(plan.block_count());
+            let most = plan.grid.count().max(plan.block_count());
             require!(
                 most <= c_int::MAX as usize,
                 "M = {M}, N = {N} and K = {K} need {most} blocks, more than an int can count"
             );
-            let storage = match plan.slice_count() {
-                0 => Storage { slices: null_mut(), end: null_mut() },
-                _ => Storage::allocate(&plan.grid)?,
-            };
-            // SAFETY: the caller's promise.
+            let storage = Storage::allocate(&plan.grid)?;
+            // SAFETY: neither pointer is null, so both are writable.
             unsafe {
                 handle.write_unaligned(libxsmm_spmdm_handle::new(&plan, &storage));
                 slices.write_unaligned(storage.slices.cast());
@@ -168,7 +166,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle
     if handle.is_null() {
         return;
     }
-    // SAFETY: the caller's promise, so the two pointers are null or the handle's own.
+    // SAFETY: `init` left the two pointers null or the ends of its storage, and they are cleared here.
     unsafe {
         let old = handle.read_unaligned();
         Storage { slices: old.base_ptr_scratch_A.cast(), end: old.base_ptr_scratch_B_scratch_C.cast() }.free();
@@ -188,7 +186,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle
 /// The handle is null, or readable.
 #[inline(always)]
 unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: impl Fn(&Plan) -> usize) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is null or readable.
     match unsafe { libxsmm_spmdm_handle::plan(handle) } {
         Ok(plan) => count(&plan) as c_int,
         Err(error) => {
@@ -204,8 +202,8 @@ unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: i
 /// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn libxsmm_spmdm_get_num_createSparseSlice_blocks(handle: *const libxsmm_spmdm_handle) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { count_blocks("libxsmm_spmdm_get_num_createSparseSlice_blocks", handle, Plan::slice_count) }
+    // SAFETY: the handle is null or readable.
+    unsafe { count_blocks("libxsmm_spmdm_get_num_createSparseSlice_blocks", handle, |plan| plan.grid.count()) }
 }
 
 /// The number of compute blocks. They write disjoint parts of C.
@@ -214,7 +212,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_get_num_createSparseSlice_blocks(handle: 
 /// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn libxsmm_spmdm_get_num_compute_blocks(handle: *const libxsmm_spmdm_handle) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is null or readable.
     unsafe { count_blocks("libxsmm_spmdm_get_num_compute_blocks", handle, Plan::block_count) }
 }
 
@@ -225,7 +223,7 @@ unsafe fn describe(
     handle: *const libxsmm_spmdm_handle,
     block_id: c_int,
 ) -> std::fmt::Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is null or readable.
     let plan = unsafe { libxsmm_spmdm_handle::plan(handle) }.map_err(|_| std::fmt::Error)?;
     write!(f, "m={} n={} k={} block_id={block_id}", plan.grid.rows, plan.columns, plan.grid.depth)
 }
@@ -241,25 +239,22 @@ unsafe fn create(
     slices: *mut libxsmm_CSR_sparseslice,
     block_id: c_int,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is `init`'s, A has its sizes, and the slice has room for its block and is this call's alone.
     guard_void(
         name,
         move |f| unsafe { describe(f, handle, block_id) },
         move || unsafe {
             let plan = libxsmm_spmdm_handle::plan(handle)?;
-            let (grid, count) = (plan.grid, plan.slice_count());
+            let (grid, count) = (plan.grid, plan.grid.count());
             require!((block_id as usize) < count, "block_id = {block_id} is not among the {count} create blocks");
-            not_null("a", a)?;
-            not_null("slices", slices)?;
-            let (order, stride) =
-                if is_transposed(transa) { (Order::AcrossDepth, grid.rows) } else { (Order::AlongDepth, grid.depth) };
-            fill_slice(
-                Level::current(),
-                &grid,
-                View::new(a, element, order, stride),
-                slices.cast(),
-                block_id as usize,
+            let a = matrix(
+                "a",
+                Memory::of_caller(a),
+                Layout::dense(element, !is_transposed(transa), [grid.rows, grid.depth]),
             )?;
+            not_null("slices", slices)?;
+            let (rows, depth) = grid.extent(block_id as usize);
+            (*slices.cast::<Slice>().add(block_id as usize)).fill(Kernels::current(), &a.block(rows, depth))?;
             Ok(if is_transposed(transa) { "transposed" } else { "rows" })
         },
     );
@@ -283,7 +278,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_fp32_thread(
     nthreads: c_int,
 ) {
     let _ = (tid, nthreads);
-    // SAFETY: the caller's promise.
+    // SAFETY: A holds floats.
     unsafe {
         create(
             "libxsmm_spmdm_createSparseSlice_fp32_thread",
@@ -311,7 +306,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_bfloat16_thread(
     nthreads: c_int,
 ) {
     let _ = (tid, nthreads);
-    // SAFETY: the caller's promise.
+    // SAFETY: A holds bf16.
     unsafe {
         create(
             "libxsmm_spmdm_createSparseSlice_bfloat16_thread",
@@ -338,41 +333,36 @@ unsafe fn compute(
     c: *mut f32,
     block_id: c_int,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is `init`'s, the slices are filled, B and C have its sizes, and only this call writes this block.
     guard_void(
         name,
         move |f| unsafe { describe(f, handle, block_id) },
         move || unsafe {
             let plan = libxsmm_spmdm_handle::plan(handle)?;
-            let Some(block) = u32::try_from(block_id).ok().and_then(|number| plan.block(number)) else {
+            let Some((rows, columns)) = u32::try_from(block_id).ok().and_then(|number| plan.block(number)) else {
                 let count = plan.block_count();
                 refuse!(InvalidArgument, "block_id = {block_id} is not among the {count} compute blocks")
             };
             let beta = match element {
                 Element::Bf16 => match read("beta", beta.cast::<u16>())? {
                     whole @ ..0x80 => whole.into(),
-                    bits => f32::from_bits(u32::from(bits) << 16),
+                    bits => half::bf16::from_bits(bits).to_f32(),
                 },
                 _ => read("beta", beta.cast::<f32>())?,
             };
-            not_null("c", c)?;
-            if plan.grid.depth > 0 {
+            let (grid, width) = (&plan.grid, plan.columns);
+            let c = matrix(
+                "c",
+                Memory::of_caller(c),
+                Layout::dense(Element::F32, !is_transposed(transc), [grid.rows, width]),
+            )?;
+            if grid.depth > 0 {
                 not_null("slices", slices)?;
-                not_null("b", b)?;
             }
-            let (order, stride) = if is_transposed(transb) {
-                (Order::AlongDepth, plan.grid.depth)
-            } else {
-                (Order::AcrossDepth, plan.columns)
-            };
-            let operands = Operands {
-                slices: slices.cast(),
-                b: View::new(b, element, order, stride),
-                beta,
-                c,
-                c_transposed: is_transposed(transc),
-            };
-            operands.compute(Level::current(), &plan, block)
+            let b =
+                matrix("b", Memory::of_caller(b), Layout::dense(element, is_transposed(transb), [width, grid.depth]))?;
+            let (b, c) = (b.block(columns.clone(), 0..grid.depth), c.block(rows.clone(), columns));
+            Block { a: Slices::new(grid, slices.cast()), rows, b, beta, c }.compute(Kernels::current(), &plan)
         },
     );
 }
@@ -401,7 +391,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_compute_fp32_thread(
 ) {
     let _ = (transa, alpha, tid, nthreads);
     let inputs = ([b.cast(), beta.cast()], Element::F32);
-    // SAFETY: the caller's promise.
+    // SAFETY: B and beta hold floats.
     unsafe { compute("libxsmm_spmdm_compute_fp32_thread", handle, [transb, transc], slices, inputs, c, block_id) }
 }
 
@@ -427,6 +417,6 @@ pub unsafe extern "C" fn libxsmm_spmdm_compute_bfloat16_thread(
 ) {
     let _ = (transa, alpha, tid, nthreads);
     let inputs = ([b.cast(), beta.cast()], Element::Bf16);
-    // SAFETY: the caller's promise.
+    // SAFETY: B and beta hold bf16.
     unsafe { compute("libxsmm_spmdm_compute_bfloat16_thread", handle, [transb, transc], slices, inputs, c, block_id) }
 }

@@ -1,14 +1,12 @@
 //! The prepared linear operator.
 
-use super::check::{MODEST, below, create, destroy, dimension, guard, handle, not_null, stride, tensor};
+use super::check::{create, destroy, guard, guard_apart, handle};
 use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
-use crate::isa::Level;
-use crate::matrix::Order;
-use crate::ops::engines::Prepared;
-use crate::ops::linear::Linear;
+use crate::api::{Linear, check::dimension};
 use crate::os;
+use crate::view::Memory;
 use std::ffi::c_void;
 
 /// A prepared linear layer. It never changes, so any number of threads may run it at once.
@@ -26,20 +24,13 @@ pub unsafe extern "C" fn sparq_linear_create(
     in_features: i64,
     out: *mut *mut sparq_linear,
 ) -> sparq_status {
-    let make = || {
-        let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
-        tensor("weights", [channels, depth, 1, 1])?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            let (layer, strategy) = sparq_layer::check(layer, channels, depth, Order::AlongDepth)?;
-            Linear::new(Level::current(), layer, strategy).map(sparq_linear)
-        }
-    };
-    // SAFETY: the caller's promise.
+    // SAFETY: the layer's arrays have these sizes, and are copied before this returns.
     guard(
         "sparq_linear_create",
         |f| write!(f, "out_features={out_features} in_features={in_features}"),
-        || unsafe { create(out, make) },
+        || unsafe {
+            create(out, || Linear::prepare(&sparq_layer::read(layer)?, out_features, in_features).map(sparq_linear))
+        },
     )
 }
 
@@ -57,59 +48,28 @@ pub unsafe extern "C" fn sparq_linear_run(
     output: *mut c_void,
     output_stride: i64,
 ) -> sparq_status {
-    // SAFETY: the caller's promise.
+    // SAFETY: the handles are null or live, and the input and the output have these rows and do not overlap.
     unsafe {
-        // A stricter and quicker test than `run` makes, since a small call takes a few nanoseconds.
-        if let Some(sparq_linear(linear)) = linear.as_ref()
-            && let Some(small) = linear.small_for(rows as usize)
-            && let Prepared { level, layer, .. } = &linear.prepared
-            && below(MODEST, [rows as u64, input_stride as u64, output_stride as u64])
-            && (input_stride as usize >= layer.depth) & (output_stride as usize >= layer.channels)
-            && !(input.is_null() | output.is_null() | os::verbose())
+        let operands = move || ((Memory::of_caller(input), input_stride), (Memory::of_caller(output), output_stride));
+        if let (Some(sparq_linear(linear)), (input, output)) = (linear.as_ref(), operands())
+            && !os::verbose()
+            && linear.run_if_small(rows, input, output).is_some()
         {
-            small.run(
-                *level,
-                rows as usize,
-                (input.cast(), input_stride as usize),
-                (output.cast(), output_stride as usize),
-            );
             return sparq_status::SPARQ_OK;
         }
-        run(linear, context, rows, input, input_stride, output, output_stride)
+        let shape = move |f: &mut std::fmt::Formatter| {
+            write!(
+                f,
+                "rows={rows} out_features={} in_features={}",
+                (*linear).0.out_features(),
+                (*linear).0.in_features()
+            )
+        };
+        guard_apart("sparq_linear_run", shape, move || {
+            let (input, output) = operands();
+            handle("linear", linear)?.0.run_on(&sparq_context::get(context), rows, input, output)
+        })
     }
-}
-
-/// # Safety
-/// As for `sparq_linear_run`.
-#[inline(never)]
-unsafe fn run(
-    linear: *const sparq_linear,
-    context: *mut sparq_context,
-    rows: i64,
-    input: *const c_void,
-    input_stride: i64,
-    output: *mut c_void,
-    output_stride: i64,
-) -> sparq_status {
-    let shape = |f: &mut std::fmt::Formatter| {
-        // SAFETY: only a call that succeeded is described.
-        let layer = unsafe { &(*linear).0.prepared.layer };
-        write!(f, "rows={rows} out_features={} in_features={}", layer.channels, layer.depth)
-    };
-    // SAFETY: the caller's promise.
-    guard("sparq_linear_run", shape, || unsafe {
-        let (linear, rows) = (&handle("linear", linear)?.0, dimension("rows", rows)?);
-        let (channels, depth) = (linear.prepared.layer.channels, linear.prepared.layer.depth);
-        let input_stride = stride("input_stride", input_stride, rows, depth)?;
-        let output_stride = stride("output_stride", output_stride, rows, channels)?;
-        if rows > 0 && channels > 0 {
-            not_null("output", output)?;
-            if depth > 0 {
-                not_null("input", input)?;
-            }
-        }
-        linear.run(&sparq_context::threads(context), rows, (input.cast(), input_stride), (output.cast(), output_stride))
-    })
 }
 
 /// Tells which engine a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
@@ -122,19 +82,11 @@ pub unsafe extern "C" fn sparq_linear_info(
     rows: i64,
     out: *mut sparq_operator_info,
 ) -> sparq_status {
-    // SAFETY: the caller's promise.
+    // SAFETY: the operator is null or live, and `out` has the size that it says.
     guard(
         "sparq_linear_info",
         |f| write!(f, "rows={rows}"),
-        || unsafe {
-            let prepared = &handle("linear", linear)?.0.prepared;
-            sparq_operator_info::write(
-                out,
-                prepared,
-                dimension("rows", rows)?,
-                size_of::<sparq_linear>() + prepared.bytes(),
-            )
-        },
+        || unsafe { sparq_operator_info::write(out, handle("linear", linear)?.0.info(dimension("rows", rows)?)) },
     )
 }
 
@@ -144,6 +96,6 @@ pub unsafe extern "C" fn sparq_linear_info(
 /// The operator is null, or live and not in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_linear_destroy(linear: *mut sparq_linear) {
-    // SAFETY: the caller's promise.
+    // SAFETY: an operator comes from `create`.
     unsafe { destroy(linear) }
 }

@@ -1,8 +1,8 @@
-//! The C surfaces. Each export checks its arguments, calls an operation and turns an error into a status.
+//! The C surfaces. Each export turns its pointers into views, calls an operation and turns an error into a status.
 //!
 //! Items have their C names, and their comments become those of the headers. An enum that comes from C is declared
 //! `MaybeUninit`, because it may hold any value.
-#![allow(non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
+#![allow(missing_docs, non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
 
 mod check;
 pub mod context;

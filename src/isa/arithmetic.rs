@@ -4,9 +4,11 @@
 //! the other a single word repeated in every lane, and each lane's sum is 32 bits.
 
 use super::{ByteDot, Isa};
-use crate::matrix::Element;
+use crate::view::Element;
 
 pub trait Arithmetic: Copy + Send + Sync + 'static {
+    /// The arithmetic with the same words whose packers this one shares.
+    type Packed: Arithmetic;
     /// Elements in a word.
     const GROUP: usize;
     /// A word whose elements are all 1.
@@ -21,20 +23,6 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn mul_add_across<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
         if Self::GROUP == 2 { isa.dot_pairs_across(sum, vector, word) } else { Self::mul_add(isa, sum, vector, word) }
-    }
-
-    /// For bytes: whether the vector of words is unsigned.
-    fn vector_unsigned<S: Isa>() -> bool {
-        S::BYTE_DOT == ByteDot::UnsignedBySigned && !Self::WORD_UNSIGNED
-    }
-
-    /// What must be added to bytes of this type in the vector, if words of 16 bits are made of them without a sign.
-    fn vector_shift<S: Isa>(element: Element) -> i32 {
-        match (element, Self::GROUP == 2 || Self::vector_unsigned::<S>()) {
-            (Element::I8, true) => 128,
-            (Element::U8, false) => -128,
-            _ => 0,
-        }
     }
 
     #[inline(always)]
@@ -79,6 +67,7 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
 pub struct Float;
 
 impl Arithmetic for Float {
+    type Packed = Float;
     const GROUP: usize = 1;
     const ONES: u32 = 1f32.to_bits();
 
@@ -93,6 +82,7 @@ impl Arithmetic for Float {
 pub struct Pairs;
 
 impl Arithmetic for Pairs {
+    type Packed = Pairs;
     const GROUP: usize = 2;
     const ONES: u32 = 0x0001_0001;
 
@@ -107,6 +97,7 @@ impl Arithmetic for Pairs {
 pub struct Quads<const WORD_UNSIGNED: bool>;
 
 impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
+    type Packed = Quads<false>;
     const GROUP: usize = 4;
     const ONES: u32 = 0x0101_0101;
     const WORD_UNSIGNED: bool = WORD_UNSIGNED;
@@ -117,20 +108,85 @@ impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
     }
 }
 
-/// Evaluates `body` with `A` as the fastest integer arithmetic of the ISA `S`. Where it can, that arithmetic takes
-/// repeated words that are unsigned exactly if `word_unsigned`, so that they need no conversion.
-macro_rules! with_integer_arithmetic {
-    ($S:ty, $word_unsigned:expr, |$A:ident| $body:expr) => {
-        if const { matches!(<$S>::BYTE_DOT, $crate::isa::ByteDot::None) } {
-            type $A = $crate::isa::Pairs;
-            $body
-        } else if const { matches!(<$S>::BYTE_DOT, $crate::isa::ByteDot::UnsignedBySigned) } && $word_unsigned {
-            type $A = $crate::isa::Quads<true>;
-            $body
-        } else {
-            type $A = $crate::isa::Quads<false>;
-            $body
-        }
-    };
+/// An arithmetic on an ISA, for code that is not generic over them. Sizes are kept as powers of two, so that dividing by
+/// one is a shift.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Words {
+    lanes: u8,
+    group: u8,
+    /// For bytes: whether the repeated word is unsigned, and whether the vector is.
+    pub word_unsigned: bool,
+    pub vector_unsigned: bool,
 }
-pub(crate) use with_integer_arithmetic;
+
+impl Words {
+    pub const fn of<S: Isa, A: Arithmetic>() -> Words {
+        Words {
+            lanes: S::LANES.ilog2() as u8,
+            group: A::GROUP.ilog2() as u8,
+            word_unsigned: A::WORD_UNSIGNED,
+            vector_unsigned: matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned) && !A::WORD_UNSIGNED,
+        }
+    }
+
+    /// Words in a vector.
+    #[inline(always)]
+    pub const fn lanes(self) -> usize {
+        1 << self.lanes
+    }
+
+    /// Elements in a word.
+    #[inline(always)]
+    pub const fn group(self) -> usize {
+        1 << self.group
+    }
+
+    #[inline(always)]
+    pub const fn is_float(self) -> bool {
+        self.group == 0
+    }
+
+    /// A word of integers that are all 1.
+    #[inline(always)]
+    pub const fn ones(self) -> u32 {
+        if self.group() == 2 { Pairs::ONES } else { Quads::<false>::ONES }
+    }
+
+    /// The words that hold so many elements.
+    #[inline(always)]
+    pub const fn count(self, elements: usize) -> usize {
+        (elements + self.group() - 1) >> self.group
+    }
+
+    /// So many words, rounded up to whole vectors.
+    #[inline(always)]
+    pub const fn padded(self, words: usize) -> usize {
+        (words + self.lanes() - 1) & !(self.lanes() - 1)
+    }
+
+    /// What must be added to bytes of this type in the vector, if words of 16 bits are made of them without a sign.
+    #[inline(always)]
+    pub fn vector_shift(self, element: Element) -> i32 {
+        sign_shift(element, self.group() == 2 || self.vector_unsigned)
+    }
+
+    /// What packing adds to each integer of an operand that has `offset`. Pairs have room for an ordinary offset, which
+    /// then needs no correction. Bytes only get the signedness that the dot product takes.
+    #[inline(always)]
+    pub fn packing_shift(self, element: Element, offset: i64, is_word: bool) -> i32 {
+        match self.group() {
+            2 if offset.unsigned_abs() <= 255 => offset as i32,
+            4 => sign_shift(element, if is_word { self.word_unsigned } else { self.vector_unsigned }),
+            _ => 0,
+        }
+    }
+}
+
+#[inline(always)]
+fn sign_shift(element: Element, unsigned: bool) -> i32 {
+    match (element, unsigned) {
+        (Element::I8, true) => 128,
+        (Element::U8, false) => -128,
+        _ => 0,
+    }
+}

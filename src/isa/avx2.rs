@@ -9,18 +9,6 @@ features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt"
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
 
-impl<const VNNI: bool> Avx2<VNNI> {
-    pub fn detect() -> Option<Self> {
-        if VNNI { vnni::detect() } else { plain::detect() }.then_some(Self(()))
-    }
-
-    /// # Safety
-    /// The CPU has this level's features.
-    pub(super) unsafe fn assume() -> Self {
-        Self(())
-    }
-}
-
 /// For each mask of lanes, their numbers in rising order: as u32 for a permutation, and as u16 for indices.
 #[repr(C, align(32))]
 struct LaneNumbers([[u32; 8]; 256], [[u16; 8]; 256]);
@@ -52,17 +40,18 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
 
-    fn narrow(self) -> Avx2<false> {
-        Avx2(())
+    fn is_detected() -> bool {
+        if VNNI { vnni::detect() } else { plain::detect() }
     }
 
-    fn base(self) -> Avx2<false> {
-        Avx2(())
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self(())
     }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: the token was made by the matching `detect`.
+        // SAFETY: the token proves the features.
         unsafe { if VNNI { vnni::enter(body) } else { plain::enter(body) } }
     }
 
@@ -216,7 +205,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
 /// The CPU has AVX2.
 #[inline(always)]
 unsafe fn transpose_blocks([a, b, c, d]: [V; 4]) -> [V; 4] {
-    // SAFETY: the caller's promise.
+    // SAFETY: these instructions are AVX2's, and touch no memory.
     unsafe {
         let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
         let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));

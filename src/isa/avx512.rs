@@ -1,9 +1,7 @@
 //! 512-bit vectors: the AVX-512 of Skylake, and VNNI.
 
 use super::avx2::Avx2;
-use super::tuning::{AMD, maker};
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
-use crate::os::Cached;
 use std::arch::x86_64::*;
 
 #[rustfmt::skip]
@@ -13,12 +11,6 @@ features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt"
 
 #[derive(Clone, Copy)]
 pub struct Avx512<const VNNI: bool>(());
-
-impl<const VNNI: bool> Avx512<VNNI> {
-    pub fn detect() -> Option<Self> {
-        if VNNI { vnni::detect() } else { plain::detect() }.then_some(Self(()))
-    }
-}
 
 use _mm512_castps_si512 as bits;
 use _mm512_castsi512_ps as floats;
@@ -44,18 +36,18 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
     const TABLE_BYTES: usize = 512;
 
-    // AMD's family 19h has AVX-512 only in Zen 4, whose pipes are 256 bits wide.
-    fn passes() -> f32 {
-        static PASSES: Cached = Cached::new();
-        PASSES.get_or(|| {
-            let (is_amd, signature) = (maker() == Some(AMD), __cpuid(1).eax);
-            if is_amd && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == 0x19 { 2 } else { 1 }
-        }) as f32
+    fn is_detected() -> bool {
+        if VNNI { vnni::detect() } else { plain::detect() }
+    }
+
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self(())
     }
 
     #[inline(always)]
     unsafe fn splat_four(self, from: *const u8) -> [V; 4] {
-        // SAFETY: the caller's promise, and the token proves the features.
+        // SAFETY: the load is of the four words, and the token proves the features.
         unsafe {
             let words = opaque(_mm512_broadcast_i32x4(_mm_loadu_si128(from.cast())));
             [
@@ -67,18 +59,9 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
         }
     }
 
-    fn narrow(self) -> Avx2<false> {
-        // SAFETY: the token proves the features of AVX2 too.
-        unsafe { Avx2::assume() }
-    }
-
-    fn base(self) -> Avx512<false> {
-        Avx512(())
-    }
-
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: the token was made by the matching `detect`.
+        // SAFETY: the token proves the features.
         unsafe { if VNNI { vnni::enter(body) } else { plain::enter(body) } }
     }
 
@@ -230,7 +213,7 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
 /// The CPU has AVX-512.
 #[inline(always)]
 unsafe fn transpose_blocks([a, b, c, d]: [V; 4]) -> [V; 4] {
-    // SAFETY: the caller's promise.
+    // SAFETY: these instructions are AVX-512's, and touch no memory.
     unsafe {
         let low = [_mm512_unpacklo_epi32(a, b), _mm512_unpacklo_epi32(c, d)];
         let high = [_mm512_unpackhi_epi32(a, b), _mm512_unpackhi_epi32(c, d)];
@@ -249,6 +232,6 @@ unsafe fn transpose_blocks([a, b, c, d]: [V; 4]) -> [V; 4] {
 /// The CPU has AVX-512.
 #[inline(always)]
 unsafe fn unzip_blocks(a: V, b: V) -> [V; 2] {
-    // SAFETY: the caller's promise.
+    // SAFETY: these instructions are AVX-512's, and touch no memory.
     unsafe { [_mm512_shuffle_i32x4::<0b10_00_10_00>(a, b), _mm512_shuffle_i32x4::<0b11_01_11_01>(a, b)] }
 }

@@ -1,13 +1,12 @@
-//! Instruction sets: the vector operations that every kernel is written in, and the choice among them.
+//! Instruction sets: the vector operations that every kernel is written in, and their detection.
 //!
 //! A value of an [`Isa`] type is a token: it exists only if the CPU has those instructions. A kernel is a generic body
 //! inside [`kernel!`], which compiles it with the token's features. Everything that it calls must be
 //! `#[inline(always)]`, closures included, or the intrinsics become function calls.
 
 mod arithmetic;
-mod level;
+mod cpu;
 mod portable;
-pub mod tuning;
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -16,9 +15,14 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
-use crate::matrix::Element;
-pub(crate) use arithmetic::{Arithmetic, Float, Pairs, Quads, with_integer_arithmetic};
-pub(crate) use level::{Level, Token, dispatch};
+use crate::view::Element;
+pub use arithmetic::{Arithmetic, Float, Pairs, Quads, Words};
+pub use cpu::{is_intel, passes};
+#[cfg(target_arch = "aarch64")]
+pub use neon::{DOTPROD, I8MM, Neon, PLAIN};
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
 
 /// The most 32-bit lanes in any ISA's vector.
 pub const MAX_LANES: usize = 16;
@@ -49,13 +53,24 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
-    /// How many times a vector goes through a pipe of this CPU.
-    fn passes() -> f32 {
-        1.0
+    /// Whether this CPU has the instructions.
+    fn is_detected() -> bool;
+    /// # Safety
+    /// The ISA `is_detected`.
+    unsafe fn assume() -> Self;
+
+    #[inline(always)]
+    fn base(self) -> Self::Base {
+        // SAFETY: its instructions are among this token's.
+        unsafe { Self::Base::assume() }
     }
 
-    fn base(self) -> Self::Base;
-    fn narrow(self) -> Self::Narrow;
+    #[inline(always)]
+    fn narrow(self) -> Self::Narrow {
+        // SAFETY: its instructions are among this token's.
+        unsafe { Self::Narrow::assume() }
+    }
+
     /// Calls `body` from a function that is compiled with this ISA's features.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -123,7 +138,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `sum + a * b`, fused where the ISA can.
     fn mul_add_f32(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// NaN in `a` stays NaN.
+    /// NaN in `a` stays NaN, and a zero keeps its sign.
     fn clamp_f32(self, a: Self::Vector, low: Self::Vector, high: Self::Vector) -> Self::Vector;
     fn replace_nan(self, a: Self::Vector, with: Self::Vector) -> Self::Vector;
     fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
@@ -215,7 +230,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// `BYTES` bytes are readable.
     #[inline(always)]
     unsafe fn load<T>(self, from: *const T) -> Self::Vector {
-        // SAFETY: the caller's promise; any bits are a vector.
+        // SAFETY: the read is of `BYTES` bytes at any alignment, and any bits are a vector.
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
     }
 
@@ -223,7 +238,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// `BYTES` bytes are writable.
     #[inline(always)]
     unsafe fn store<T>(self, to: *mut T, vector: Self::Vector) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the write is of `BYTES` bytes at any alignment.
         unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
     }
 
@@ -233,7 +248,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The words are readable.
     #[inline(always)]
     unsafe fn splat_four(self, from: *const u8) -> [Self::Vector; 4] {
-        // SAFETY: the caller's promise.
+        // SAFETY: the read is of the four words, at any alignment.
         let [a, b, c, d] = unsafe { from.cast::<[u32; 4]>().read_unaligned() };
         [self.splat(a), self.splat(b), self.splat(c), self.splat(d)]
     }
@@ -250,7 +265,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Those bytes are readable.
     #[inline(always)]
     unsafe fn load_up_to<T>(self, from: *const T, bytes: usize) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: neither branch reads more than `bytes`.
         unsafe { if bytes >= Self::BYTES { self.load(from) } else { self.load_partial(from.cast(), bytes) } }
     }
 
@@ -260,7 +275,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Those bytes are writable.
     #[inline(always)]
     unsafe fn store_up_to<T>(self, to: *mut T, vector: Self::Vector, bytes: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: neither branch writes more than `bytes`.
         unsafe {
             if bytes >= Self::BYTES { self.store(to, vector) } else { self.store_partial(to.cast(), vector, bytes) }
         }

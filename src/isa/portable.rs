@@ -58,12 +58,13 @@ impl Isa for Portable {
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = ByteDot::None;
 
-    fn narrow(self) -> Self {
-        self
+    fn is_detected() -> bool {
+        true
     }
 
-    fn base(self) -> Self {
-        self
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Portable
     }
 
     #[inline(never)]
@@ -129,7 +130,7 @@ impl Isa for Portable {
 
     #[inline(always)]
     unsafe fn load_part(self, from: *const u8, parts: usize) -> V {
-        // SAFETY: the caller's promise.
+        // SAFETY: a half or a quarter is less than a vector, and is all that is read.
         unsafe { self.load_partial(from, 16 / parts) }
     }
 

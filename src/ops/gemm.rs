@@ -1,65 +1,38 @@
 //! Matrix products on raw operands: batched floats, and bytes with offsets.
 
-use super::Path;
-use crate::dense::{Factor, Product};
-use crate::epilogue::Output;
+use crate::engine::dense::{self, Factor, InPlace};
+use crate::engine::{Operand, Outputs, Path};
 use crate::error::Result;
-use crate::isa::Level;
-use crate::matrix::{Order, View};
-use crate::threads::Threads;
+use crate::kernels::Kernels;
+use crate::os::Threads;
+use crate::view::Batch;
 
-/// `batch` products of `left` (rows by depth) and `right` (columns by depth), each with its offset added.
-#[derive(Clone, Copy)]
-pub struct Gemm {
-    pub batch: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
-    pub left: View,
-    pub right: View,
-    pub offsets: [i32; 2],
-    pub output: Output,
-    /// Bytes from one item's left operand, right operand and output to the next's.
-    pub batch_strides: [usize; 3],
-}
-
-impl Gemm {
-    /// # Safety
-    /// The operands and the output have these sizes, and the outputs overlap nothing.
-    pub unsafe fn run(&self, level: Level, threads: &Threads) -> Result<Path> {
-        let product = |item: usize| {
-            let Gemm { rows, columns, depth, offsets, batch_strides, .. } = *self;
-            let factor = |side: usize, view: View, outer: usize| {
-                // A single line without gaps runs along the depth, whatever it was called.
-                let order =
-                    if outer == 1 && view.stride == view.element.size() { Order::AlongDepth } else { view.order };
-                Factor::new(
-                    View { data: view.data.wrapping_add(item * batch_strides[side]), order, ..view },
-                    offsets[side].into(),
-                )
-            };
-            let output = Output { data: self.output.data.wrapping_add(item * batch_strides[2]), ..self.output };
-            Product {
-                rows,
-                columns,
-                depth,
-                left: factor(0, self.left, rows),
-                right: factor(1, self.right, columns),
-                output,
-                wide: false,
-            }
-        };
-        // SAFETY: the caller's promise.
-        unsafe { Product::run(level, threads, self.batch, &product) }
+/// Multiplies each item of `left` (rows by depth) and of `right` (columns by depth), with their offsets added.
+#[inline(always)]
+pub fn multiply<'a>(
+    kernels: &Kernels,
+    threads: &Threads,
+    [left, right]: [Batch<'a>; 2],
+    offsets: [i32; 2],
+    outputs: Outputs<'a>,
+) -> Result<Path> {
+    if outputs.finish.rule.is_identity() && InPlace::applies(&right, &outputs.matrices) {
+        return dense::multiply_in_place(kernels, threads, InPlace { left, right, outputs: outputs.matrices });
     }
+    let factors = |item| {
+        let (left, right) =
+            (Operand::InPlace(left.item(item).simplified()), Operand::InPlace(right.item(item).simplified()));
+        [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
+    };
+    dense::multiply(kernels, threads, (left.columns, false), &factors, outputs)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::epilogue::{Blend, Channels, Rule, Scale, Shift, Sum};
-    use crate::matrix::Element;
+    use crate::kernels::output::{Activation, Blend, Finish, Rule, Shift, Sum};
     use crate::testing::{Random, Values, config};
+    use crate::view::{Element, Layout, Memory};
     use proptest::prelude::*;
     use proptest::sample::select;
 
@@ -118,13 +91,13 @@ mod tests {
             let (stride, size) = layout(rows, columns, !transposed, gaps[2]);
             let (left, right) = (Values::random(&mut random, input, batch * left_size), Values::random(&mut random, input, right_size));
             let before = Values::random(&mut random, result, batch * size);
-            let (left, right) = (left.strided(left_stride, left_along), right.strided(right_stride, right_along));
+            let at = |outer: usize, step: usize, stride: usize, along: bool| if along { outer * stride + step } else { step * stride + outer };
 
             let mut expected = before.floats();
             for (item, row, column) in (0..batch * rows * columns).map(|at| (at / columns / rows, at / columns % rows, at % columns)) {
                 let term = |step| {
-                    let left = left.get_after(item * left_size, row, step) as i32;
-                    left.wrapping_add(offsets[0]).wrapping_mul((right.get(column, step) as i32).wrapping_add(offsets[1]))
+                    let left = left.get(item * left_size + at(row, step, left_stride, left_along)) as i32;
+                    left.wrapping_add(offsets[0]).wrapping_mul((right.get(at(column, step, right_stride, right_along)) as i32).wrapping_add(offsets[1]))
                 };
                 let sum = (0..depth).map(term).fold(0, i32::wrapping_add);
                 let old = &mut expected[item * size + if transposed { column * stride + row } else { row * stride + column }];
@@ -137,19 +110,19 @@ mod tests {
                 };
             }
             let rule = match (input, result) {
-                (Element::F32, _) => Rule::F32(Blend::scaled(alpha, beta)),
-                (Element::Bf16, _) => Rule::Bf16(Blend::scaled(alpha, beta)),
+                (Element::F32, _) => Rule::F32(Blend { alpha, beta }, Activation::None),
+                (Element::Bf16, _) => Rule::Bf16(Blend { alpha, beta }),
                 (_, Element::I32) => Rule::Sum(Sum::PLAIN),
-                (_, Element::F32) => Rule::Scale(Scale::PLAIN),
+                (_, Element::F32) => Rule::Scaled(Activation::None),
                 _ => Rule::Shift(Shift::new(stage[0], stage[1], stage[2], wraps)),
             };
-            for level in Level::supported() {
+            for level in Kernels::supported() {
                 let mut actual = before.clone();
-                let output = Output { transposed, channels: Channels { scale: 0.3, ..Channels::NONE }, ..Output::new(actual.as_mut_ptr(), stride, rule) };
-                let batch_strides = [left_size * input.size(), 0, size * result.size()];
-                let gemm = Gemm { batch, rows, columns, depth, left: left.view, right: right.view, offsets, output, batch_strides };
-                // SAFETY: the buffers have these sizes.
-                let path = unsafe { gemm.run(level, &Threads::for_test(threads)) }.unwrap();
+                let left = Memory::from(&left[..]).batch(Layout::new(input, left_along, [rows, depth], left_stride), batch, left_size * input.size());
+                let right = Memory::from(&right[..]).batch(Layout::new(input, right_along, [columns, depth], right_stride), batch, 0);
+                let matrices = Memory::from(&mut actual[..]).batch(Layout::new(result, !transposed, [rows, columns], stride), batch, size * result.size());
+                let outputs = Outputs::new(matrices.unwrap(), Finish { scale: 0.3, ..Finish::from(&rule) });
+                let path = multiply(level, &Threads::for_test(threads), [left.unwrap(), right.unwrap()], offsets, outputs).unwrap();
                 prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);
             }
         }

@@ -1,71 +1,70 @@
 //! The prepared linear layer, on row-major activations.
 
-use super::Path;
-use super::engines::{Prepared, Products, Strategy, Use};
 use super::layer::Layer;
-use crate::dense::SmallLayer;
+use super::prepared::{Prepared, Products, Strategy, Use};
+use crate::engine::tuning::SMALL_SIZE;
+use crate::engine::{Operand, Outputs, Path};
 use crate::error::Result;
-use crate::isa::Level;
-use crate::isa::tuning::SMALL_SIZE;
-use crate::matrix::{Order, View};
-use crate::threads::Threads;
+use crate::kernels::Kernels;
+use crate::kernels::dense::Tile;
+use crate::os::Threads;
+use crate::view::{Matrix, MatrixMut};
+use crate::weights::Given;
 
 pub struct Linear {
     pub prepared: Prepared,
-    small: Option<SmallLayer>,
+    pub nonzeros: usize,
+    /// The most rows that take one call of the tile and nothing else.
+    small_rows: usize,
 }
 
 impl Linear {
-    /// # Safety
-    /// The layer's arrays are valid, and its weights have no gaps.
-    pub unsafe fn new(level: Level, layer: Layer, strategy: Strategy) -> Result<Linear> {
-        let usage = Use { groups: 1, channels_last: true, few_pixels: true };
-        // SAFETY: the caller's promise.
-        let prepared = unsafe { Prepared::new(level, layer, strategy, usage, false) }?;
-        Ok(Linear { small: prepared.as_small(), prepared })
+    pub fn new(kernels: &'static Kernels, layer: &Layer, weights: &Given, strategy: Strategy) -> Result<Linear> {
+        let (usage, nonzeros) = (Use { groups: 1, channels_last: true, few_pixels: true }, weights.all_nonzeros());
+        let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;
+        let is_small =
+            layer.input.is_float() && layer.rule.is_identity() && layer.channels.max(layer.depth) <= SMALL_SIZE;
+        Ok(Linear {
+            small_rows: if is_small && prepared.only_panels().is_some() { SMALL_SIZE } else { 0 },
+            nonzeros,
+            prepared,
+        })
     }
 
-    /// The path for so few rows that nothing else is worth setting up, if the layer has one.
     #[inline(always)]
-    pub fn small_for(&self, rows: usize) -> Option<&SmallLayer> {
-        self.small.as_ref().filter(|_| rows <= SMALL_SIZE)
+    pub fn is_small(&self, rows: usize) -> bool {
+        rows.wrapping_sub(1) < self.small_rows
     }
 
-    /// Each address comes with its stride in elements.
-    ///
-    /// # Safety
-    /// The input and the output have `rows` rows, and do not overlap.
-    pub unsafe fn run(
-        &self,
-        threads: &Threads,
-        rows: usize,
-        input: (*const u8, usize),
-        (output, output_stride): (*mut u8, usize),
-    ) -> Result<Path> {
-        if let Some(small) = self.small_for(rows) {
-            // SAFETY: the caller's promise.
-            unsafe { small.run(self.prepared.level, rows, input, (output, output_stride)) };
+    /// For a run that `is_small`.
+    #[inline(always)]
+    pub fn run_small(&self, input: &Matrix, output: MatrixMut) {
+        let (Some(panels), bias) = (self.prepared.only_panels(), self.prepared.layer.get().bias) else {
+            unreachable!()
+        };
+        let (sizes, mut output) = ([output.rows, output.columns], output);
+        let tile = Tile::new(input, panels.right(0), output.reborrow());
+        (self.prepared.kernels.floats.multiply)(&mut if bias.is_empty() {
+            tile
+        } else {
+            tile.plus(Matrix::words(bias, sizes, 0))
+        });
+    }
+
+    pub fn run(&self, threads: &Threads, input: &Matrix, mut output: MatrixMut) -> Result<Path> {
+        if self.is_small(output.rows) {
+            self.run_small(input, output);
             return Ok("small");
         }
-        let input = View::new(input.0, self.prepared.layer.input, Order::AlongDepth, input.1).into();
-        let products = Products {
-            images: 1,
-            groups: 1,
-            pixels: rows,
-            input,
-            input_steps: [0; 2],
-            output,
-            output_stride,
-            channels_last: true,
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.prepared.run(threads, &products) }
+        let layer = self.prepared.layer.get();
+        let (input, outputs) = (&|_| Operand::InPlace(*input), Outputs::new(output.reborrow(), layer.finish()));
+        self.prepared.run(threads, &layer, Products { input, outputs, channels_last: true })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Level, Linear, Strategy as Engine, Threads};
+    use super::{Kernels, Linear, Strategy as Engine, Threads};
     use crate::ops::reference::{Quantization, TestLayer};
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
@@ -98,14 +97,12 @@ mod tests {
             for (row, channel) in (0..rows * outputs).map(|at| (at / outputs, at % outputs)) {
                 expected[row * (outputs + gap) + channel] = test.output(channel, |step| Some(input.get(row * (inputs + gap) + step)));
             }
-            for level in Level::supported() {
+            for level in Kernels::supported() {
                 for strategy in [Engine::Auto, Engine::Dense, Engine::Sparse] {
-                    let mut actual = before.clone();
-                    // SAFETY: the buffers have these sizes.
-                    let path = unsafe {
-                        let linear = Linear::new(level, test.layer(), strategy).unwrap();
-                        linear.run(&Threads::for_test(threads), rows, (input.as_ptr(), inputs + gap), (actual.as_mut_ptr(), outputs + gap)).unwrap()
-                    };
+                    let (mut actual, (layer, weights)) = (before.clone(), test.layer());
+                    let (input, output) = (input.matrix([rows, inputs], true, gap), actual.matrix_mut([rows, outputs], true, gap));
+                    let linear = Linear::new(level, &layer, &weights, strategy).unwrap();
+                    let path = linear.run(&Threads::for_test(threads), &input, output).unwrap();
                     prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);
                 }
             }

@@ -1,14 +1,12 @@
-//! The operations: each chooses a path, and cuts its output into parts for the engines.
+//! The operations: each chooses a path through the weights' formats and the engines.
+#![forbid(unsafe_code)]
 
 pub mod conv;
 pub mod csc;
-pub mod engines;
 pub mod gemm;
 pub mod layer;
 pub mod linear;
+pub mod prepared;
 #[cfg(test)]
 mod reference;
 pub mod spmdm;
-
-/// The name of the path that an operation took, for `SPARQ_VERBOSE`.
-pub type Path = &'static str;

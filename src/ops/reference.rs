@@ -1,8 +1,11 @@
 //! Random layers for the tests, and their outputs from the definitions in `docs/api.md`, one element at a time.
 
-use super::layer::{Conversion, Layer, PerChannel};
-use crate::matrix::Element::{self, *};
+use super::layer::{Conversion, Layer};
+use crate::kernels::output::Activation;
 use crate::testing::{Random, Values};
+use crate::view::Element::{self, *};
+use crate::view::{Layout, Unaligned};
+use crate::weights::{Given, PerChannel};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -18,7 +21,8 @@ pub struct Quantization {
     /// 0 for a zero of the weights' type, 1 for any of its values, 2 for any i32.
     zero_point: u8,
     round_away: bool,
-    range: (f32, f32),
+    activation: Activation,
+    output_scale: f32,
 }
 
 impl Quantization {
@@ -28,25 +32,45 @@ impl Quantization {
             3 => (select(vec![U8, I8]), select(vec![U8, I8]), select(vec![U8, I8, I32, F32])),
         ];
         let (bias, zero_point) = (select(vec![0, 1, 1, 1, 2]), select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]));
-        let range = select(vec![
-            (f32::NEG_INFINITY, f32::INFINITY),
-            (f32::NEG_INFINITY, f32::INFINITY),
-            (0.0, f32::INFINITY),
-            (0.0, 6.0),
-        ]);
-        (types, select(vec![0, 3, 10, 40, 100]), any::<[bool; 2]>(), bias, zero_point, any::<bool>(), range).prop_map(
-            |((input, weight, output), percent, per_channel, bias, zero_point, round_away, range)| Quantization {
-                input,
-                weight,
-                output,
-                percent,
-                per_channel,
-                bias,
-                zero_point,
-                round_away,
-                range,
-            },
+        let activation = select(vec![Activation::None, Activation::None, Activation::Relu, Activation::Relu6]);
+        let output_scale = select(vec![0.0625, 0.0625, -0.0625]);
+        (
+            types,
+            select(vec![0, 3, 10, 40, 100]),
+            any::<[bool; 2]>(),
+            bias,
+            zero_point,
+            any::<bool>(),
+            activation,
+            output_scale,
         )
+            .prop_map(
+                |(
+                    (input, weight, output),
+                    percent,
+                    per_channel,
+                    bias,
+                    zero_point,
+                    round_away,
+                    activation,
+                    output_scale,
+                )| Quantization {
+                    input,
+                    weight,
+                    output,
+                    percent,
+                    per_channel,
+                    bias,
+                    zero_point,
+                    round_away,
+                    activation: if output == I32 && activation == Activation::Relu6 {
+                        Activation::Relu
+                    } else {
+                        activation
+                    },
+                    output_scale,
+                },
+            )
     }
 }
 
@@ -61,8 +85,6 @@ pub struct TestLayer {
     input_zero_point: i32,
     output_zero_point: i32,
 }
-
-const OUTPUT_SCALE: f32 = 0.0625;
 
 impl TestLayer {
     pub fn new(
@@ -109,40 +131,42 @@ impl TestLayer {
         }
     }
 
-    pub fn layer(&self) -> Layer {
-        let Quantization { input, output, round_away, range, per_channel, .. } = self.quantization;
+    pub fn layer(&self) -> (Layer<'_>, Given<'_>) {
+        let Quantization { input, weight, output, round_away, activation, output_scale, per_channel, .. } =
+            self.quantization;
         let zero_points = PerChannel {
-            values: if per_channel[0] { self.zero_points.as_ptr().cast() } else { std::ptr::null() },
+            values: if per_channel[0] && input != F32 { Unaligned::slice(&self.zero_points) } else { &[] },
             uniform: self.zero_points.get(0) as i32,
         };
         let scales = PerChannel {
-            values: if per_channel[1] { self.scales.as_ptr() } else { std::ptr::null() },
+            values: if per_channel[1] { Unaligned::slice(&self.scales) } else { &[] },
             uniform: self.scales[0],
         };
-        let weights = self.weights.matrix(self.sizes[0], self.sizes[1], self.along_depth).view;
-        let bias = self.bias.as_ref().map_or(std::ptr::null(), Values::as_ptr);
-        let conversion = Conversion {
-            output,
-            output_scale: OUTPUT_SCALE,
-            output_zero_point: self.output_zero_point,
-            round_away,
-            range: range.0..=range.1,
-        };
-        // SAFETY: the arrays have an element for each channel.
-        unsafe {
-            Layer::new((input, self.input_zero_point), (weights, zero_points), self.sizes, bias, scales, conversion)
-        }
+        let weights =
+            Given { bytes: &self.weights, layout: Layout::dense(weight, self.along_depth, self.sizes), zero_points };
+        let (bias, output_zero_point) =
+            (Unaligned::slice(self.bias.as_deref().unwrap_or_default()), self.output_zero_point);
+        let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
+        (Layer::new((input, self.input_zero_point), &weights, conversion), weights)
     }
 
     /// `input` gives the element that meets each of the channel's weights, or nothing where that is padding.
     pub fn output(&self, channel: usize, input: impl Fn(usize) -> Option<i64>) -> f32 {
-        let Quantization { output, round_away, range, .. } = self.quantization;
-        let (weights, zero_point) = (
-            self.weights.matrix(self.sizes[0], self.sizes[1], self.along_depth),
-            self.zero_points.get(channel % self.zero_points.count),
-        );
-        let product =
-            |step| Some((input(step)? - i64::from(self.input_zero_point)) * (weights.get(channel, step) - zero_point));
+        let Quantization { output, round_away, activation, output_scale, .. } = self.quantization;
+        let range = match activation {
+            Activation::None => (f32::NEG_INFINITY, f32::INFINITY),
+            Activation::Relu => (0.0, f32::INFINITY),
+            Activation::Relu6 => (0.0, 6.0),
+        };
+        let zero_point = self.zero_points.get(channel % self.zero_points.count);
+        let weight = |step| {
+            self.weights.get(if self.along_depth {
+                channel * self.sizes[1] + step
+            } else {
+                step * self.sizes[0] + channel
+            })
+        };
+        let product = |step| Some((input(step)? - i64::from(self.input_zero_point)) * (weight(step) - zero_point));
         let sum = (0..self.sizes[1]).filter_map(product).sum::<i64>()
             + self.bias.as_ref().map_or(0, |bias| bias.get(channel));
         let real = if self.quantization.input == F32 {
@@ -150,7 +174,7 @@ impl TestLayer {
         } else {
             self.scales[channel % self.scales.len()] * sum as f32
         };
-        let (steps, zero) = (real.clamp(range.0, range.1) * (1.0 / OUTPUT_SCALE), self.output_zero_point as f32);
+        let (steps, zero) = (real.clamp(range.0, range.1) * (1.0 / output_scale), self.output_zero_point as f32);
         let rounded = if round_away { (steps + zero).round() } else { steps.round_ties_even() + zero };
         match output {
             I32 => (sum as i32 as f32).max(range.0),

@@ -1,19 +1,20 @@
 //! Sparse f32 times dense f32 or bf16, in blocks that the caller's own threads run.
 
-use super::Path;
-use crate::epilogue::{Blend, Output, Rule};
-use crate::error::{Error, Result};
-use crate::isa::tuning::{
-    Caches, FEWEST_BAND_ROWS, FEWEST_PANELS_TO_STREAM, MOST_PANELS_TO_STREAM, SPARSE_STRIP_ROWS, SPARSE_VECTORS,
-    sparse_block_rows,
+use crate::engine::dense::write_zero_sums;
+use crate::engine::sparse::{Product, Weights};
+use crate::engine::tuning::{
+    Caches, FEWEST_BAND_ROWS, FEWEST_PANELS_TO_STREAM, MOST_PANELS_TO_STREAM, SPARSE_STRIP_ROWS, sparse_block_rows,
+    sparse_panel_columns,
 };
-use crate::isa::{Float, Isa, Level, dispatch};
-use crate::matrix::{Order, View, blocks, even_block_size};
-use crate::os;
-use crate::scratch::{CACHE_LINE, Scratch, with_scratch};
-use crate::sparse::{Product, Slice, SliceGrid, Slices, Stream, Tile, Weights, are_lines};
+use crate::engine::{Operand, Path};
+use crate::error::Result;
+use crate::kernels::Kernels;
+use crate::kernels::output::{Activation, Blend, Output, Rule};
+use crate::kernels::sparse::{TILE_VECTORS, Tile};
+use crate::os::{Scratch, with_scratch};
+use crate::view::{Matrix, MatrixMut, blocks, even_block_size, shifted};
+use crate::weights::{SliceGrid, SliceWalk, Slices, Stream};
 use std::ops::Range;
-use std::ptr::NonNull;
 
 /// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
 #[derive(Clone, Copy)]
@@ -26,12 +27,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(level: Level, rows: usize, columns: usize, depth: usize, threads: usize) -> Plan {
-        dispatch!(level, |isa| Self::for_isa(isa, SliceGrid::new(rows, depth), columns, threads))
-    }
-
-    fn for_isa<S: Isa>(_: S, grid: SliceGrid, columns: usize, threads: usize) -> Plan {
-        let panel = Product::panel_columns::<S, Float>(columns, grid.depth);
+    pub fn new(kernels: &Kernels, rows: usize, columns: usize, depth: usize, threads: usize) -> Plan {
+        let (grid, panel) = (SliceGrid::new(rows, depth), sparse_panel_columns(&kernels.sparse_floats, columns, depth));
         let mut bands = grid.rows.div_ceil(sparse_block_rows(panel)).max(1);
         // Narrower blocks and then more bands, until the threads' shares are equal or small.
         let uneven = |blocks: usize| !blocks.is_multiple_of(threads) && blocks / 8 < threads;
@@ -52,10 +49,6 @@ impl Plan {
         Plan { grid, columns, block_rows, block_columns, column_blocks }
     }
 
-    pub fn slice_count(&self) -> usize {
-        self.grid.row_slices * self.grid.depth_slices
-    }
-
     pub fn block_count(&self) -> usize {
         self.grid.rows.div_ceil(self.block_rows) * self.column_blocks
     }
@@ -72,197 +65,77 @@ impl Plan {
     }
 }
 
-/// The memory of a grid of slices: one mapping, with room for every element of A. It reserves nothing and has no huge
-/// pages, so only the pages that non-zeros are written to cost memory. Until they are filled, the slices are empty.
-///
-/// ```text
-/// [slices][each slice's row starts][each slice's values, then its indices]
-/// ```
-pub struct Storage {
-    pub slices: *mut Slice,
-    pub end: *mut u8,
-}
-
-impl Storage {
-    /// The grid has at least one slice.
-    pub fn allocate(grid: &SliceGrid) -> Result<Storage> {
-        let count = grid.row_slices * grid.depth_slices;
-        let capacity = (grid.slice_rows * grid.slice_depth).next_multiple_of(CACHE_LINE);
-        let (starts, entry_bytes) = (grid.slice_rows + 1, capacity * (size_of::<f32>() + size_of::<u16>()));
-        let table_bytes = (count * (size_of::<Slice>() + 2 * starts)).next_multiple_of(CACHE_LINE);
-        let total = count
-            .checked_mul(entry_bytes)
-            .and_then(|bytes| bytes.checked_add(table_bytes))
-            .ok_or(Error::OutOfMemory)?;
-        let mapping = os::reserve(total)?.as_ptr();
-        // SAFETY: each slice's pointers stay inside the new mapping, and are aligned for their elements.
-        unsafe {
-            let slices = mapping.cast::<Slice>();
-            for number in 0..count {
-                let values = mapping.byte_add(table_bytes + number * entry_bytes).cast::<f32>();
-                let row_starts = slices.add(count).cast::<u16>().add(number * starts);
-                slices.add(number).write(Slice { row_starts, indices: values.add(capacity).cast(), values });
-            }
-            Ok(Storage { slices, end: mapping.byte_add(total).cast() })
-        }
-    }
-
-    /// # Safety
-    /// The pointers are null, or came from `allocate` and are not used again.
-    pub unsafe fn free(self) {
-        if let Some(mapping) = NonNull::new(self.slices) {
-            // SAFETY: `allocate` reserved exactly the bytes from `slices` to `end`.
-            unsafe { os::release(mapping.cast(), self.end.addr() - self.slices.addr()) };
-        }
-    }
-}
-
-/// Fills one of the grid's slices from A.
-///
-/// # Safety
-/// `a` is the grid's whole matrix, `number` is a slice's, and that slice has room for all its elements.
-#[inline]
-pub unsafe fn fill_slice(level: Level, grid: &SliceGrid, a: View, slices: *const Slice, number: usize) -> Result {
-    let (rows, depth) = grid.extent(number);
-    let block = a.starting_at(rows.start, depth.start);
-    // SAFETY: the caller's promise.
-    dispatch!(level, |isa| unsafe { (*slices.add(number)).fill(isa.base(), block, rows.len(), depth.len()) })
-}
-
-/// The operands of `C = A * B + beta * C`.
-pub struct Operands {
-    pub slices: *const Slice,
-    pub b: View,
+/// One block of `C = A * B + beta * C`. B has the block's columns, and C is just the block.
+pub struct Block<'a> {
+    pub a: Slices<'a>,
+    pub rows: Range<usize>,
+    pub b: Matrix<'a>,
     pub beta: f32,
-    pub c: *mut f32,
-    pub c_transposed: bool,
+    pub c: MatrixMut<'a>,
 }
 
-impl Operands {
-    /// Computes one block of C.
-    ///
-    /// # Safety
-    /// The block is the plan's, the operands have the plan's sizes, and no other thread writes the block.
-    #[inline]
-    pub unsafe fn compute(&self, level: Level, plan: &Plan, block: (Range<usize>, Range<usize>)) -> Result<Path> {
-        // SAFETY: the caller's promise.
-        dispatch!(level, |isa| unsafe { self.compute_with(isa.base(), plan, block.0, block.1) })
-    }
-
-    /// # Safety
-    /// As for `compute`.
-    #[inline]
-    unsafe fn compute_with<S: Isa>(
-        &self,
-        isa: S,
-        plan: &Plan,
-        rows: Range<usize>,
-        columns: Range<usize>,
-    ) -> Result<Path> {
-        let (grid, width) = (&plan.grid, columns.end - columns.start);
-        let small = plan.slice_count() == 1
-            && width <= SPARSE_VECTORS * S::LANES
-            && grid.depth * self.b.stride <= Caches::get().l1 / 2;
-        if small && self.beta == 0.0 && !self.c_transposed && are_lines::<S>(&self.b, width) {
-            // SAFETY: the caller's promise; the one slice holds the whole depth.
-            unsafe {
-                let sums = self.c.add(rows.start * plan.columns + columns.start).cast();
-                Tile {
-                    rows: (*self.slices).rows(rows, grid.rows),
-                    upcoming: (std::ptr::null(), 0),
-                    lines: self.b.data.add(4 * columns.start),
-                    line_stride: self.b.stride,
-                    columns: width,
-                    earlier: std::ptr::null(),
-                    earlier_stride: 0,
-                    sums,
-                    sums_stride: 4 * plan.columns,
-                    sums_bytes: 4 * width,
-                }
-                .run::<S, Float>(isa);
-            }
+impl Block<'_> {
+    #[inline(always)]
+    pub fn compute(self, kernels: &Kernels, plan: &Plan) -> Result<Path> {
+        let (&Block { a, ref rows, b, beta, .. }, sparse) = (&self, &kernels.sparse_floats);
+        let is_small = plan.grid.count() == 1
+            && b.rows <= TILE_VECTORS * sparse.words.lanes()
+            && b.columns * b.stride <= Caches::get().l1 / 2;
+        if is_small && beta == 0.0 && self.c.row_major && sparse.reads_in_place(&b) {
+            (sparse.multiply)(&Tile::new(a.first_rows(rows.clone()), &b, b.rows, self.c));
             return Ok("small");
         }
-        // SAFETY: the caller's promise.
-        with_scratch(|scratch| unsafe { self.compute_blocked(isa, plan, rows, columns, scratch) })
+        Ok(with_scratch(|scratch| self.compute_blocked(kernels, plan, scratch))?)
     }
 
-    /// # Safety
-    /// As for `compute`.
     #[inline(never)]
-    unsafe fn compute_blocked<S: Isa>(
-        &self,
-        isa: S,
-        plan: &Plan,
-        rows: Range<usize>,
-        columns: Range<usize>,
-        mut scratch: Scratch,
-    ) -> Path {
-        let grid = plan.grid;
-        let mut output = Output::new(
-            self.c,
-            if self.c_transposed { grid.rows } else { plan.columns },
-            Rule::F32(Blend::scaled(1.0, self.beta)),
-        );
-        output.transposed = self.c_transposed;
-        // SAFETY: the caller's promise; past the first branch there is a slice.
-        unsafe {
-            if grid.depth == 0 {
-                output.write_zero_sums(isa, rows, columns);
-                return "no depth";
-            }
-            let weights = Slices::new(grid, self.slices, rows.clone(), &mut scratch);
-            let mut product = Product {
-                depth: grid.depth,
-                right: self.b.into(),
-                right_offset: 0,
-                row_sums: std::ptr::null(),
-                output,
-            };
-            if plan.columns == 1 {
-                // B and C are then contiguous, whatever their flags.
-                (product.right.view.order, product.output.transposed) = (Order::AlongDepth, true);
-                product.run_vectors::<S, Float>(isa, &weights, rows, columns, scratch);
-                return "vector";
-            }
-            let panel = Product::panel_columns::<S, Float>(plan.columns, grid.depth);
-            multiply_panels(isa, &product, &weights, (rows, columns), panel, scratch)
+    fn compute_blocked(self, kernels: &Kernels, plan: &Plan, mut scratch: Scratch) -> Path {
+        let (Block { a, rows, b, beta, mut c }, depth, mut scratch) = (self, plan.grid.depth, scratch.rest());
+        let rule = Rule::F32(Blend { alpha: 1.0, beta }, Activation::None);
+        let mut output = Output { matrix: c.reborrow(), finish: (&rule).into() };
+        if depth == 0 {
+            write_zero_sums(kernels, &mut output);
+            return "no depth";
         }
+        let product =
+            |right| Product { kernels, depth, right: Operand::InPlace(right), right_offset: 0, row_sums: &[] };
+        if plan.columns == 1 {
+            let slices = a.walk(kernels, rows.clone(), 0, &mut scratch);
+            product(b.simplified()).multiply_vectors(&slices, [rows, 0..1], output, scratch);
+            return "vector";
+        }
+        let panel = sparse_panel_columns(&kernels.sparse_floats, plan.columns, depth);
+        let slices = a.walk(kernels, rows.clone(), 4 * panel, &mut scratch);
+        multiply_panels(&product(b), &slices, (rows, panel), output, scratch)
     }
 }
 
 /// Computes a block, one panel at a time. The order of summation is the same with or without a stream.
-///
-/// # Safety
-/// As for [`Product::run`], but for any number of panels. The slices were made for these rows.
-unsafe fn multiply_panels<S: Isa>(
-    isa: S,
+fn multiply_panels(
     product: &Product,
-    slices: &Slices,
-    (rows, columns): (Range<usize>, Range<usize>),
-    panel: usize,
+    slices: &SliceWalk,
+    (rows, panel): (Range<usize>, usize),
+    mut output: Output,
     mut scratch: Scratch,
 ) -> Path {
-    let is_searched = || slices.block_end(0, 4 * panel) < slices.block_end(0, 0);
-    let band_rows = (columns.len() >= FEWEST_PANELS_TO_STREAM * panel && is_searched())
-        .then(|| Stream::most_rows(slices, 4 * panel))
-        .filter(|&most| most >= FEWEST_BAND_ROWS)
-        .map(|most| even_block_size(rows.len(), most, SPARSE_STRIP_ROWS));
-    let mut path = "panels";
-    for band in blocks(rows.clone(), band_rows.unwrap_or(rows.len())) {
-        let mut scratch = scratch.rest();
-        // SAFETY: the caller's promise.
-        unsafe {
-            let stream = band_rows.and_then(|_| Stream::copy(isa, slices, band.clone(), 4 * panel, &mut scratch));
-            for columns in blocks(columns.clone(), panel) {
-                // Shorter lines have deeper blocks than the stream.
-                if let Some(stream) = stream.as_ref().filter(|_| columns.len() > panel - S::LANES) {
-                    path = "streamed panels";
-                    product.run::<S, Float>(isa, stream, band.clone(), columns, scratch.rest());
-                } else {
-                    product.run::<S, Float>(isa, slices, band.clone(), columns, scratch.rest());
-                }
+    let (kernels, columns, mut path) = (product.kernels, output.matrix.columns, "panels");
+    let band_rows = (columns >= FEWEST_PANELS_TO_STREAM * panel
+        && slices.block_end(0, 4 * panel) < slices.block_end(0, 0))
+    .then(|| Stream::most_rows(slices, 4 * panel))
+    .filter(|&most| most >= FEWEST_BAND_ROWS)
+    .map(|most| even_block_size(rows.len(), most, SPARSE_STRIP_ROWS));
+    for band in blocks(0..rows.len(), band_rows.unwrap_or(rows.len())) {
+        let (rows, mut scratch) = (shifted(&band, rows.start), scratch.rest());
+        let stream = band_rows.and_then(|_| Stream::copy(kernels, slices, rows.clone(), 4 * panel, &mut scratch));
+        for columns in blocks(0..columns, panel) {
+            let mut weights: &dyn Weights = slices;
+            // Shorter lines have deeper blocks than the stream.
+            if let Some(stream) = stream.as_ref().filter(|_| kernels.sparse_floats.words.padded(columns.len()) == panel)
+            {
+                (weights, path) = (stream, "streamed panels");
             }
+            let output = output.block(band.clone(), columns.clone());
+            product.multiply_panel(weights, [rows.clone(), columns], output, scratch.rest());
         }
     }
     path
@@ -271,8 +144,8 @@ unsafe fn multiply_panels<S: Isa>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::matrix::Element;
-    use crate::testing::{Random, Values, config};
+    use crate::testing::{Random, Values, config, with_slices};
+    use crate::view::Element;
     use proptest::prelude::*;
 
     /// Compares a product with a plain loop at every level, and returns the paths that each level's blocks took.
@@ -287,36 +160,32 @@ mod tests {
         let a = Values::sparse(&mut random, element(a_bf16), m * k, percent, 0);
         let b = Values::random(&mut random, element(b_bf16), k * n);
         let before = Values::random(&mut random, Element::F32, m * n);
-        let (a, b) = (a.matrix(m, k, !a_transposed), b.matrix(n, k, b_transposed));
+        let get = |values: &Values, outer: usize, count: usize, step: usize, along: bool| {
+            values.get(if along { outer * k + step } else { step * count + outer })
+        };
         let mut expected = vec![0.0; m * n];
         for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
             let at = if c_transposed { column * m + row } else { row * n + column };
-            let sum: i64 = (0..k).map(|step| a.get(row, step) * b.get(column, step)).sum();
+            let sum: i64 =
+                (0..k).map(|step| get(&a, row, m, step, !a_transposed) * get(&b, column, n, step, b_transposed)).sum();
             expected[at] = sum as f32 + beta * before.get(at) as f32;
         }
 
-        let check_level = |level: Level| {
-            let plan = Plan::new(level, m, n, k, threads);
-            let storage = (plan.slice_count() > 0).then(|| Storage::allocate(&plan.grid).unwrap());
-            let slices = storage.as_ref().map_or(std::ptr::null(), |storage| storage.slices.cast_const());
-            let mut c = before.clone();
-            let operands = Operands { slices, b: b.view, beta, c: c.as_mut_ptr().cast(), c_transposed };
-            let mut paths = Vec::new();
-            // SAFETY: the buffers have the plan's sizes.
-            unsafe {
-                for number in 0..plan.slice_count() {
-                    fill_slice(level, &plan.grid, a.view, slices, number).unwrap();
-                }
-                for number in 0..plan.block_count() {
-                    paths.push(operands.compute(level, &plan, plan.block(number as u32).unwrap()).unwrap());
-                }
-                storage.into_iter().for_each(|storage| storage.free());
-            }
+        let check_level = |level: &Kernels| {
+            let (plan, mut c) = (Plan::new(level, m, n, k, threads), before.clone());
+            let paths = with_slices(level, &plan.grid, a.matrix([m, k], !a_transposed, 0), |a| {
+                let compute = |(rows, columns): (Range<usize>, Range<usize>)| {
+                    let b = b.matrix([n, k], b_transposed, 0).block(columns.clone(), 0..k);
+                    let c = c.matrix_mut([m, n], !c_transposed, 0).block(rows.clone(), columns);
+                    Block { a, rows, b, beta, c }.compute(level, &plan).unwrap()
+                };
+                (0..plan.block_count() as u32).map(|number| plan.block(number).unwrap()).map(compute).collect()
+            });
             assert!(plan.block(plan.block_count() as u32).is_none());
             assert!(c.floats() == expected, "at {:?}", level.name);
             paths
         };
-        Level::supported().map(check_level).collect()
+        Kernels::supported().map(check_level).collect()
     }
 
     proptest! {
@@ -354,21 +223,18 @@ mod tests {
     fn a_stream_refuses_more_entries_than_its_scratch_holds() {
         let (m, k) = (256, 2048);
         let (a, grid) = (Values::from_fn(Element::F32, m * k, |_| 1), SliceGrid::new(m, k));
-        let storage = Storage::allocate(&grid).unwrap();
-        for level in Level::supported() {
-            // SAFETY: A has the grid's sizes, and every slice is filled before it is read.
-            let copies = |rows: usize| unsafe {
-                for number in 0..grid.row_slices * grid.depth_slices {
-                    fill_slice(level, &grid, a.matrix(m, k, true).view, storage.slices, number).unwrap();
-                }
+        for level in Kernels::supported() {
+            let copies = |slices: Slices, rows: usize| {
                 with_scratch(|mut scratch| {
-                    let slices = Slices::new(grid, storage.slices, 0..rows, &mut scratch);
-                    dispatch!(level, |isa| Stream::copy(isa.base(), &slices, 0..rows, 256, &mut scratch).is_some())
+                    let mut scratch = scratch.rest();
+                    let walk = slices.walk(level, 0..rows, 256, &mut scratch);
+                    Stream::copy(level, &walk, 0..rows, 256, &mut scratch).is_some()
                 })
             };
-            assert_eq!([m / 2, m].map(|rows| copies(rows).unwrap()), [true, false], "at {:?}", level.name);
+            let fit = with_slices(level, &grid, a.matrix([m, k], true, 0), |slices| {
+                [m / 2, m].map(|rows| copies(slices, rows))
+            });
+            assert_eq!(fit, [Ok(true), Ok(false)], "at {:?}", level.name);
         }
-        // SAFETY: the slices are not used again.
-        unsafe { storage.free() };
     }
 }

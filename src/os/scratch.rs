@@ -3,28 +3,13 @@
 
 use super::OutOfMemory;
 use super::system::ThreadMemory;
+use crate::view::Number;
 use std::cell::Cell;
 use std::slice;
 
 /// What every driver's blocking must fit in.
 pub const SCRATCH_BYTES: usize = 7 << 19;
 pub const CACHE_LINE: usize = 64;
-
-/// What scratch can hold.
-///
-/// # Safety
-/// The type has no padding, and any bits are a value of it.
-pub unsafe trait Number: Copy + Send + Sync + 'static {}
-
-macro_rules! numbers {
-    ($($number:ty),+) => {$(
-        // SAFETY: every bit of a primitive integer or float is part of its value, and no pattern is invalid.
-        unsafe impl Number for $number {}
-    )+};
-}
-numbers!(u8, i8, u16, i16, u32, i32, f32, u64, usize, i128);
-// SAFETY: an array has no bytes but those of its elements.
-unsafe impl<T: Number, const N: usize> Number for [T; N] {}
 
 /// What is left of the thread's memory. It starts on a cache line, and holds whatever was last written there.
 pub struct Scratch<'a>(&'a mut [u8]);

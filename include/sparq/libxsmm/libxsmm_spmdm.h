@@ -67,7 +67,7 @@ typedef struct libxsmm_CSR_sparseslice {
    */
   uint16_t *rowidx;
   /**
-   * Each entry's column within the slice. These rise within a row.
+   * Each entry's column within the slice. A row's entries may be in any order, and are quickest if these rise.
    */
   uint16_t *colidx;
   float *values;

@@ -40,7 +40,7 @@ instruction!(usmmla, "i8mm", "usmmla {:v}.4s, {:v}.16b, {:v}.16b", vreg);
 #[target_feature(enable = "neon")]
 pub unsafe fn load_even_and_odd(from: *const u8) -> [V; 2] {
     let (even, odd);
-    // SAFETY: the caller's promise.
+    // SAFETY: the instruction reads those 32 bytes, and writes only the two registers named.
     unsafe {
         asm!(
             "ld2 {{v30.8h, v31.8h}}, [{}]", in(reg) from, out("v30") even, out("v31") odd,

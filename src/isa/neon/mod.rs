@@ -4,7 +4,7 @@ mod instructions;
 mod tile;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
-use crate::matrix::Element;
+use crate::view::Element;
 use instructions::{sdot, usdot};
 use std::arch::aarch64::*;
 
@@ -18,12 +18,6 @@ pub const I8MM: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Neon<const LEVEL: u8>(());
-
-impl<const LEVEL: u8> Neon<LEVEL> {
-    pub fn detect() -> Option<Self> {
-        [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]().then_some(Self(()))
-    }
-}
 
 type V = int32x4_t;
 
@@ -69,17 +63,18 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
 
-    fn narrow(self) -> Neon<PLAIN> {
-        Neon(())
+    fn is_detected() -> bool {
+        [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]()
     }
 
-    fn base(self) -> Neon<PLAIN> {
-        Neon(())
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self(())
     }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: the token was made by the matching `detect`.
+        // SAFETY: the token proves the features.
         unsafe {
             match LEVEL {
                 PLAIN => plain::enter(body),
@@ -126,7 +121,9 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn add_f32(a: V, b: V) -> V = vaddq_f32(a.cast(), b.cast()).cast();
         fn mul_f32(a: V, b: V) -> V = vmulq_f32(a.cast(), b.cast()).cast();
         fn mul_add_f32(sum: V, a: V, b: V) -> V = vfmaq_f32(sum.cast(), a.cast(), b.cast()).cast();
-        fn clamp_f32(a: V, low: V, high: V) -> V = vminq_f32(vmaxq_f32(a.cast(), low.cast()), high.cast()).cast();
+        // `fmax` would turn -0 into +0, which x86 does not.
+        fn clamp_f32(a: V, low: V, high: V) -> V =
+            vminq_f32(vbslq_s32(vcltq_f32(a.cast(), low.cast()), low, a).cast(), high.cast()).cast();
         fn replace_nan(a: V, with: V) -> V = vbslq_s32(vceqq_f32(a.cast(), a.cast()), a, with);
         fn i32_to_f32(a: V) -> V = vcvtq_f32_s32(a).cast();
         fn round_to_i32(a: V) -> V = vcvtnq_s32_f32(a.cast());
@@ -165,7 +162,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         right: (*const u8, usize),
         words: usize,
     ) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: both loops take the same operands as this, and the squares' further terms were just tested.
         unsafe {
             if const { LEVEL == I8MM && A::GROUP == 4 && ROWS.is_multiple_of(2) } {
                 self.multiply_by_squares::<A, ROWS, VECTORS>(sums, rows, right, words)

@@ -18,7 +18,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         words: usize,
     ) -> usize {
         for group in 0..words / 4 {
-            // SAFETY: the caller's promise, and these four words are below `words`.
+            // SAFETY: these four words are below `words`, so the rows and `right` have them.
             unsafe {
                 let mut left = [self.zero(); ROWS];
                 for row in 0..ROWS {
@@ -52,7 +52,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         left: &[V; ROWS],
         right: *const u8,
     ) {
-        // SAFETY: the caller's promise, and the token proves the instructions.
+        // SAFETY: only the `VECTORS` vectors are read, and the token proves the instructions.
         unsafe {
             if A::GROUP == 2 {
                 // The compiler would not unroll a loop of this much assembly, and the sums would stay in memory.
@@ -90,7 +90,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         (right, stride): (*const u8, usize),
         words: usize,
     ) -> usize {
-        // SAFETY: the caller's promise, and each two words are below `words`.
+        // SAFETY: each two words are below `words`, so the rows and `right` have them.
         unsafe {
             for pair in 0..ROWS / 2 {
                 for vector in 0..VECTORS {
@@ -141,7 +141,7 @@ unsafe fn add_pairs<const ROWS: usize, const VECTORS: usize, const EVEN: i32, co
     right: *const u8,
     first: usize,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: each branch reads only vectors below `VECTORS`.
     unsafe {
         if first + 1 < VECTORS {
             let [even, odd] = load_even_and_odd(right.add(16 * first));

@@ -1,0 +1,187 @@
+//! The description of a layer, which linear and convolution operators share.
+
+use super::{Scalar, check};
+use crate::error::{Result, refuse, require};
+use crate::kernels::output::Activation;
+use crate::ops::layer::{self, Conversion};
+use crate::ops::prepared::Strategy;
+use crate::view::{Element, Layout, Memory, Number, Unaligned};
+use crate::weights::{Given, PerChannel};
+
+/// How an 8-bit output is rounded, where `t = (scale * sum) * (1 / output_scale)` in f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rounding {
+    /// `t.round_ties_even() + output_zero_point`.
+    #[default]
+    Even,
+    /// `(t + output_zero_point).round()`: ties go away from zero.
+    Away,
+}
+
+/// What a prepared operator chose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The engine, which is never [`Strategy::Auto`].
+    pub strategy: Strategy,
+    /// The share of the weights that are not zero. An integer is zero if it equals its zero point.
+    pub density: f64,
+    /// The memory that the operator holds.
+    pub bytes: usize,
+}
+
+impl Info {
+    pub(super) fn new(is_sparse: bool, [nonzeros, weights]: [usize; 2], bytes: usize) -> Info {
+        let strategy = if is_sparse { Strategy::Sparse } else { Strategy::Dense };
+        Info { strategy, density: nonzeros as f64 / weights.max(1) as f64, bytes }
+    }
+}
+
+/// A layer's types, weights and quantization. Settings that the types do not use are not read.
+///
+/// Float layers take f32 inputs with f32 or bf16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
+/// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
+/// modulo 2^32 for i32, `scale * S` for f32, and for u8 and i8 as [`Rounding`] says, clamped to the type.
+#[derive(Clone, Copy)]
+pub struct Layer<'a> {
+    /// Of the input, the weights and the output.
+    pub(crate) types: [Element; 3],
+    pub(crate) weights: Memory<'a>,
+    pub(crate) bias: Option<(Memory<'a>, Element)>,
+    pub(crate) input_zero_point: i32,
+    pub(crate) output_zero_point: i32,
+    /// Each array comes with its length.
+    pub(crate) weight_zero_points: (Memory<'a>, usize),
+    pub(crate) scales: (Memory<'a>, usize),
+    pub(crate) output_scale: f32,
+    pub(crate) rounding: Rounding,
+    pub(crate) activation: Activation,
+    pub(crate) strategy: Strategy,
+}
+
+impl<'a> Layer<'a> {
+    /// A layer from inputs of the type `I` to outputs of the type `O`, with no bias, zero points of 0 and scales of 1.
+    pub fn new<I: Scalar, W: Scalar, O: Scalar>(weights: &'a [W]) -> Self {
+        Layer {
+            types: [I::ELEMENT, W::ELEMENT, O::ELEMENT],
+            weights: weights.into(),
+            bias: None,
+            input_zero_point: 0,
+            output_zero_point: 0,
+            weight_zero_points: ([0i32].as_slice().into(), 1),
+            scales: ([1f32].as_slice().into(), 1),
+            output_scale: 1.0,
+            rounding: Rounding::Even,
+            activation: Activation::None,
+            strategy: Strategy::Auto,
+        }
+    }
+
+    /// One for each output channel: i32 for integer inputs, and otherwise f32.
+    pub fn bias<B: Scalar>(self, bias: &'a [B]) -> Self {
+        Layer { bias: Some((bias.into(), B::ELEMENT)), ..self }
+    }
+
+    /// Within the input's type.
+    pub fn input_zero_point(self, input_zero_point: i32) -> Self {
+        Layer { input_zero_point, ..self }
+    }
+
+    /// One, or one for each output channel.
+    pub fn weight_zero_points(self, zero_points: &'a [i32]) -> Self {
+        Layer { weight_zero_points: (zero_points.into(), zero_points.len()), ..self }
+    }
+
+    /// The input's scale times the weights' scale: one, or one for each output channel. They are finite.
+    pub fn scales(self, scales: &'a [f32]) -> Self {
+        Layer { scales: (scales.into(), scales.len()), ..self }
+    }
+
+    /// For an 8-bit output. The scale is finite and not zero, and the zero point is within the type.
+    pub fn output_quantization(self, output_scale: f32, output_zero_point: i32, rounding: Rounding) -> Self {
+        Layer { output_scale, output_zero_point, rounding, ..self }
+    }
+
+    /// What is applied to each output.
+    pub fn activation(self, activation: Activation) -> Self {
+        Layer { activation, ..self }
+    }
+
+    /// Which engine runs the layer.
+    pub fn strategy(self, strategy: Strategy) -> Self {
+        Layer { strategy, ..self }
+    }
+
+    /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.
+    pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, Given<'a>)> {
+        use Element::*;
+        let (Layer { types: [input, weight, output], activation, output_scale, .. }, [channels, depth]) =
+            (*self, sizes);
+        if !matches!(self.types, [F32, F32 | Bf16, F32] | [U8 | I8, U8 | I8, U8 | I8 | I32 | F32]) {
+            refuse!(
+                Unsupported,
+                "no layer has input_type {input:?}, weight_type {weight:?} and output_type {output:?}"
+            );
+        }
+        if activation == Activation::Relu6 && output == I32 {
+            refuse!(Unsupported, "activation RELU6 needs a scale, which output_type I32 does not have");
+        }
+        let bytes = Unaligned::bytes(check::array::<u8>("weights", self.weights, weight, channels * depth)?);
+        let (mut zero_points, mut scales, mut bias) = (PerChannel::uniform(0), PerChannel::uniform(1.0), &[][..]);
+        if input != F32 && self.weight_zero_points.1 != 0 {
+            zero_points =
+                per_channel(["weight_zero_points", "weight_zero_point_count"], self.weight_zero_points, channels)?;
+        }
+        if input != F32 && output != I32 {
+            scales = per_channel(["scales", "scale_count"], self.scales, channels)?;
+        }
+        if let Some((memory, element)) = self.bias {
+            check::same_type("bias", element, if input == F32 { F32 } else { I32 })?;
+            bias = check::array("bias", memory, element, channels)?;
+        }
+        let output_zero_point = zero_point("output_zero_point", self.output_zero_point, output)?;
+        let round_away = self.rounding == Rounding::Away;
+        let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
+        let weights = Given { bytes, layout: Layout::dense(weight, row_major, sizes), zero_points };
+        let input = (input, zero_point("input_zero_point", self.input_zero_point, input)?);
+        Ok((layer::Layer::new(input, &weights, conversion), weights))
+    }
+
+    /// Refuses scales that would turn outputs into nonsense. `checked` is this layer.
+    pub(super) fn check_scales(&self, checked: &layer::Layer) -> Result {
+        if let Some((channel, scale)) = checked.scales.all().enumerate().find(|(_, scale)| !scale.is_finite()) {
+            refuse!(InvalidArgument, "scales[{channel}] = {scale:?} is not finite");
+        }
+        let (scale, is_used) = (self.output_scale, checked.output.size() == 1);
+        require!(
+            !is_used || (scale.is_finite() && scale.recip().is_finite()),
+            "output_scale = {scale:?} or its reciprocal is not finite"
+        );
+        Ok(())
+    }
+}
+
+/// The zero point, if the type has one.
+fn zero_point(name: &'static str, value: i32, element: Element) -> Result<i32> {
+    let low = match element {
+        Element::U8 => 0,
+        Element::I8 => -128,
+        _ => return Ok(0),
+    };
+    require!((low..=low + 255).contains(&value), "{name} = {value} is outside the range of {element:?}");
+    Ok(value)
+}
+
+fn per_channel<'a, T: Number + Default + PartialEq>(
+    [name, count_name]: [&'static str; 2],
+    (memory, count): (Memory<'a>, usize),
+    channels: usize,
+) -> Result<PerChannel<'a, T>> {
+    require!(count == 1 || count == channels, "{count_name} = {count} is neither 1 nor the {channels} output channels");
+    let values = check::array::<T>(name, memory, Element::I32, count)?;
+    let uniform = values.first().map(Unaligned::get).unwrap_or_default();
+    // Exporters often write one value many times, and one value is cheaper to apply.
+    let differ = values.iter().skip(1).fold(false, |differ, value| differ | (value.get() != uniform));
+    Ok(PerChannel { values: if differ { values } else { &[] }, uniform })
+}

@@ -1,0 +1,117 @@
+//! The prepared linear operator.
+
+use super::check::{self, MODEST, below, dimension, signed};
+use super::{Context, Info, Layer, Scalar};
+use crate::engine::Path;
+use crate::error::Result;
+use crate::kernels::Kernels;
+use crate::ops::linear;
+use crate::view::{Element, Layout, Memory};
+
+/// A prepared `output = input * transpose(weights) + bias`. It never changes, so any number of threads may run it at once.
+///
+/// ```
+/// use sparq::{Activation, Context, Layer, Linear};
+///
+/// let layer = Layer::new::<f32, f32, f32>(&[1.0, 2.0, -3.0, 0.0]).bias(&[0.5f32, 1.0]).activation(Activation::Relu);
+/// let linear = Linear::new(&layer, 2, 2)?;
+/// let mut output = [0f32; 4];
+/// linear.run(&Context::new(2), 2, &[1f32, 1.0, 0.0, 2.0], &mut output)?;
+/// assert_eq!(output, [3.5, 0.0, 4.5, 1.0]);
+///
+/// let error = linear.run(&Context::default(), 3, &[0f32; 6], &mut output).unwrap_err();
+/// assert_eq!(error.to_string(), "output has 4 elements, and its sizes need 6");
+/// # Ok::<(), sparq::Error>(())
+/// ```
+pub struct Linear(linear::Linear);
+
+impl Linear {
+    /// The weights are row-major, `out_features` by `in_features`. Everything that the layer borrows is copied.
+    pub fn new(layer: &Layer, out_features: usize, in_features: usize) -> Result<Linear> {
+        Linear::prepare(layer, signed(out_features), signed(in_features))
+    }
+
+    /// Runs `rows` rows that have no gaps between them.
+    pub fn run<I: Scalar, O: Scalar>(&self, context: &Context, rows: usize, input: &[I], output: &mut [O]) -> Result {
+        self.run_strided(context, rows, (input, self.in_features()), (output, self.out_features()))
+    }
+
+    /// Each slice comes with its stride, in elements from one row to the next.
+    pub fn run_strided<I: Scalar, O: Scalar>(
+        &self,
+        context: &Context,
+        rows: usize,
+        input: (&[I], usize),
+        output: (&mut [O], usize),
+    ) -> Result {
+        check::same_type("input", I::ELEMENT, self.0.prepared.layer.bare.input)?;
+        check::same_type("output", O::ELEMENT, self.0.prepared.layer.bare.output)?;
+        self.run_on(context, signed(rows), (input.0.into(), signed(input.1)), (output.0.into(), signed(output.1)))
+            .map(drop)
+    }
+
+    /// The length of a row of the input.
+    pub fn in_features(&self) -> usize {
+        self.0.prepared.layer.bare.depth
+    }
+
+    /// The length of a row of the output.
+    pub fn out_features(&self) -> usize {
+        self.0.prepared.layer.bare.channels
+    }
+
+    /// Describes the operator, and a run of `rows` rows.
+    pub fn info(&self, rows: usize) -> Info {
+        let (prepared, weights) = (&self.0.prepared, self.in_features() * self.out_features());
+        Info::new(prepared.sparse_for(rows).is_some(), [self.0.nonzeros, weights], size_of::<Self>() + prepared.bytes())
+    }
+
+    /// What the fitted costs expect of a run.
+    #[doc(hidden)]
+    pub fn estimated_cycles(&self, rows: usize) -> f32 {
+        self.0.prepared.cycles(rows)
+    }
+
+    pub(crate) fn prepare(layer: &Layer, out_features: i64, in_features: i64) -> Result<Linear> {
+        let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
+        check::tensor("weights", [channels, depth, 1, 1])?;
+        let (checked, weights) = layer.check([channels, depth], true)?;
+        layer.check_scales(&checked)?;
+        linear::Linear::new(Kernels::current(), &checked, &weights, layer.strategy).map(Linear)
+    }
+
+    #[inline(always)]
+    pub(crate) fn run_on(
+        &self,
+        context: &Context,
+        rows: i64,
+        input: (Memory, i64),
+        output: (Memory<true>, i64),
+    ) -> Result<Path> {
+        let (layer, rows) = (&self.0.prepared.layer.bare, dimension("rows", rows)?);
+        let input_stride = check::stride("input_stride", input.1, rows, layer.depth)?;
+        let output_stride = check::stride("output_stride", output.1, rows, layer.channels)?;
+        let output =
+            check::matrix("output", output.0, Layout::new(layer.output, true, [rows, layer.channels], output_stride))?;
+        if output.is_empty() {
+            return Ok("empty");
+        }
+        let input = check::matrix("input", input.0, Layout::new(layer.input, true, [rows, layer.depth], input_stride))?;
+        self.0.run(&context.0, &input, output)
+    }
+
+    /// Runs a call that is plainly valid, and so small that `run_on`'s checks would take as long as the arithmetic.
+    #[inline(always)]
+    pub(crate) fn run_if_small(&self, rows: i64, input: (Memory, i64), output: (Memory<true>, i64)) -> Option<()> {
+        let (depth, channels) = (self.in_features() as u16 as usize, self.out_features() as u16 as usize);
+        (self.0.is_small(rows as usize) && below(MODEST, [rows, input.1, output.1]) && input.1 as usize >= depth)
+            .then_some(())?;
+        (output.1 as usize >= channels).then_some(())?;
+        let input = input.0.matrix(Layout::new(Element::F32, true, [rows as usize, depth], input.1 as usize))?;
+        self.0.run_small(
+            &input,
+            output.0.matrix(Layout::new(Element::F32, true, [rows as usize, channels], output.1 as usize))?,
+        );
+        Some(())
+    }
+}

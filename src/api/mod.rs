@@ -1,0 +1,62 @@
+//! The public Rust types. They check their arguments, once, for Rust and C callers alike.
+//!
+//! So each public method only wraps its slices as `Memory`, and calls the one that the C functions call.
+
+pub(crate) mod check;
+mod conv;
+mod gemm;
+mod layer;
+mod linear;
+
+pub use conv::{Conv, ConvLayout, ConvShape};
+pub use gemm::{Gemm, Strided};
+pub use layer::{Info, Layer, Rounding};
+pub use linear::Linear;
+
+use crate::os::Threads;
+use crate::view::{Element, Number};
+
+/// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth, and results
+/// do not depend on them. The default is the calling thread alone. Any number of threads may use one context at once.
+#[derive(Clone, Copy)]
+pub struct Context(pub(crate) Threads);
+
+impl Context {
+    /// At most `threads`, and no more than the usable CPUs; 0 means all of those.
+    ///
+    /// Workers start when a call first needs them. All contexts share them, and they last as long as the process.
+    pub fn new(threads: usize) -> Context {
+        Context(Threads::own(threads))
+    }
+}
+
+impl Default for Context {
+    fn default() -> Context {
+        Context(Threads::CALLER)
+    }
+}
+
+/// An element type: `f32`, [`bf16`](half::bf16), `u8`, `i8` or `i32`.
+pub trait Scalar: Number {
+    #[doc(hidden)]
+    const ELEMENT: Element;
+}
+
+/// `f32` or [`bf16`](half::bf16).
+pub trait Float: Scalar {}
+
+macro_rules! scalars {
+    ($($type:ty = $element:ident),+) => {$(
+        impl Scalar for $type {
+            const ELEMENT: Element = Element::$element;
+        }
+    )+};
+}
+scalars!(f32 = F32, half::bf16 = Bf16, u8 = U8, i8 = I8, i32 = I32);
+impl Float for f32 {}
+impl Float for half::bf16 {}
+
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<(Context, Linear, Conv, crate::Error)>();
+};

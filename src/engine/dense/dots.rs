@@ -1,0 +1,48 @@
+//! The path for a few rows: dot products along the depth, so that the large operand is read once, where it lies. Only
+//! the few rows are packed. If the columns' sums are needed, a row of ones joins them.
+
+use super::{Factor, Product, Values};
+use crate::engine::tasks::{Axis, Part};
+use crate::engine::tuning::THIN_ROWS;
+use crate::kernels::output::{Edge, Strip};
+use crate::kernels::pack::row_stride;
+use crate::os::Scratch;
+use crate::view::{Layout, Matrix, MatrixMut, blocks, recast};
+
+/// The words in a block of the depth, and the limits on a part: together they fit the scratch.
+const BLOCK_WORDS: usize = 8192;
+pub const AXES: [Axis; 2] =
+    [Axis { most: THIN_ROWS, unit: THIN_ROWS, overhead: 0 }, Axis { most: 4096, unit: 16, overhead: 0 }];
+
+/// The right factor is row-major and in place.
+pub fn multiply(product: &Product, [left, right]: &[Factor; 2], mut part: Part, mut scratch: Scratch) {
+    let (Product { kernels, dense, depth, .. }, rows) = (*product, part.rows.len());
+    let (Values::Raw(operand), Some(lines)) = (&left.values, right.in_place()) else { unreachable!() };
+    // The right factor is converted at every use, so it is shifted only if the dot product demands it.
+    let shifts = [left.shift(dense, true), if dense.words.group() == 4 { right.shift(dense, false) } else { 0 }];
+    let (row_edge, column_edge) = (left.edge(0..rows, shifts[0]), right.edge(part.columns.clone(), shifts[1]));
+    let (all_rows, width) = (rows + usize::from(row_edge.has_offsets()), dense.words.padded(part.columns.len()));
+    let (sums, mut row_sums) = (&mut scratch.take::<u32>(all_rows * width)[..all_rows * width], [0; THIN_ROWS]);
+    sums.fill(0);
+    for depth in blocks(0..depth, BLOCK_WORDS * dense.words.group()) {
+        let (stride, mut scratch) = (row_stride(dense.words.count(depth.len())), scratch.rest());
+        let room = scratch.take::<u8>(all_rows * stride);
+        let block = operand.block(0..rows, depth.clone(), &mut scratch).trimmed(depth.len()).strided();
+        let packed = (dense.pack_rows)(&block, shifts[0], room, scratch);
+        if column_edge.has_offsets() {
+            (dense.sum_rows)(&packed, &mut row_sums);
+        }
+        let layout = Layout { rows: all_rows, ..*packed };
+        room[rows * stride..all_rows * stride].as_chunks_mut().0.fill(dense.words.ones().to_ne_bytes());
+        let (packed, lines) = (Matrix::new(&*room, layout), lines.block(part.columns.clone(), depth));
+        (dense.add_dot_products)(
+            &packed,
+            &lines,
+            shifts[1],
+            &mut MatrixMut::words(&mut *sums, [all_rows, width], width),
+        );
+    }
+    let (sums, column_sums) = sums.split_at_mut(rows * width);
+    let (rows, columns) = (Edge { sums: &row_sums, ..row_edge }, Edge { sums: recast(column_sums), ..column_edge });
+    (kernels.write)(&mut Strip { rows, columns, depth, ..Strip::plain(sums, width) }, &mut part.output);
+}

@@ -1,0 +1,14 @@
+//! The loop nests, the cut into tasks and the cost estimates. All are compiled once, and call kernels through a table.
+
+pub mod dense;
+pub mod depthwise;
+mod operand;
+pub mod sparse;
+mod tasks;
+pub mod tuning;
+
+pub use operand::{Gather, Images, Operand};
+pub use tasks::Outputs;
+
+/// The name of the path that an operation took, for `SPARQ_VERBOSE`.
+pub type Path = &'static str;

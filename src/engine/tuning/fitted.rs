@@ -1,0 +1,95 @@
+//! The numbers that were fitted to measurements. `cargo bench --bench fit` measures them again on the host.
+#![allow(missing_docs)]
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+pub struct Fitted {
+    pub name: &'static str,
+    /// The CPUs that it was measured on.
+    pub cpus: &'static str,
+    bits: AtomicU32,
+}
+
+impl Fitted {
+    #[inline(always)]
+    pub fn get(&self) -> f32 {
+        f32::from_bits(self.bits.load(Relaxed))
+    }
+
+    /// Only for fitting, and never during a call.
+    pub fn set(&self, value: f32) {
+        self.bits.store(value.to_bits(), Relaxed);
+    }
+}
+
+macro_rules! fitted {
+    ($($cpus:literal { $($(#[$doc:meta])* $name:ident = $value:literal;)+ })+) => {
+        $($(
+            $(#[$doc])*
+            pub static $name: Fitted = Fitted { name: stringify!($name), cpus: $cpus, bits: AtomicU32::new(f32::to_bits($value)) };
+        )+)+
+        pub static ALL: &[&Fitted] = &[$($(&$name,)+)+];
+    };
+}
+
+// Costs are in cycles. A "pass" is a vector's trip through a pipe, of which Zen 4 needs two for 512 bits.
+fitted! {
+    "Zen 3 (AVX2), Zen 4 and Zen 5 (AVX-512)" {
+        /// The least work for each thread. Handing over less costs more in cache misses than it saves.
+        CYCLES_PER_THREAD = 25_000.0;
+        /// Groups of a channels-last convolution are joined up to this many channels.
+        JOINED_GROUP_CHANNELS = 16.0;
+        /// The fewest non-zeros in a row of a sparse panel that repay fitting the panel in L1.
+        FEWEST_FLOATS_FOR_L1 = 4.0;
+        /// A line of bytes feeds four times the arithmetic, so L2 nearly keeps up.
+        FEWEST_BYTES_FOR_L1 = 64.0;
+        /// How often the sparse tile must use each line of a panel, on average, to repay copying it.
+        FEWEST_USES_TO_PACK = 3.0;
+
+        DENSE_PER_PASS = 0.55;
+        /// The share of L2 in which weights stay from run to run.
+        DENSE_L2_SHARE = 0.75;
+        DENSE_L2_PASSES_PER_CYCLE = 0.8;
+        DENSE_L3_VECTORS_PER_CYCLE = 0.25;
+        DENSE_L3_BYTES_PER_CYCLE = 10.0;
+        EXPANDING_PER_ENTRY = 1.5;
+        EXPANDING_PER_PASS = 4.0;
+
+        /// For each entry of the sparse tile. A float's cost is that of a wide tile or a narrow one, whichever is more.
+        PANEL_FLOAT_PER_VECTOR = 0.2;
+        PANEL_FLOAT_PER_PASS = 0.68;
+        PANEL_NARROW_FLOAT_FIXED = 1.4;
+        PANEL_NARROW_FLOAT_PER_PASS = 0.48;
+        PANEL_PAIRS_PER_PANEL = 1.2;
+        PANEL_PAIRS_PER_PASS = 0.38;
+        PANEL_QUADS_PER_PANEL = 1.25;
+        PANEL_QUADS_PER_PASS = 0.19;
+        /// For each pass of a line that is packed, and of a row that is written.
+        PANEL_LINE = 1.5;
+        PANEL_LINE_TRANSPOSED = 4.0;
+        PANEL_ROW = 1.0;
+        PANEL_ROW_TRANSPOSED = 5.0;
+        /// How much longer a vector of bytes takes to pack than one of floats.
+        PANEL_BYTE_LINE_FACTOR = 1.5;
+        PANEL_ROW_START = 12.0;
+        PANEL_FIXED = 300.0;
+
+        VECTOR_GATHER_PER_ENTRY = 0.8;
+        VECTOR_LOOK_UP_PER_ENTRY = 0.24;
+        VECTOR_ROW_START = 12.0;
+        VECTOR_FIXED = 100.0;
+
+        /// For each column with entries, in each eight rows of the scalar loop.
+        SCALAR_COLUMN_START = 4.0;
+    }
+    "Zen 3 (AVX2)" {
+        /// The most rows for which the tile widens narrow weights itself. More rows share a widened copy.
+        MOST_ROWS_TO_WIDEN_IN_TILE = 24.0;
+    }
+    "Skylake (AVX-512)" {
+        /// Intel's L2 nearly keeps up with the tile, and starting a row takes longer there.
+        FEWEST_FLOATS_FOR_L1_ON_INTEL = 18.0;
+        /// Aligned lines that lie close together gain little from a copy that would not fit L1 either.
+        FEWEST_USES_TO_PACK_CLOSE_LINES = 64.0;
+    }
+}

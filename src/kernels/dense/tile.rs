@@ -1,0 +1,248 @@
+//! The dense register tile. Each step of the depth loads a few vectors of the right operand, and multiplies them by one
+//! repeated word from each of a few rows of the left.
+
+use super::{Right, panel_vectors};
+use crate::isa::{Arithmetic, Float, Isa, in_register, kernel, with_const};
+use crate::kernels::pack::{Reader, Source, source};
+use crate::view::{Element, Matrix, MatrixMut};
+use std::ptr::null_mut;
+
+/// Rows in a tile of `vectors` vectors: as many as the registers hold, beside the operands.
+const fn most_rows<S: Isa>(vectors: usize) -> usize {
+    let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < panel_vectors::<S>() };
+    if eight_fit { 8 } else { 6 }
+}
+
+/// Rows of 32-bit sums, `stride` bytes apart.
+#[derive(Clone, Copy)]
+struct Sums {
+    data: *mut u8,
+    stride: usize,
+}
+
+impl Sums {
+    #[inline(always)]
+    fn at(self, row: usize, column: usize) -> Sums {
+        Sums { data: self.data.wrapping_add(row * self.stride + 4 * column), ..self }
+    }
+}
+
+/// `sums = left * right + addend`, for any number of rows and columns. Strides are in bytes.
+pub struct Tile<'a> {
+    left: *const u8,
+    row_stride: usize,
+    word_stride: usize,
+    right: Right<'a>,
+    rows: usize,
+    /// Null if there is none.
+    addend: Sums,
+    sums: Sums,
+    /// The columns that the sums and the addend have. Whole vectors are stored where there is room.
+    room: usize,
+}
+
+impl<'a> Tile<'a> {
+    /// Each row of `left` has at least the words of `right`, and each row of `sums` at least its columns.
+    #[inline(always)]
+    pub fn new(left: &Matrix<'a>, right: Right<'a>, mut sums: MatrixMut<'a>) -> Self {
+        let size = left.element.size();
+        assert!(left.rows == sums.rows && left.columns * size >= 4 * right.words && (left.row_major || size == 4));
+        assert!(sums.row_major && sums.element.size() == 4 && sums.columns >= right.columns);
+        let (row_stride, word_stride) = if left.row_major { (left.stride, 4) } else { (4, left.stride) };
+        Tile {
+            left: left.as_ptr(),
+            row_stride,
+            word_stride,
+            right,
+            rows: sums.rows,
+            addend: Sums { data: null_mut(), stride: 0 },
+            room: sums.columns,
+            sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride },
+        }
+    }
+
+    #[inline(always)]
+    pub fn plus(self, addend: Matrix<'a>) -> Self {
+        assert!(addend.row_major && addend.element.size() == 4);
+        assert!(addend.rows == self.rows && addend.columns >= self.right.columns);
+        let (data, room) = (addend.as_ptr().cast_mut(), self.room.min(addend.columns));
+        Tile { addend: Sums { data, stride: addend.stride }, room, ..self }
+    }
+
+    /// Adds to the sums that are there.
+    #[inline(always)]
+    pub fn accumulating(self) -> Self {
+        Tile { addend: self.sums, ..self }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernels) fn run<S: Isa, A: Arithmetic>(&mut self, isa: S) {
+        let Right { element, columns, panel_columns, .. } = self.right;
+        assert!(1 << panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place()));
+        // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold. One narrow vector is alike in
+        // any ISA's panel.
+        unsafe {
+            match element {
+                Element::Bf16 if const { A::FLOAT } => self.run_as::<S, A, source::Bf16>(isa),
+                Element::I8 if const { A::GROUP == 2 } => self.run_as::<S, A, source::I8>(isa),
+                Element::Bf16 | Element::I8 | Element::U8 => unreachable!("this arithmetic does not widen {element:?}"),
+                // One whole narrow vector beats half of a wide one.
+                _ if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns => {
+                    kernel!(isa.narrow(), self.columns::<_, Float, source::I32, 1, false>(isa.narrow(), 0));
+                }
+                _ => self.run_as::<S, A, source::I32>(isa),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The right operand is laid out for this ISA, with whole words if `T` is `I32` and otherwise with `T`.
+    #[inline(always)]
+    unsafe fn run_as<S: Isa, A: Arithmetic, T: Source>(&self, isa: S) {
+        let (whole, all) = (self.right.columns / S::LANES, self.right.columns.div_ceil(S::LANES));
+        let may_be_short = const { A::FLOAT && T::SIZE == 4 };
+        let readable = if may_be_short && self.right.is_in_place() { whole } else { all };
+        let mut first = 0;
+        // SAFETY: each call takes vectors that exist: whole ones below `readable`, and then a short one.
+        unsafe {
+            while first < readable {
+                let left = readable - first;
+                // A single row needs more vectors than a small panel has, or it waits for its own multiply-adds.
+                let count = if self.rows == 1 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
+                with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
+                    kernel!(isa, self.columns::<S, A, T, VECTORS, false>(isa, first))
+                });
+                first += count;
+            }
+            if const { A::FLOAT && T::SIZE == 4 } && first < all {
+                kernel!(isa, self.columns::<S, A, T, 1, true>(isa, first));
+            }
+        }
+    }
+
+    /// All rows of `VECTORS` vectors from the vector `first` on. With `SHORT`, the one vector is read only in part.
+    ///
+    /// # Safety
+    /// As for `run_as`, and those vectors exist.
+    #[inline(always)]
+    unsafe fn columns<S: Isa, A: Arithmetic, T: Source, const VECTORS: usize, const SHORT: bool>(
+        &self,
+        isa: S,
+        first: usize,
+    ) {
+        let mut row = 0;
+        macro_rules! take_rows {
+            ($rows:literal if $condition:expr $(, unless $left:literal are left)?) => {
+                while const { $condition } && self.rows - row >= $rows $(&& self.rows - row != $left)? {
+                    // SAFETY: that many rows are left.
+                    unsafe { self.multiply::<S, A, T, $rows, VECTORS, SHORT>(isa, row, first) };
+                    row += $rows;
+                }
+            };
+        }
+        // Narrow elements are widened here only for a few rows, so they do without the tallest tiles.
+        take_rows!(8 if T::SIZE == 4 && most_rows::<S>(VECTORS) == 8);
+        // Eight rows run better as two fours than as six and two.
+        take_rows!(6 if (T::SIZE < 4 || most_rows::<S>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
+        take_rows!(4 if VECTORS <= panel_vectors::<S>());
+        take_rows!(2 if VECTORS <= panel_vectors::<S>());
+        take_rows!(1 if true);
+    }
+
+    /// # Safety
+    /// As for `columns`, and the rows from `top` exist.
+    #[inline(always)]
+    unsafe fn multiply<S: Isa, A: Arithmetic, T: Source, const ROWS: usize, const VECTORS: usize, const SHORT: bool>(
+        &self,
+        isa: S,
+        top: usize,
+        first: usize,
+    ) {
+        let Tile { right, word_stride, .. } = *self;
+        let vector_bytes = if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 };
+        let panel_stride = if right.is_in_place() { panel_vectors::<S>() * S::BYTES } else { right.panel_stride };
+        macro_rules! offset {
+            ($vector:expr) => {
+                $vector / panel_vectors::<S>() * panel_stride + $vector % panel_vectors::<S>() * vector_bytes
+            };
+        }
+        let last = (first + VECTORS - 1) * S::LANES;
+        let mut sums = [[isa.zero(); VECTORS]; ROWS];
+        // SAFETY: `new` checked that each row has the words of the right operand, which has a vector for each, and that
+        // the sums and the addend have `room` columns.
+        unsafe {
+            // With a register for each row and one shared offset, no chain of additions runs through the loop.
+            let mut rows = [self.left; ROWS];
+            for row in 0..ROWS {
+                rows[row] = in_register(self.left.wrapping_add((top + row) * self.row_stride));
+            }
+            let (mut offset, mut vectors) = (0, right.data.wrapping_add(offset!(first)));
+            let mut done = 0;
+            if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() } && word_stride == 4
+            {
+                done =
+                    isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, rows, (vectors, right.word_stride), right.words);
+                (offset, vectors) = (4 * done, vectors.wrapping_add(done * right.word_stride));
+            }
+            for _ in done..right.words {
+                let mut loaded = [isa.zero(); VECTORS];
+                for vector in 0..VECTORS {
+                    let from = vectors.add(offset!(vector));
+                    loaded[vector] = match T::SIZE {
+                        4 if SHORT => isa.load_partial(from, 4 * (right.columns - last)),
+                        4 => isa.load(from),
+                        _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
+                    };
+                }
+                for row in 0..ROWS {
+                    let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
+                    }
+                }
+                (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
+            }
+            if self.room - last >= S::LANES {
+                self.store::<S, A, ROWS, VECTORS>(isa, sums, (top, first * S::LANES), S::LANES);
+            } else {
+                self.store::<S, A, ROWS, VECTORS>(
+                    isa,
+                    sums,
+                    (top, first * S::LANES),
+                    (right.columns - last) % S::LANES,
+                );
+            }
+        }
+    }
+
+    /// The addend comes last, so that a large one does not swallow the products one by one.
+    ///
+    /// # Safety
+    /// The sums and the addend have these rows and vectors from the corner on, with `last_lanes` of the last vector.
+    #[inline(always)]
+    unsafe fn store<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        mut sums: [[S::Vector; VECTORS]; ROWS],
+        (top, left): (usize, usize),
+        last_lanes: usize,
+    ) {
+        let (addend, to) = (self.addend.at(top, left), self.sums.at(top, left));
+        macro_rules! each_vector {
+            (|$row:ident, $column:ident, $sum:ident, $bytes:ident| $body:expr) => {
+                for $row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let ($column, $sum) = (vector * S::LANES, &mut sums[$row][vector]);
+                        let $bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
+                        // SAFETY: no more of a row is touched than its whole vectors and `last_lanes`.
+                        unsafe { $body };
+                    }
+                }
+            };
+        }
+        if !self.addend.data.is_null() {
+            each_vector!(|row, at, sum, bytes| *sum = A::add(isa, *sum, isa.load_up_to(addend.at(row, at).data, bytes)));
+        }
+        each_vector!(|row, at, sum, bytes| isa.store_up_to(to.at(row, at).data, *sum, bytes));
+    }
+}

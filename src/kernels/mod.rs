@@ -1,0 +1,13 @@
+//! Tiles, packers and output stages. Each is written once over `Isa`, and reached through the table of a level.
+//!
+//! A kernel checks the sizes of its views once, and then works on pointers.
+
+pub mod dense;
+pub mod image;
+mod levels;
+pub mod output;
+pub mod pack;
+pub mod scans;
+pub mod sparse;
+
+pub use levels::Kernels;

@@ -1,0 +1,281 @@
+//! The loop that takes a strip through a chain of stages, up to four vectors of a row at a time.
+
+use super::stages::{Scale, Stage, Sums, Terms, ToBf16, each};
+use super::{Edge, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
+use crate::isa::{Isa, kernel};
+use crate::view::blocks;
+use std::mem::MaybeUninit;
+
+/// Writes a strip to a row-major output.
+pub fn write<S: Isa>(isa: S, strip: &mut Strip, output: &mut Output) {
+    let Output { matrix, finish } = output;
+    let (rows, columns) = (matrix.rows, matrix.columns);
+    if matrix.is_empty() {
+        return;
+    }
+    assert!(matrix.row_major && rows <= STRIP_ROWS);
+    assert!(
+        (rows - 1).saturating_mul(strip.stride).saturating_add(columns.next_multiple_of(S::LANES)) <= strip.sums.len()
+    );
+    if finish.bias_may_overflow && !strip.converted && matches!(finish.rule, Rule::Scaled(_) | Rule::Quantized(..)) {
+        add_bias_exactly(isa, strip, finish, [rows, columns]);
+    }
+    let (size, from) = (matrix.element.size(), strip.sums.as_ptr());
+    let pass = Pass { strip, finish, sizes: [rows, columns], from, to: matrix.as_mut_ptr(), to_stride: matrix.stride };
+    // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors.
+    unsafe {
+        match (*finish.rule, size) {
+            (Rule::F32(blend, activation), 4) => pass.run(isa, (blend, activation)),
+            (Rule::Bf16(blend), 2) => pass.run(isa, (blend, ToBf16)),
+            (Rule::Sum(sum), 4) => pass.run(isa, sum),
+            (Rule::Shift(shift), 1) => pass.run(isa, shift),
+            (Rule::Scaled(activation), 4) => pass.run(isa, (Scale, activation)),
+            (Rule::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
+            _ => unreachable!("the rule does not give this element"),
+        }
+    }
+}
+
+/// Corrects the strip, which has these sizes in whole vectors, in place. Then adds the bias in 64 bits and rounds to f32.
+#[cold]
+fn add_bias_exactly<S: Isa>(isa: S, strip: &mut Strip, finish: &Finish, sizes: [usize; 2]) {
+    let (to, unbiased) = (strip.sums.as_mut_ptr(), &Finish { bias: &[], ..*finish });
+    let pass = Pass { strip, finish: unbiased, sizes, from: to, to: to.cast(), to_stride: 4 * strip.stride };
+    // SAFETY: `write`, the only caller, checked the sizes, and each sum is read before it is replaced.
+    unsafe { pass.run(isa, Sum::PLAIN) };
+    for row in 0..sizes[0] {
+        for (column, sum) in strip.sums[row * strip.stride..][..sizes[1]].iter_mut().enumerate() {
+            *sum = ((i64::from(*sum as i32) + i64::from(finish.integer_bias(row, column))) as f32).to_bits();
+        }
+    }
+    strip.mark_converted();
+}
+
+/// The most columns whose terms are worked out at a time.
+const TERM_COLUMNS: usize = 256;
+
+/// What one edge contributes, for each of its indices. Only the arrays that the strip needs are filled.
+#[repr(C, align(64))]
+struct EdgeTerms<const COUNT: usize> {
+    /// Added to the sum.
+    addend: [MaybeUninit<u32>; COUNT],
+    /// If there are zero points for each channel, the product of the two edges' factors is added too.
+    factor: [MaybeUninit<u32>; COUNT],
+    /// The scale, or the float bias.
+    channel: [MaybeUninit<u32>; COUNT],
+}
+
+impl<const COUNT: usize> EdgeTerms<COUNT> {
+    const EMPTY: Self = EdgeTerms {
+        addend: [MaybeUninit::uninit(); _],
+        factor: [MaybeUninit::uninit(); _],
+        channel: [MaybeUninit::uninit(); _],
+    };
+
+    /// Fills the first `count` terms. `channels` are given if they run along `edge`. The product of the two edges' offsets
+    /// counts once, so only one of them takes it.
+    #[inline(always)]
+    fn fill<S: Isa, R: Stage>(
+        &mut self,
+        isa: S,
+        (edge, other, count): (&Edge, &Edge, usize),
+        channels: Option<&Finish>,
+        strip: &Strip,
+        takes_product: bool,
+    ) {
+        let offset_sum = isa.splat(edge.offset.wrapping_mul(strip.depth as i64) as u32);
+        let bias = channels.filter(|_| !strip.converted).map_or(&[][..], |channels| channels.bias);
+        /// Sets each vector of an array to `value`, in which `load!` reads that vector of another array.
+        macro_rules! fill {
+            ($array:ident = |$load:ident| $value:expr) => {
+                for first in (0..count).step_by(S::LANES) {
+                    macro_rules! $load {
+                        ($from:expr) => {
+                            isa.load_up_to($from[..count].as_ptr().add(first), 4 * (count - first))
+                        };
+                    }
+                    // SAFETY: the slices are cut to `count` words, and `COUNT` is a whole number of vectors.
+                    unsafe { isa.store(self.$array[..count].as_mut_ptr().add(first), $value) };
+                }
+            };
+        }
+        if R::SUMS == Sums::Floats {
+            if channels.is_some() {
+                // Adding -0 changes nothing, not even the sign of a zero, so raw sums may skip this stage.
+                fill!(channel = |load| if bias.is_empty() { isa.splat_f32(-0.0) } else { load!(bias) });
+            }
+            return;
+        }
+        if let (Sums::Rounded, Some(&Finish { scales, scale, .. })) = (R::SUMS, channels) {
+            fill!(channel = |load| if scales.is_empty() { isa.splat_f32(scale) } else { load!(scales) });
+        }
+        if other.has_offsets() {
+            let (shift, offset) = (if takes_product { offset_sum } else { isa.zero() }, isa.splat(other.offset as u32));
+            fill!(
+                addend = |load| {
+                    let product = isa.mul_i32(isa.add_i32(load!(edge.sums), shift), offset);
+                    if bias.is_empty() { product } else { isa.add_i32(product, load!(bias)) }
+                }
+            );
+        } else if channels.is_some() {
+            fill!(addend = |load| if bias.is_empty() { isa.zero() } else { load!(bias) });
+        }
+        if !edge.zero_points.is_empty() {
+            fill!(factor = |load| isa.mul_i32(load!(edge.zero_points), isa.splat(-1i32 as u32)));
+        } else if !other.zero_points.is_empty() {
+            fill!(factor = |load| isa.add_i32(load!(edge.sums), offset_sum));
+        }
+    }
+}
+
+/// One pass over a strip, whose sums are read through `from`. The stride is in bytes.
+struct Pass<'a> {
+    strip: &'a Strip<'a>,
+    finish: &'a Finish<'a>,
+    sizes: [usize; 2],
+    from: *const u32,
+    to: *mut u8,
+    to_stride: usize,
+}
+
+impl Pass<'_> {
+    /// # Safety
+    /// The sums have the sizes in whole vectors, and `to` has them in elements of `R::SIZE` bytes.
+    #[inline(always)]
+    unsafe fn run<S: Isa, R: Stage>(&self, isa: S, stages: R) {
+        // SAFETY: both have this function's terms.
+        unsafe {
+            if self.finish.in_rows {
+                kernel!(isa, self.write_rows::<S, R, true>(isa, stages));
+            } else {
+                kernel!(isa, self.write_rows::<S, R, false>(isa, stages));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    unsafe fn write_rows<S: Isa, R: Stage, const IN_ROWS: bool>(&self, isa: S, stages: R) {
+        let Pass { strip, finish, sizes: [height, width], from, to, to_stride } = *self;
+        let Strip { stride, converted, .. } = *strip;
+        let (mut rows, mut columns) = (EdgeTerms::<STRIP_ROWS>::EMPTY, EdgeTerms::<TERM_COLUMNS>::EMPTY);
+        let pixels_add = if IN_ROWS { strip.rows } else { strip.columns }.has_offsets();
+        let crossed = !strip.rows.zero_points.is_empty() || !strip.columns.zero_points.is_empty();
+        rows.fill::<S, R>(isa, (&strip.rows, &strip.columns, height), IN_ROWS.then_some(finish), strip, true);
+        // Columns that are pixels with nothing to add have no terms.
+        let has_terms = !IN_ROWS || pixels_add;
+        for block in blocks(0..width, if has_terms { TERM_COLUMNS } else { width }) {
+            let count = block.end - block.start;
+            if has_terms {
+                let channels = if IN_ROWS { None } else { Some(&finish.channels(block.clone())) };
+                columns.fill::<S, R>(
+                    isa,
+                    (&strip.columns.part(block.clone()), &strip.rows, count),
+                    channels,
+                    strip,
+                    false,
+                );
+            }
+            let (from, to) = (from.wrapping_add(block.start), to.wrapping_add(R::SIZE * block.start));
+            let (rows, columns) = (&rows, &columns);
+            let mut row =
+                Row::<S, R, IN_ROWS> { isa, stages, rows, columns, pixels_add, crossed, converted, index: 0, from, to };
+            while row.index < height {
+                let mut first = 0;
+                // SAFETY: the pieces add up to the block's columns, and the terms that the flags ask for were filled.
+                unsafe {
+                    while first + 3 * S::LANES < count {
+                        row.write::<4>(first, (count - first).min(4 * S::LANES));
+                        first += 4 * S::LANES;
+                    }
+                    if first + 2 * S::LANES < count {
+                        row.write::<3>(first, count - first);
+                    } else if first + S::LANES < count {
+                        row.write::<2>(first, count - first);
+                    } else if first < count {
+                        row.write::<1>(first, count - first);
+                    }
+                }
+                (row.index, row.from, row.to) =
+                    (row.index + 1, row.from.wrapping_add(stride), row.to.wrapping_add(to_stride));
+            }
+        }
+    }
+}
+
+struct Row<'a, S, R, const IN_ROWS: bool> {
+    isa: S,
+    stages: R,
+    rows: &'a EdgeTerms<STRIP_ROWS>,
+    columns: &'a EdgeTerms<TERM_COLUMNS>,
+    /// The edge that is not the channels' has addends too.
+    pixels_add: bool,
+    crossed: bool,
+    converted: bool,
+    index: usize,
+    from: *const u32,
+    to: *mut u8,
+}
+
+impl<S: Isa, R: Stage, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
+    /// Writes `count` columns from `first` on, which take `N` vectors.
+    ///
+    /// # Safety
+    /// The row has those columns, its sums in whole vectors, and their terms are filled.
+    #[inline(always)]
+    unsafe fn write<const N: usize>(&self, first: usize, count: usize) {
+        let Row { isa, stages, .. } = *self;
+        /// A term of the row, or of the columns in vector `i`.
+        macro_rules! term {
+            ($array:ident, $of_row:expr, $i:expr) => {
+                if $of_row {
+                    isa.splat(self.rows.$array.get_unchecked(self.index).assume_init())
+                } else {
+                    isa.load(self.columns.$array.as_ptr().add(first + $i * S::LANES))
+                }
+            };
+        }
+        let (mut sums, mut channels, mut old) = ([isa.zero(); N], [isa.zero(); N], [isa.zero(); N]);
+        let (to, last) = (self.to.wrapping_add(R::SIZE * first), count - (N - 1) * S::LANES);
+        macro_rules! bytes {
+            ($i:expr) => {
+                R::SIZE * if $i + 1 < N { S::LANES } else { last }
+            };
+        }
+        // SAFETY: the sums and the terms are read in `N` whole vectors, and no more than `count` outputs are touched.
+        unsafe {
+            each!(sums[i] = isa.load(self.from.add(first + i * S::LANES)));
+            if R::SUMS != Sums::Floats {
+                each!(sums[i] = isa.add_i32(sums[i], term!(addend, IN_ROWS, i)));
+                if self.pixels_add {
+                    each!(sums[i] = isa.add_i32(sums[i], term!(addend, !IN_ROWS, i)));
+                    if self.crossed {
+                        each!(
+                            sums[i] =
+                                isa.add_i32(sums[i], isa.mul_i32(term!(factor, true, i), term!(factor, false, i)))
+                        );
+                    }
+                }
+                if R::SUMS == Sums::Rounded && !self.converted {
+                    each!(sums[i] = isa.i32_to_f32(sums[i]));
+                }
+            }
+            if R::SUMS != Sums::Integers {
+                each!(channels[i] = term!(channel, IN_ROWS, i));
+            }
+            if stages.reads_output() {
+                each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes!(i)));
+                each!(old[i] = if R::SIZE == 2 { isa.widen_bf16(old[i]) } else { old[i] });
+            }
+            stages.apply(isa, &mut sums, &Terms { channels, old });
+            if R::SIZE == 1 {
+                let narrowed = isa.narrow_to_u8([sums[0], sums[1 % N], sums[2 % N], sums[3 % N]]);
+                return isa.store_up_to(to, isa.xor(narrowed, isa.splat(stages.flip())), count);
+            }
+            for i in 0..N {
+                isa.store_up_to(to.add(i * S::LANES * R::SIZE), sums[i], bytes!(i));
+            }
+        }
+    }
+}

@@ -1,0 +1,449 @@
+//! Views of borrowed memory: arrays, matrices and batches of matrices. None needs any alignment.
+//!
+//! A product is `sums[row][column] = sum over depth of left[row][depth] * right[column][depth]`, so the columns of both
+//! operands are the depth.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, Range};
+
+/// Plain numbers.
+///
+/// # Safety
+/// The type has no padding, and any bits are a value of it.
+pub unsafe trait Number: Copy + Send + Sync + 'static {}
+
+macro_rules! numbers {
+    ($($type:ty),+) => {$(
+        // SAFETY: integers and floats have no padding, and no invalid bits.
+        unsafe impl Number for $type {}
+    )+};
+}
+numbers!(u8, i8, u16, i16, u32, i32, u64, i64, usize, i128, f32, half::bf16);
+// SAFETY: an array adds no padding.
+unsafe impl<T: Number, const COUNT: usize> Number for [T; COUNT] {}
+// SAFETY: a packed wrapper adds no padding.
+unsafe impl<T: Number> Number for Unaligned<T> {}
+
+/// A number at any address.
+#[repr(C, packed)]
+#[derive(Clone, Copy)]
+pub struct Unaligned<T>(T);
+
+impl<T: Number> Unaligned<T> {
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        self.0
+    }
+
+    /// The memory of `values` as numbers of this type, as many as it holds.
+    #[inline(always)]
+    pub fn slice<U: Number>(values: &[U]) -> &[Self] {
+        // SAFETY: the bytes are those of `values`, any bits are a number, and the alignment is 1.
+        unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values) / size_of::<T>()) }
+    }
+}
+
+impl Unaligned<u8> {
+    #[inline(always)]
+    pub fn bytes(values: &[Self]) -> &[u8] {
+        // SAFETY: the wrapper has the layout of its byte.
+        unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) }
+    }
+}
+
+/// The same memory as numbers that need no more alignment.
+#[inline(always)]
+pub fn recast<T: Number, U: Number>(values: &mut [T]) -> &mut [U] {
+    const { assert!(align_of::<U>() <= align_of::<T>()) };
+    // SAFETY: the bytes are those of `values`, which are aligned enough, and any bits are a number of either type.
+    unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values) / size_of::<U>()) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    F32,
+    Bf16,
+    U8,
+    I8,
+    I32,
+}
+
+impl Element {
+    #[inline(always)]
+    pub const fn size(self) -> usize {
+        match self {
+            Element::F32 | Element::I32 => 4,
+            Element::Bf16 => 2,
+            Element::U8 | Element::I8 => 1,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Element::F32 | Element::Bf16)
+    }
+
+    /// The element that `bytes` start with, as the bits of an f32 or an i32.
+    #[inline(always)]
+    pub fn word(self, bytes: &[u8]) -> u32 {
+        match self {
+            Element::F32 | Element::I32 => Unaligned::<u32>::slice(bytes)[0].get(),
+            Element::Bf16 => Unaligned::<half::bf16>::slice(bytes)[0].get().to_f32().to_bits(),
+            Element::U8 => bytes[0].into(),
+            Element::I8 => bytes[0] as i8 as u32,
+        }
+    }
+}
+
+/// Where the elements of a matrix lie. It is made of *lines* without gaps, which are its rows or its columns.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub element: Element,
+    pub row_major: bool,
+    pub rows: usize,
+    pub columns: usize,
+    /// Bytes from one line to the next.
+    pub stride: usize,
+}
+
+impl Layout {
+    /// `stride` is in elements.
+    #[inline(always)]
+    pub fn new(element: Element, row_major: bool, [rows, columns]: [usize; 2], stride: usize) -> Layout {
+        Layout { element, row_major, rows, columns, stride: stride.wrapping_mul(element.size()) }
+    }
+
+    /// A matrix without gaps.
+    #[inline(always)]
+    pub fn dense(element: Element, row_major: bool, sizes: [usize; 2]) -> Layout {
+        Layout::new(element, row_major, sizes, sizes[usize::from(row_major)])
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0 || self.columns == 0
+    }
+
+    #[inline(always)]
+    pub fn lines(&self) -> usize {
+        if self.row_major { self.rows } else { self.columns }
+    }
+
+    #[inline(always)]
+    pub fn line_bytes(&self) -> usize {
+        (if self.row_major { self.columns } else { self.rows }).saturating_mul(self.element.size())
+    }
+
+    /// The bytes from the first element to the end of the last. It saturates, and no memory has that many.
+    #[inline(always)]
+    pub fn extent(&self) -> usize {
+        if self.is_empty() {
+            0
+        } else {
+            (self.lines() - 1).saturating_mul(self.stride).saturating_add(self.line_bytes())
+        }
+    }
+
+    /// Whether `count` such matrices, `step` bytes apart, follow each other or lie side by side within the lines.
+    #[inline(always)]
+    pub fn stacks(&self, count: usize, step: usize) -> bool {
+        let (length, others) = (self.line_bytes(), count.saturating_sub(1));
+        let side_by_side = || step >= length && others.saturating_mul(step).saturating_add(length) <= self.stride;
+        others == 0 || step >= self.extent() || side_by_side()
+    }
+
+    #[inline(always)]
+    pub fn offset(&self, row: usize, column: usize) -> usize {
+        let (line, position) = if self.row_major { (row, column) } else { (column, row) };
+        line.wrapping_mul(self.stride).wrapping_add(position * self.element.size())
+    }
+
+    #[inline(always)]
+    fn transposed(self) -> Layout {
+        Layout { row_major: !self.row_major, rows: self.columns, columns: self.rows, ..self }
+    }
+}
+
+/// Borrowed bytes that have yet to get a shape. `WRITABLE` memory is borrowed exclusively, and may be uninitialised.
+pub struct Memory<'a, const WRITABLE: bool = false> {
+    data: *mut u8,
+    /// None for the memory of a C caller, who does not tell its size.
+    bytes: Option<usize>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl Copy for Memory<'_> {}
+impl Clone for Memory<'_> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+// SAFETY: it stands for a borrowed slice of numbers.
+unsafe impl<const WRITABLE: bool> Send for Memory<'_, WRITABLE> {}
+// SAFETY: it stands for a borrowed slice of numbers.
+unsafe impl<const WRITABLE: bool> Sync for Memory<'_, WRITABLE> {}
+
+impl<'a, T: Number> From<&'a [T]> for Memory<'a> {
+    #[inline(always)]
+    fn from(values: &'a [T]) -> Self {
+        Memory { data: values.as_ptr().cast_mut().cast(), bytes: Some(size_of_val(values)), borrow: PhantomData }
+    }
+}
+
+impl<'a, T: Number> From<&'a mut [T]> for Memory<'a, true> {
+    #[inline(always)]
+    fn from(values: &'a mut [T]) -> Self {
+        Memory { bytes: Some(size_of_val(values)), data: values.as_mut_ptr().cast(), borrow: PhantomData }
+    }
+}
+
+impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
+    /// # Safety
+    /// The pointer is null or, for `'a`, has every element that is reached through it. Nothing else writes to those,
+    /// and if it is `WRITABLE` nothing else reads them.
+    #[inline(always)]
+    pub unsafe fn of_caller<T>(data: *const T) -> Self {
+        Memory { data: data.cast_mut().cast(), bytes: None, borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> Option<usize> {
+        self.bytes
+    }
+
+    /// `count` matrices, `step` bytes apart. None if the memory is null or too short, or if writable ones overlap.
+    #[inline(always)]
+    pub fn batch(self, layout: Layout, count: usize, step: usize) -> Option<Batch<'a, WRITABLE>> {
+        let extent = || (count - 1).saturating_mul(step).saturating_add(layout.extent());
+        let is_apart = || (layout.lines() == 1 || layout.stride >= layout.line_bytes()) && layout.stacks(count, step);
+        let fits =
+            || !self.data.is_null() && self.bytes.is_none_or(|bytes| extent() <= bytes) && (!WRITABLE || is_apart());
+        let first = View { data: self.data, layout, borrow: PhantomData };
+        (count == 0 || layout.is_empty() || fits()).then_some(Batch { first, count, step })
+    }
+
+    #[inline(always)]
+    pub fn matrix(self, layout: Layout) -> Option<View<'a, WRITABLE>> {
+        self.batch(layout, 1, 0).map(Batch::into_first)
+    }
+}
+
+/// A matrix in borrowed memory.
+pub struct View<'a, const WRITABLE: bool> {
+    data: *mut u8,
+    layout: Layout,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+pub type Matrix<'a> = View<'a, false>;
+/// No two of its elements overlap, and nothing else reaches them.
+pub type MatrixMut<'a> = View<'a, true>;
+
+impl Copy for Matrix<'_> {}
+impl Clone for Matrix<'_> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+// SAFETY: a shared reference to a view gives no safe way to write.
+unsafe impl<const WRITABLE: bool> Sync for View<'_, WRITABLE> {}
+
+impl<const WRITABLE: bool> Deref for View<'_, WRITABLE> {
+    type Target = Layout;
+
+    #[inline(always)]
+    fn deref(&self) -> &Layout {
+        &self.layout
+    }
+}
+
+impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
+    /// A view of our own memory, which is known to have room.
+    #[inline(always)]
+    pub fn new(memory: impl Into<Memory<'a, WRITABLE>>, layout: Layout) -> Self {
+        memory.into().matrix(layout).expect("the memory holds the matrix")
+    }
+
+    /// Rows of 32-bit words, `stride` words apart.
+    #[inline(always)]
+    pub fn words(memory: impl Into<Memory<'a, WRITABLE>>, sizes: [usize; 2], stride: usize) -> Self {
+        Self::new(memory, Layout::new(Element::I32, true, sizes, stride))
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.data
+    }
+
+    #[inline(always)]
+    pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
+        assert!(columns.start <= columns.end && columns.end <= self.columns);
+        let layout = Layout { rows: rows.end - rows.start, columns: columns.end - columns.start, ..self.layout };
+        View { data: self.data.wrapping_add(self.offset(rows.start, columns.start)), layout, ..self }
+    }
+
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        View { layout: self.layout.transposed(), ..self }
+    }
+
+    /// The same view, called row-major if it is a single row without gaps.
+    #[inline(always)]
+    pub fn simplified(mut self) -> Self {
+        if self.rows == 1 && !self.row_major && self.stride == self.element.size() {
+            self.layout = Layout::dense(self.element, true, [1, self.columns]);
+        }
+        self
+    }
+}
+
+impl<'a> Matrix<'a> {
+    #[inline(always)]
+    pub fn line(&self, index: usize) -> &'a [u8] {
+        assert!(index < self.lines());
+        if self.is_empty() {
+            return &[];
+        }
+        // SAFETY: the view borrows each of its lines for `'a`, and this is one of them.
+        unsafe { std::slice::from_raw_parts(self.data.add(index * self.stride), self.line_bytes()) }
+    }
+
+    /// An element's bytes, and the rest of its line.
+    #[inline(always)]
+    pub fn at(&self, row: usize, column: usize) -> &'a [u8] {
+        let (line, position) = if self.row_major { (row, column) } else { (column, row) };
+        &self.line(line)[position * self.element.size()..]
+    }
+}
+
+impl<'a> MatrixMut<'a> {
+    /// The memory of a single line, to be given another shape.
+    #[inline(always)]
+    pub fn into_line(self) -> Memory<'a, true> {
+        assert!(self.lines() == 1);
+        Memory { data: self.data, bytes: Some(self.line_bytes()), borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.data
+    }
+
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> MatrixMut<'_> {
+        View { ..*self }
+    }
+}
+
+/// Equal matrices, a fixed number of bytes apart. Writable ones do not overlap.
+pub struct Batch<'a, const WRITABLE: bool = false> {
+    first: View<'a, WRITABLE>,
+    count: usize,
+    step: usize,
+}
+
+impl<'a, const WRITABLE: bool> From<View<'a, WRITABLE>> for Batch<'a, WRITABLE> {
+    #[inline(always)]
+    fn from(first: View<'a, WRITABLE>) -> Self {
+        Batch { first, count: 1, step: 0 }
+    }
+}
+
+impl<const WRITABLE: bool> Deref for Batch<'_, WRITABLE> {
+    type Target = Layout;
+
+    #[inline(always)]
+    fn deref(&self) -> &Layout {
+        &self.first
+    }
+}
+
+impl<'a, const WRITABLE: bool> Batch<'a, WRITABLE> {
+    /// Matrices that follow each other in our own memory, which is known to have room.
+    #[inline(always)]
+    pub fn new(memory: Memory<'a, WRITABLE>, layout: Layout, count: usize) -> Self {
+        memory.batch(layout, count, layout.extent()).expect("the memory holds the matrices")
+    }
+
+    /// The matrix cut into `count` equal blocks of its columns.
+    pub fn of_columns(whole: View<'a, WRITABLE>, count: usize) -> Self {
+        let (rows, columns) = (whole.rows, whole.columns / count);
+        Batch { step: whole.offset(0, columns), first: whole.block(0..rows, 0..columns), count }
+    }
+
+    #[inline(always)]
+    pub fn into_first(self) -> View<'a, WRITABLE> {
+        assert!(self.count > 0);
+        self.first
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        Batch { first: self.first.transposed().simplified(), ..self }
+    }
+
+    /// # Safety
+    /// If it is `WRITABLE`, the results that are in use at one time are first cut down to disjoint blocks.
+    #[inline(always)]
+    pub unsafe fn shared_item(&self, index: usize) -> View<'a, WRITABLE> {
+        assert!(index < self.count);
+        View { data: self.first.data.wrapping_add(index.wrapping_mul(self.step)), ..self.first }
+    }
+}
+
+impl<'a> Batch<'a> {
+    #[inline(always)]
+    pub fn item(&self, index: usize) -> Matrix<'a> {
+        // SAFETY: it is not writable.
+        unsafe { self.shared_item(index) }
+    }
+}
+
+impl Batch<'_, true> {
+    #[inline(always)]
+    pub fn item_mut(&mut self, index: usize) -> MatrixMut<'_> {
+        // SAFETY: the result borrows the whole batch, so it is the only one.
+        unsafe { self.shared_item(index) }
+    }
+}
+
+/// Cuts `range` into consecutive pieces of `size`, the last of which may be shorter.
+#[inline(always)]
+pub fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let block = start..range.end.min(start + size);
+            start = block.end;
+            (!block.is_empty()).then_some(block)
+        },
+    )
+}
+
+/// The block size, a multiple of `unit`, that cuts `total` most evenly into pieces of at most `most` (or one `unit`).
+#[inline]
+pub fn even_block_size(total: usize, most: usize, unit: usize) -> usize {
+    let (units, most) = (total.div_ceil(unit).max(1), (most / unit).max(1));
+    unit * if units <= most { units } else { units.div_ceil(units.div_ceil(most)) }
+}
+
+/// `range`, moved up by `offset`.
+#[inline(always)]
+pub fn shifted(range: &Range<usize>, offset: usize) -> Range<usize> {
+    range.start + offset..range.end + offset
+}
+
+/// A part of an array that may be absent, and so empty.
+#[inline(always)]
+pub fn part_if_any<T>(values: &[T], range: Range<usize>) -> &[T] {
+    if values.is_empty() { values } else { &values[range] }
+}

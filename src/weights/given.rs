@@ -1,0 +1,124 @@
+//! A layer's weights as the caller holds them.
+
+use crate::engine::Operand;
+use crate::engine::dense::Factor;
+use crate::view::{Element, Layout, Matrix, Number, Unaligned, part_if_any};
+use std::ops::Range;
+
+/// A value for each output channel, or one for all.
+#[derive(Clone, Copy)]
+pub struct PerChannel<'a, T> {
+    /// Empty if every channel has `uniform`.
+    pub values: &'a [Unaligned<T>],
+    pub uniform: T,
+}
+
+impl<T: Number> PerChannel<'_, T> {
+    pub fn uniform(uniform: T) -> Self {
+        PerChannel { values: &[], uniform }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, channel: usize) -> T {
+        if self.values.is_empty() { self.uniform } else { self.values[channel].get() }
+    }
+
+    /// Every value that occurs.
+    #[inline]
+    pub fn all(&self) -> impl Iterator<Item = T> {
+        self.values.iter().map(Unaligned::get).chain(self.values.is_empty().then_some(self.uniform))
+    }
+}
+
+impl<'a> PerChannel<'a, i32> {
+    /// These as the zero points of a factor, which has some of the channels.
+    #[inline(always)]
+    pub fn subtracted_from(&self, channels: Range<usize>, factor: Factor<'a>) -> Factor<'a> {
+        let offset = factor.offset - if self.values.is_empty() { self.uniform.into() } else { 0 };
+        Factor { offset, zero_points: part_if_any(self.values, channels), ..factor }
+    }
+}
+
+/// A matrix without gaps, with a row for each output channel.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub bytes: &'a [u8],
+    pub layout: Layout,
+    pub zero_points: PerChannel<'a, i32>,
+}
+
+impl<'a> Given<'a> {
+    #[inline(always)]
+    pub fn matrix(&self) -> Matrix<'a> {
+        Matrix::new(self.bytes, self.layout)
+    }
+
+    #[inline(always)]
+    pub fn factor(&self, channels: Range<usize>) -> Factor<'a> {
+        let matrix = self.matrix().block(channels.clone(), 0..self.layout.columns);
+        self.zero_points.subtracted_from(channels, Factor::new(Operand::InPlace(matrix), 0))
+    }
+
+    /// Calls `visit` with the depth and the bits of some weights: an f32, or an i32 less its zero point.
+    #[inline(always)]
+    pub fn for_each(&self, channel: usize, depth: Range<usize>, mut visit: impl FnMut(usize, u32)) {
+        let (zero_point, step) = (self.zero_points.get(channel), self.layout.offset(0, 1));
+        let line = self.bytes.get(self.layout.offset(channel, 0)..).unwrap_or_default();
+        macro_rules! each {
+            ($element:ident) => {
+                for at in depth {
+                    let bits = Element::$element.word(&line[at * step..]);
+                    visit(
+                        at,
+                        if Element::$element.is_float() {
+                            bits
+                        } else {
+                            (bits as i32).saturating_sub(zero_point) as u32
+                        },
+                    );
+                }
+            };
+        }
+        match self.layout.element {
+            Element::F32 | Element::I32 => each!(F32),
+            Element::Bf16 => each!(Bf16),
+            Element::U8 => each!(U8),
+            Element::I8 => each!(I8),
+        }
+    }
+
+    /// How many of a channel's weights are not zero.
+    pub fn nonzeros(&self, channel: usize) -> usize {
+        /// Counters of one byte fill a vector best.
+        fn count<T: Number>(line: &[u8], test: impl Fn(T) -> bool) -> usize {
+            let in_piece = |piece: &[Unaligned<T>]| {
+                piece.iter().fold(0u8, |count, value| count.wrapping_add(test(value.get()).into()))
+            };
+            Unaligned::slice(line).chunks(224).map(|piece| usize::from(in_piece(piece))).sum()
+        }
+        let (Layout { element, columns, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        if !row_major {
+            let mut total = 0;
+            self.for_each(channel, 0..columns, |_, bits| {
+                total += usize::from(bits << u32::from(element.is_float()) != 0)
+            });
+            return total;
+        }
+        let line = self.matrix().line(channel);
+        match element {
+            Element::F32 | Element::I32 => count(line, |bits: u32| bits << 1 != 0),
+            Element::Bf16 => count(line, |bits: u16| bits << 1 != 0),
+            _ if element.word(&[zero_point as u8]) != zero_point as u32 => columns,
+            _ => count(line, |bits: u8| bits != zero_point as u8),
+        }
+    }
+
+    pub fn all_nonzeros(&self) -> usize {
+        (0..if self.layout.is_empty() { 0 } else { self.layout.rows }).map(|channel| self.nonzeros(channel)).sum()
+    }
+
+    /// Whether any integer of the type, less this channel's zero point, is an i8.
+    pub fn is_centred(&self, channel: usize) -> bool {
+        self.zero_points.get(channel) == if self.layout.element == Element::U8 { 128 } else { 0 }
+    }
+}

@@ -1,0 +1,25 @@
+//! Weights in the forms that the engines read: one type for each format, with its builder.
+//!
+//! Prepared operators own theirs. The drop-ins' formats borrow the caller's arrays.
+
+mod columns;
+mod compressed;
+mod given;
+mod merged;
+mod panels;
+mod rows;
+mod slices;
+mod stream;
+mod taps;
+mod words;
+
+pub use columns::{Columns, Indexed};
+pub use compressed::Compressed;
+pub use given::{Given, PerChannel};
+pub use merged::Merged;
+pub use panels::Panels;
+pub use rows::RowCopy;
+pub use slices::{Slice, SliceGrid, SliceWalk, Slices, Storage};
+pub use stream::Stream;
+pub use taps::Tapped;
+pub use words::{UnpreparedWords, Words};

@@ -1,0 +1,103 @@
+//! Dense weights that are packed ahead of time as the right factor. Elements that the arithmetic would widen keep their
+//! size, unless the layer is small.
+
+use super::{Given, PerChannel};
+use crate::buffer::Buffer;
+use crate::engine::dense::{Factor, Values};
+use crate::engine::tuning::MOST_WIDENED_BYTES;
+use crate::error::Result;
+use crate::kernels::dense::{Dense, PanelLayout, Right};
+use crate::os::{OutOfMemory, with_scratch};
+use crate::view::{Element, Matrix, blocks, part_if_any, recast};
+
+/// Equal matrices, one for each group.
+pub struct Panels {
+    data: Buffer<u8>,
+    layout: PanelLayout,
+    channels: usize,
+    /// What packing added to each integer.
+    shift: i32,
+    /// For integers: each group's sums along the depth, in whole vectors.
+    sums: Buffer<i32>,
+    sums_step: usize,
+}
+
+impl Panels {
+    /// The weights are not empty.
+    pub fn new(dense: &Dense, weights: &Given, groups: usize) -> Result<Panels> {
+        let (all, words) = (weights.matrix(), dense.words);
+        let (channels, depth) = (all.rows / groups, words.count(all.columns));
+        let wide = dense.panel_layout(Element::I32, channels, depth);
+        let is_narrow =
+            all.element.size() * words.group() == 2 && wide.bytes().saturating_mul(groups) > MOST_WIDENED_BYTES;
+        let (layout, shift) = match all.element {
+            _ if !is_narrow => (wide, words.packing_shift(all.element, weights.factor(0..all.rows).offset, false)),
+            Element::U8 => (dense.panel_layout(Element::I8, channels, depth), -128),
+            element => (dense.panel_layout(element, channels, depth), 0),
+        };
+        let sums_step = if words.is_float() { 0 } else { words.padded(channels) };
+        let mut data = Buffer::zeroed(layout.bytes().checked_mul(groups).ok_or(OutOfMemory)?)?;
+        let mut sums = Buffer::zeroed(sums_step * groups)?;
+        for (group, room) in data.chunks_exact_mut(layout.bytes()).enumerate() {
+            let matrix = all.block(group * channels..(group + 1) * channels, 0..all.columns);
+            let sums = &mut sums[group * sums_step..][..sums_step];
+            if is_narrow {
+                pack_narrow(dense, &matrix, shift, (room, layout), sums)?;
+            } else {
+                dense.pack_panels(&matrix.into(), shift, room, sums);
+            }
+        }
+        Ok(Panels { data, layout, channels, shift, sums, sums_step })
+    }
+
+    #[inline(always)]
+    pub fn right(&self, group: usize) -> Right<'_> {
+        self.layout.over(&self.data[group * self.layout.bytes()..])
+    }
+
+    #[inline(always)]
+    pub fn factor<'a>(&'a self, group: usize, zero_points: &PerChannel<'a, i32>) -> Factor<'a> {
+        let sums = part_if_any(&self.sums, group * self.sums_step..(group + 1) * self.sums_step);
+        let factor =
+            Factor { values: Values::Panels(self.right(group)), offset: (-self.shift).into(), zero_points: &[], sums };
+        zero_points.subtracted_from(group * self.channels..(group + 1) * self.channels, factor)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.bytes() + self.sums.bytes()
+    }
+}
+
+/// Packs whole words into L1, a piece of a panel at a time, and halves each element from there.
+fn pack_narrow(
+    dense: &Dense,
+    matrix: &Matrix,
+    shift: i32,
+    (room, layout): (&mut [u8], PanelLayout),
+    sums: &mut [i32],
+) -> Result {
+    const PIECE_WORDS: usize = 128;
+    let ([word_stride, panel_stride], group) = (layout.strides(), dense.words.group());
+    Ok(with_scratch(|mut scratch| {
+        let wide = scratch.take::<u32>((PIECE_WORDS + 1) * dense.panel_columns());
+        for (columns, panel) in blocks(0..matrix.rows, dense.panel_columns()).zip(room.chunks_mut(panel_stride)) {
+            for depth in blocks(0..matrix.columns, PIECE_WORDS * group) {
+                let (block, sums) = (matrix.block(columns.clone(), depth.clone()), sums.get_mut(columns.start..));
+                dense.pack_panels(&block.into(), shift, recast(wide), sums.unwrap_or_default());
+                // Only a last, short panel was packed with another stride.
+                let (lanes, words) = (dense.words.padded(columns.len()), dense.words.count(depth.len()));
+                let run = if 2 * lanes == word_stride { words } else { 1 };
+                let targets = panel[depth.start / group * word_stride..].chunks_mut(run * word_stride);
+                for (from, to) in wide[..words * lanes].chunks_mut(run * lanes).zip(targets) {
+                    if group == 1 {
+                        from.iter()
+                            .zip(to.as_chunks_mut().0)
+                            .for_each(|(from, to)| *to = ((from >> 16) as u16).to_ne_bytes());
+                    } else {
+                        recast::<_, u16>(from).iter().zip(to).for_each(|(from, to)| *to = *from as u8);
+                    }
+                }
+            }
+        }
+    })?)
+}

@@ -1,0 +1,121 @@
+//! Depthwise weights as the stencil's words, `[multiple][word][input channel]`.
+//!
+//! A word is an f32, or holds integer weights less their zero point. With the channels first, neighbours in a kernel row
+//! share a word. A weight may be too large for a byte, so words of bytes are followed by as many again for the excess.
+
+use super::Given;
+use crate::buffer::Buffer;
+use crate::engine::depthwise::{MOST_TAPS, TapSource};
+use crate::error::Result;
+use crate::isa::MAX_LANES;
+use crate::kernels::Kernels;
+use crate::kernels::image::{Form, Shape, Taps, most_taps_in_word};
+use crate::os::Scratch;
+use std::ops::Range;
+
+/// Weights that each part of a run converts for itself.
+pub struct UnpreparedWords<'a> {
+    weights: &'a Given<'a>,
+    width: usize,
+    multiplier: usize,
+    /// With no arrays.
+    taps: Taps<'static>,
+}
+
+impl<'a> UnpreparedWords<'a> {
+    /// No integer of the weights' type is further than `reach` from its zero point.
+    pub fn new(kernels: &Kernels, weights: &'a Given, reach: u64, shape: &Shape) -> Self {
+        let ([height, width], most) = (shape.kernel, most_taps_in_word(shape).min(shape.kernel[1]));
+        let plain = |taps: usize| height * width.div_ceil(taps);
+        let takes_bytes = kernels.image.words.group() == 4 && most > 2 && reach <= 2 * i8::MAX as u64;
+        let (slots, taps) = match () {
+            _ if weights.layout.element.is_float() => (1, 1),
+            _ if shape.channels_last => (2, 1),
+            _ if takes_bytes && 2 * plain(most.min(4)) <= MOST_TAPS => (4, most.min(4)),
+            _ => (2, most.min(2)),
+        };
+        let taps = Taps { form: Form { slots, taps }, plain: plain(taps), words: &[], stride: 0, sums: &[] };
+        UnpreparedWords { weights, width, multiplier: weights.layout.rows / shape.in_channels, taps }
+    }
+
+    pub fn prepare(&self) -> Result<Words> {
+        let inputs = self.weights.layout.rows / self.multiplier;
+        let stride = inputs.next_multiple_of(MAX_LANES);
+        let mut data = Buffer::zeroed(self.multiplier * self.taps.count() * stride)?;
+        let mut sums = Buffer::zeroed(self.multiplier * inputs)?;
+        self.fill(0..inputs, stride, &mut data, &mut sums);
+        Ok(Words { taps: Taps { stride, ..self.taps }, multiplier: self.multiplier, data, sums })
+    }
+
+    fn fill(&self, inputs: Range<usize>, stride: usize, words: &mut [u32], sums: &mut [i32]) {
+        match self.taps.form.slots {
+            4 => self.fill_slots::<4>(inputs, stride, words, sums),
+            2 => self.fill_slots::<2>(inputs, stride, words, sums),
+            _ => self.fill_slots::<1>(inputs, stride, words, sums),
+        }
+    }
+
+    fn fill_slots<const SLOTS: usize>(&self, inputs: Range<usize>, stride: usize, words: &mut [u32], sums: &mut [i32]) {
+        let (Taps { form, plain, .. }, bits, multiplier) = (self.taps, 32 / SLOTS, self.multiplier);
+        for (index, input) in inputs.enumerate() {
+            for multiple in 0..multiplier {
+                let mut to = multiple * self.taps.count() * stride + index;
+                let (mut word, mut excess, mut slot, mut column, mut sum) = (0, 0, 0, 0, 0i32);
+                self.weights.for_each(
+                    input * multiplier + multiple,
+                    0..self.weights.layout.columns,
+                    #[inline(always)]
+                    |_, weight| {
+                        let mut weight = weight as i32;
+                        sum = sum.wrapping_add(weight);
+                        if SLOTS == 4 && i8::try_from(weight).is_err() {
+                            excess |= u32::from((weight / 2) as u8) << (8 * slot);
+                            weight -= weight / 2;
+                        }
+                        word |= (weight as u32 & u32::MAX >> (32 - bits)) << (bits * slot);
+                        (slot, column) = (slot + 1, if column + 1 == self.width { 0 } else { column + 1 });
+                        if SLOTS == 1 || slot == form.taps || column == 0 {
+                            words[to] = word;
+                            if SLOTS == 4 {
+                                words[to + plain * stride] = excess;
+                            }
+                            (word, excess, slot, to) = (0, 0, 0, to + stride);
+                        }
+                    },
+                );
+                sums[index * multiplier + multiple] = sum;
+            }
+        }
+    }
+}
+
+impl TapSource for UnpreparedWords<'_> {
+    fn taps<'s>(&'s self, inputs: Range<usize>, scratch: &mut Scratch<'s>) -> Taps<'s> {
+        let stride = inputs.len().next_multiple_of(MAX_LANES);
+        let (words, sums) =
+            (scratch.take(self.multiplier * self.taps.count() * stride), scratch.take(self.multiplier * stride));
+        self.fill(inputs, stride, words, sums);
+        Taps { words, stride, sums, ..self.taps }
+    }
+}
+
+/// The words of all channels, made once.
+pub struct Words {
+    /// With no arrays.
+    taps: Taps<'static>,
+    multiplier: usize,
+    data: Buffer<u32>,
+    sums: Buffer<i32>,
+}
+
+impl Words {
+    pub fn bytes(&self) -> usize {
+        self.data.bytes() + self.sums.bytes()
+    }
+}
+
+impl TapSource for Words {
+    fn taps<'s>(&'s self, inputs: Range<usize>, _: &mut Scratch<'s>) -> Taps<'s> {
+        Taps { words: &self.data[inputs.start..], sums: &self.sums[inputs.start * self.multiplier..], ..self.taps }
+    }
+}
