@@ -26,7 +26,7 @@ if(SPARQ_RUST_TARGET)
   endif()
 endif()
 
-# Cargo knows what is out of date, so it always runs. The crate types leave out rlib, which would turn LTO off.
+# Cargo knows what is out of date, so it always runs.
 cmake_path(APPEND SPARQ_CARGO_TARGET_DIR ${SPARQ_RUST_TARGET} release OUTPUT_VARIABLE built)
 add_custom_target(sparq_cargo
   COMMAND "${SPARQ_CARGO}" rustc --lib --release --locked --crate-type cdylib,staticlib
@@ -36,15 +36,24 @@ add_custom_target(sparq_cargo
   USES_TERMINAL VERBATIM)
 
 # Rust's archive exposes its runtime, which would clash with that of any other Rust static library. So it is linked into
-# one object, which LTO lets any one export pull in whole, and all but the C interface is made local. Section groups go
-# too, or the final link would keep one runtime's copy of a group for both.
+# one object, with only what the exports reach, and all but those is made local. Section groups go too, or the final
+# link would keep one runtime's copy of a group for both.
+set(headers "${PROJECT_SOURCE_DIR}/include/sparq.h" "${PROJECT_SOURCE_DIR}/include/sparq/libxsmm/libxsmm_spmdm.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(exports)
+foreach(header IN LISTS headers)
+  file(READ "${header}" text)
+  string(REGEX MATCHALL "(sparq|libxsmm_spmdm)_[A-Za-z0-9_]+\\(" names "${text}")
+  list(APPEND exports ${names})
+endforeach()
+list(TRANSFORM exports REPLACE "(.*)\\(" "--undefined=\\1")
 file(MAKE_DIRECTORY "${sparq_LIBRARY_DIR}")
 set(libraries ${sparq_SONAME} libsparq.so libsparq.a)
 list(TRANSFORM libraries PREPEND "${sparq_LIBRARY_DIR}/")
 add_custom_command(OUTPUT ${libraries}
   COMMAND "${CMAKE_COMMAND}" -E copy "${built}/libsparq.so" ${sparq_SONAME}
   COMMAND "${CMAKE_COMMAND}" -E create_symlink ${sparq_SONAME} libsparq.so
-  COMMAND "${CMAKE_LINKER}" -r -u sparq_version "${built}/libsparq.a" -o sparq.o
+  COMMAND "${CMAKE_LINKER}" -r --gc-sections ${exports} "${built}/libsparq.a" -o sparq.o
   COMMAND "${CMAKE_OBJCOPY}" --wildcard --keep-global-symbol=sparq_* --keep-global-symbol=libxsmm_spmdm_*
           --strip-debug -R .llvmbc -R .llvmcmd -R .group sparq.o
   COMMAND "${CMAKE_AR}" rcs libsparq.a sparq.o

@@ -59,23 +59,20 @@ pub fn recast<T: Number, U: Number>(values: &mut [T]) -> &mut [U] {
     unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values) / size_of::<U>()) }
 }
 
+/// The low bits of each number are the size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
-    F32,
-    Bf16,
-    U8,
-    I8,
-    I32,
+    F32 = 4,
+    Bf16 = 2,
+    U8 = 1,
+    I8 = 8 + 1,
+    I32 = 8 + 4,
 }
 
 impl Element {
     #[inline(always)]
     pub const fn size(self) -> usize {
-        match self {
-            Element::F32 | Element::I32 => 4,
-            Element::Bf16 => 2,
-            Element::U8 | Element::I8 => 1,
-        }
+        self as usize % 8
     }
 
     #[inline(always)]
@@ -148,8 +145,9 @@ impl Layout {
     #[inline(always)]
     pub fn stacks(&self, count: usize, step: usize) -> bool {
         let (length, others) = (self.line_bytes(), count.saturating_sub(1));
-        let side_by_side = || step >= length && others.saturating_mul(step).saturating_add(length) <= self.stride;
-        others == 0 || step >= self.extent() || side_by_side()
+        others == 0
+            || step >= self.extent()
+            || (step >= length && others.saturating_mul(step).saturating_add(length) <= self.stride)
     }
 
     #[inline(always)]
@@ -215,12 +213,14 @@ impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
     /// `count` matrices, `step` bytes apart. None if the memory is null or too short, or if writable ones overlap.
     #[inline(always)]
     pub fn batch(self, layout: Layout, count: usize, step: usize) -> Option<Batch<'a, WRITABLE>> {
-        let extent = || (count - 1).saturating_mul(step).saturating_add(layout.extent());
-        let is_apart = || (layout.lines() == 1 || layout.stride >= layout.line_bytes()) && layout.stacks(count, step);
-        let fits =
-            || !self.data.is_null() && self.bytes.is_none_or(|bytes| extent() <= bytes) && (!WRITABLE || is_apart());
-        let first = View { data: self.data, layout, borrow: PhantomData };
-        (count == 0 || layout.is_empty() || fits()).then_some(Batch { first, count, step })
+        if count > 0 && !layout.is_empty() {
+            let is_short = matches!(self.bytes, Some(bytes) if bytes < (count - 1).saturating_mul(step).saturating_add(layout.extent()));
+            let overlaps = (layout.stride < layout.line_bytes() && layout.lines() > 1) || !layout.stacks(count, step);
+            if self.data.is_null() || is_short || (WRITABLE && overlaps) {
+                return None;
+            }
+        }
+        Some(Batch { first: View { data: self.data, layout, borrow: PhantomData }, count, step })
     }
 
     #[inline(always)]

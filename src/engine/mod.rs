@@ -7,7 +7,7 @@ pub mod sparse;
 mod tasks;
 pub mod tuning;
 
-pub use operand::{Gather, Images, Operand};
+pub use operand::{Gather, Images, Operand, Operands};
 pub use tasks::Outputs;
 
 /// The name of the path that an operation took, for `SPARQ_VERBOSE`.

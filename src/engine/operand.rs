@@ -3,7 +3,7 @@
 use crate::kernels::image::{Gatherer, Geometry};
 use crate::kernels::pack::Block;
 use crate::os::Scratch;
-use crate::view::{Element, Matrix};
+use crate::view::{Batch, Element, Matrix};
 use std::ops::Range;
 
 /// Makes blocks of matrices that do not lie in memory as such.
@@ -30,6 +30,22 @@ impl Gather for Images<'_> {
 
     fn gather<'s>(&self, item: usize, block: [Range<usize>; 2], scratch: &mut Scratch<'s>) -> Block<'s> {
         (self.gather)(&self.geometry, self.first_channel + item * self.geometry.group_channels, block, scratch)
+    }
+}
+
+/// The operands of equal products.
+pub enum Operands<'a> {
+    InPlace(Batch<'a>),
+    Gathered(&'a dyn Gather),
+}
+
+impl<'a> Operands<'a> {
+    #[inline(always)]
+    pub fn item(&self, item: usize) -> Operand<'a> {
+        match self {
+            Operands::InPlace(batch) => Operand::InPlace(batch.item(item)),
+            Operands::Gathered(gather) => Operand::Gathered(*gather, item),
+        }
     }
 }
 

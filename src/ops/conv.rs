@@ -3,7 +3,7 @@
 use super::layer::{Layer, OwnedLayer};
 use super::prepared::{MANY_PIXELS, Prepared, Products, Strategy, Use};
 use crate::engine::depthwise::{self, Depthwise, TapSource};
-use crate::engine::{Images, Operand, Outputs, Path};
+use crate::engine::{Images, Operands, Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::image::{Dimension, Geometry, Shape, Sizes};
@@ -119,6 +119,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    #[inline(always)]
     fn new(kernels: &'a Kernels, layer: &'a Layer, shape: &'a Shape, tensors: Tensors<'a>) -> Option<Self> {
         let (Tensors { batch, height, width, input, output }, channels) = (tensors, shape.in_channels);
         let (padding, group_channels) =
@@ -140,6 +141,7 @@ impl<'a> Run<'a> {
         let Run { kernels, layer, geometry, output, shape: &Shape { channels_last, groups, .. } } = self;
         let (inputs, pixels) = (Memory::from(geometry.tensor()), geometry.output_pixels());
         /// With the channels last, the whole batch is one matrix, whose columns the groups share out.
+        #[inline(always)]
         fn cut<const WRITABLE: bool>(
             memory: Memory<WRITABLE>,
             layout: Layout,
@@ -155,18 +157,16 @@ impl<'a> Run<'a> {
         let outputs =
             cut(output, Layout::dense(layer.output, channels_last, [pixels, layer.channels]), geometry.batch, groups);
         let outputs = Outputs { groups, ..Outputs::new(outputs, layer.finish()) };
-        if geometry.height.is_identity() && geometry.width.is_identity() {
-            let inputs = cut(
-                inputs,
-                Layout::dense(layer.input, channels_last, [pixels, geometry.channels]),
-                geometry.batch,
-                groups,
-            );
-            return run(Products { input: &|item| Operand::InPlace(inputs.item(item)), outputs, channels_last });
-        }
         let gather = if channels_last { kernels.image.patches } else { kernels.image.planes };
-        let images = Images { gather, geometry, first_channel: 0 };
-        run(Products { input: &|item| Operand::Gathered(&images, item), outputs, channels_last })
+        let (images, layout) = (
+            Images { gather, geometry, first_channel: 0 },
+            Layout::dense(layer.input, channels_last, [pixels, geometry.channels]),
+        );
+        let inputs = match geometry.height.is_identity() && geometry.width.is_identity() {
+            true => Operands::InPlace(cut(inputs, layout, geometry.batch, groups)),
+            false => Operands::Gathered(&images),
+        };
+        run(Products { inputs, outputs, channels_last })
     }
 }
 

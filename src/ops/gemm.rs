@@ -19,11 +19,14 @@ pub fn multiply<'a>(
     if outputs.finish.rule.is_identity() && InPlace::applies(&right, &outputs.matrices) {
         return dense::multiply_in_place(kernels, threads, InPlace { left, right, outputs: outputs.matrices });
     }
-    let factors = |item| {
-        let (left, right) =
-            (Operand::InPlace(left.item(item).simplified()), Operand::InPlace(right.item(item).simplified()));
-        [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
-    };
+    let factors = std::convert::identity(
+        #[inline(always)]
+        |item| {
+            let (left, right) =
+                (Operand::InPlace(left.item(item).simplified()), Operand::InPlace(right.item(item).simplified()));
+            [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
+        },
+    );
     dense::multiply(kernels, threads, (left.columns, false), &factors, outputs)
 }
 

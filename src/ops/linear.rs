@@ -3,7 +3,7 @@
 use super::layer::Layer;
 use super::prepared::{Prepared, Products, Strategy, Use};
 use crate::engine::tuning::SMALL_SIZE;
-use crate::engine::{Operand, Outputs, Path};
+use crate::engine::{Operands, Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::dense::Tile;
@@ -51,14 +51,15 @@ impl Linear {
         });
     }
 
+    #[inline(always)]
     pub fn run(&self, threads: &Threads, input: &Matrix, mut output: MatrixMut) -> Result<Path> {
         if self.is_small(output.rows) {
             self.run_small(input, output);
             return Ok("small");
         }
         let layer = self.prepared.layer.get();
-        let (input, outputs) = (&|_| Operand::InPlace(*input), Outputs::new(output.reborrow(), layer.finish()));
-        self.prepared.run(threads, &layer, Products { input, outputs, channels_last: true })
+        let (inputs, outputs) = (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.finish()));
+        self.prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
     }
 }
 

@@ -3,7 +3,7 @@
 use super::layer::{Layer, OwnedLayer};
 use crate::engine::dense::{self, Factor};
 use crate::engine::tuning::{Costs, MOST_DENSITY_FOR_ONE_COPY, THIN_ROWS};
-use crate::engine::{Operand, Outputs, Path, sparse};
+use crate::engine::{Operands, Outputs, Path, sparse};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::output::Rule;
@@ -26,8 +26,8 @@ pub enum Strategy {
 
 /// A layer's run as products: one for each group or, with the channels first, for each image and group.
 pub struct Products<'a> {
-    /// Gives an item's input, with a row for each pixel.
-    pub input: &'a (dyn Fn(usize) -> Operand<'a> + Sync),
+    /// Each has a row for each pixel.
+    pub inputs: Operands<'a>,
     /// Each has a row for each pixel, and a column for each of a group's channels.
     pub outputs: Outputs<'a>,
     pub channels_last: bool,
@@ -43,13 +43,16 @@ impl Products<'_> {
         layer: &Layer,
         weights: impl Fn(usize) -> Factor<'a> + Sync,
     ) -> Result<Path> {
-        let (Products { input, outputs, channels_last }, offset) = (self, (-layer.input_zero_point).into());
+        let (Products { inputs, outputs, channels_last }, offset) = (self, (-layer.input_zero_point).into());
         let groups = outputs.groups;
-        let factors = |item: usize| {
-            let (input, weights) =
-                (Factor::new(input(item), offset), weights(if groups == 1 { 0 } else { item % groups }));
-            if channels_last { [input, weights] } else { [weights, input] }
-        };
+        let factors = std::convert::identity(
+            #[inline(always)]
+            |item: usize| {
+                let (input, weights) =
+                    (Factor::new(inputs.item(item), offset), weights(if groups == 1 { 0 } else { item % groups }));
+                if channels_last { [input, weights] } else { [weights, input] }
+            },
+        );
         // An i32 output wraps in any case.
         let wide = layer.wide && !matches!(layer.rule, Rule::Sum(_));
         dense::multiply(
@@ -159,6 +162,7 @@ impl Prepared {
     }
 
     /// `layer` is this one's, and the products are of the use that it was prepared for.
+    #[inline(always)]
     pub fn run(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path> {
         let (kernels, pixels, channels) =
             (self.kernels, products.outputs.matrices.rows, products.outputs.matrices.columns);
@@ -166,17 +170,23 @@ impl Prepared {
             return Ok("empty");
         }
         if let Some(weights) = self.sparse_for(pixels) {
-            let (depth, right_offset, row_sums, input) =
-                (layer.depth, -layer.input_zero_point, weights.sums(), products.input);
-            let product = |item| sparse::Product { kernels, depth, right: input(item), right_offset, row_sums };
+            let (depth, right_offset, row_sums, inputs) =
+                (layer.depth, -layer.input_zero_point, weights.sums(), products.inputs);
+            let product = |item| sparse::Product { kernels, depth, right: inputs.item(item), right_offset, row_sums };
             return sparse::multiply(threads, (weights, &self.costs), &product, products.outputs.transposed());
         }
-        products.run_dense(kernels, threads, layer, |group| match &self.dense {
-            Some(DenseWeights::Panels(panels)) => panels.factor(group, &layer.weight_zero_points),
-            Some(DenseWeights::Rows(rows)) => {
-                rows.factor(group * channels..(group + 1) * channels, &layer.weight_zero_points)
-            }
-            None => unreachable!("an operator keeps some weights"),
-        })
+        products.run_dense(
+            kernels,
+            threads,
+            layer,
+            #[inline(always)]
+            |group| match &self.dense {
+                Some(DenseWeights::Panels(panels)) => panels.factor(group, &layer.weight_zero_points),
+                Some(DenseWeights::Rows(rows)) => {
+                    rows.factor(group * channels..(group + 1) * channels, &layer.weight_zero_points)
+                }
+                None => unreachable!("an operator keeps some weights"),
+            },
+        )
     }
 }

@@ -26,6 +26,12 @@ impl<'a> Scratch<'a> {
         unsafe { slice::from_raw_parts_mut(piece.as_mut_ptr().cast(), piece.len() / size_of::<T>()) }
     }
 
+    /// All that is left, which the next `take` starts with.
+    #[inline]
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.0
+    }
+
     /// All that is left, until the result and its pieces are dropped.
     #[inline]
     pub fn rest(&mut self) -> Scratch<'_> {

@@ -59,23 +59,30 @@ impl<'a> Given<'a> {
         self.zero_points.subtracted_from(channels, Factor::new(Operand::InPlace(matrix), 0))
     }
 
-    /// Calls `visit` with the depth and the bits of some weights: an f32, or an i32 less its zero point.
+    /// Calls `visit` with the depth and the bits of some of a channel's weights: an f32, or an i32 less its zero point.
     #[inline(always)]
     pub fn for_each(&self, channel: usize, depth: Range<usize>, mut visit: impl FnMut(usize, u32)) {
-        let (zero_point, step) = (self.zero_points.get(channel), self.layout.offset(0, 1));
-        let line = self.bytes.get(self.layout.offset(channel, 0)..).unwrap_or_default();
+        self.walk(
+            [channel, depth.start],
+            [0, 1],
+            depth.len(),
+            #[inline(always)]
+            |index, bits| visit(depth.start + index, bits),
+        );
+    }
+
+    /// The same for `count` weights that are a step apart, in channels and in depth, and are visited by their number.
+    #[inline(always)]
+    pub fn walk(&self, first: [usize; 2], step: [usize; 2], count: usize, mut visit: impl FnMut(usize, u32)) {
+        let (start, distance) = (self.layout.offset(first[0], first[1]), self.layout.offset(step[0], step[1]));
+        let Given { bytes, zero_points, .. } = *self;
         macro_rules! each {
             ($element:ident) => {
-                for at in depth {
-                    let bits = Element::$element.word(&line[at * step..]);
-                    visit(
-                        at,
-                        if Element::$element.is_float() {
-                            bits
-                        } else {
-                            (bits as i32).saturating_sub(zero_point) as u32
-                        },
-                    );
+                for index in 0..count {
+                    let bits = Element::$element.word(&bytes[start + index * distance..][..Element::$element.size()]);
+                    let zero_point =
+                        if Element::$element.is_float() { 0 } else { zero_points.get(first[0] + index * step[0]) };
+                    visit(index, bits.wrapping_sub(zero_point as u32));
                 }
             };
         }

@@ -11,6 +11,7 @@ use crate::isa::MAX_LANES;
 use crate::kernels::Kernels;
 use crate::kernels::image::{Form, Shape, Taps, most_taps_in_word};
 use crate::os::Scratch;
+use crate::view::blocks;
 use std::ops::Range;
 
 /// Weights that each part of a run converts for itself.
@@ -47,43 +48,31 @@ impl<'a> UnpreparedWords<'a> {
         Ok(Words { taps: Taps { stride, ..self.taps }, multiplier: self.multiplier, data, sums })
     }
 
+    /// The words and the sums start as zeros.
     fn fill(&self, inputs: Range<usize>, stride: usize, words: &mut [u32], sums: &mut [i32]) {
-        match self.taps.form.slots {
-            4 => self.fill_slots::<4>(inputs, stride, words, sums),
-            2 => self.fill_slots::<2>(inputs, stride, words, sums),
-            _ => self.fill_slots::<1>(inputs, stride, words, sums),
-        }
-    }
-
-    fn fill_slots<const SLOTS: usize>(&self, inputs: Range<usize>, stride: usize, words: &mut [u32], sums: &mut [i32]) {
-        let (Taps { form, plain, .. }, bits, multiplier) = (self.taps, 32 / SLOTS, self.multiplier);
-        for (index, input) in inputs.enumerate() {
-            for multiple in 0..multiplier {
-                let mut to = multiple * self.taps.count() * stride + index;
-                let (mut word, mut excess, mut slot, mut column, mut sum) = (0, 0, 0, 0, 0i32);
-                self.weights.for_each(
-                    input * multiplier + multiple,
-                    0..self.weights.layout.columns,
-                    #[inline(always)]
-                    |_, weight| {
-                        let mut weight = weight as i32;
-                        sum = sum.wrapping_add(weight);
-                        if SLOTS == 4 && i8::try_from(weight).is_err() {
-                            excess |= u32::from((weight / 2) as u8) << (8 * slot);
-                            weight -= weight / 2;
-                        }
-                        word |= (weight as u32 & u32::MAX >> (32 - bits)) << (bits * slot);
-                        (slot, column) = (slot + 1, if column + 1 == self.width { 0 } else { column + 1 });
-                        if SLOTS == 1 || slot == form.taps || column == 0 {
-                            words[to] = word;
-                            if SLOTS == 4 {
-                                words[to + plain * stride] = excess;
+        let (Taps { form, plain, .. }, multiplier, count) = (self.taps, self.multiplier, inputs.len());
+        let (bits, kernel) = (32 / form.slots, blocks(0..self.weights.layout.columns, self.width));
+        for (word, taps) in kernel.flat_map(|row| blocks(row, form.taps)).enumerate() {
+            for (slot, tap) in taps.enumerate() {
+                for multiple in 0..multiplier {
+                    let (own, later) = words[(multiple * self.taps.count() + word) * stride..].split_at_mut(count);
+                    let (first, sums) = ([inputs.start * multiplier + multiple, tap], &mut sums[multiple..]);
+                    self.weights.walk(
+                        first,
+                        [multiplier, 0],
+                        count,
+                        #[inline(always)]
+                        |index, weight| {
+                            let mut weight = weight as i32;
+                            sums[index * multiplier] = sums[index * multiplier].wrapping_add(weight);
+                            if i8::try_from(weight).is_err() && form.slots == 4 {
+                                later[plain * stride - count + index] |= u32::from((weight / 2) as u8) << (8 * slot);
+                                weight -= weight / 2;
                             }
-                            (word, excess, slot, to) = (0, 0, 0, to + stride);
-                        }
-                    },
-                );
-                sums[index * multiplier + multiple] = sum;
+                            own[index] |= (weight as u32 & u32::MAX >> (32 - bits)) << (bits * slot);
+                        },
+                    );
+                }
             }
         }
     }
@@ -94,6 +83,8 @@ impl TapSource for UnpreparedWords<'_> {
         let stride = inputs.len().next_multiple_of(MAX_LANES);
         let (words, sums) =
             (scratch.take(self.multiplier * self.taps.count() * stride), scratch.take(self.multiplier * stride));
+        words.fill(0);
+        sums.fill(0);
         self.fill(inputs, stride, words, sums);
         Taps { words, stride, sums, ..self.taps }
     }

@@ -57,7 +57,7 @@ impl Blocking {
             _ => DENSE_BLOCK_WORDS * words.group(),
         };
         let depth = even_block_size(product.depth, most, CACHE_LINE / 4 * words.group());
-        let (line_bytes, strip) = (row_stride(words.count(depth)), dense_strip(columns, words.count(depth)));
+        let (line_bytes, strip) = (row_stride(words.count(depth)), dense_strip([rows, columns], words.count(depth)));
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
         let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_tile(product.dense, rows));
         Blocking {

@@ -43,7 +43,7 @@ pub fn multiply<'a>(
     let left = first[0].element();
     let product = Product { kernels, dense: kernels.dense(left.is_float(), left == Element::U8), depth, wide };
     if outputs.matrices.count() == 1 && small::applies(&product, &first, &outputs.matrices) {
-        return small::multiply(&product, &first, outputs.first());
+        return small::multiply(&product, &first, &mut outputs.first());
     }
     share(product, threads, first, factors, outputs)
 }

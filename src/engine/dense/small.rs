@@ -21,7 +21,7 @@ pub(super) fn applies(product: &Product, [left, right]: &[Factor; 2], output: &L
 }
 
 #[inline(never)]
-pub(super) fn multiply(product: &Product, factors: &[Factor; 2], mut output: Output) -> Result<Path> {
+pub(super) fn multiply(product: &Product, factors: &[Factor; 2], output: &mut Output) -> Result<Path> {
     let (Product { kernels, dense, depth, .. }, rows, columns) = (*product, output.matrix.rows, output.matrix.columns);
     with_scratch(|mut scratch| {
         let mut scratch = scratch.rest();
@@ -34,7 +34,7 @@ pub(super) fn multiply(product: &Product, factors: &[Factor; 2], mut output: Out
         let sums = scratch.take(rows * SMALL_SIZE);
         (dense.multiply)(&mut Tile::new(&band, panels, MatrixMut::words(&mut *sums, [rows, SMALL_SIZE], SMALL_SIZE)));
         let (rows, columns) = (left.edge(0..rows), right.edge(0..columns));
-        (kernels.write)(&mut Strip { rows, columns, depth, ..Strip::plain(sums, SMALL_SIZE) }, &mut output);
+        (kernels.write)(&mut Strip { rows, columns, depth, ..Strip::plain(sums, SMALL_SIZE) }, output);
     })?;
     Ok("small")
 }

@@ -41,17 +41,8 @@ impl Depthwise<'_> {
                 let together = ((DEPTHWISE_STRIP_SUMS / stride).min(STRIP_ROWS) / multiplier).max(1);
                 let sums = scratch.take::<u32>(together * multiplier * stride);
                 for some in blocks(0..inputs.len(), together) {
-                    for (line, input) in some.clone().enumerate() {
-                        phases.fill(part.item * geometry.channels + inputs.start + input);
-                        for multiple in 0..multiplier {
-                            phases.convolve(
-                                taps,
-                                multiple,
-                                input,
-                                &mut sums[(line * multiplier + multiple) * stride..],
-                            );
-                        }
-                    }
+                    let planes = shifted(&some, part.item * geometry.channels + inputs.start);
+                    phases.convolve(planes, (taps, some.start), multiplier, sums, stride);
                     let channels = some.start * multiplier..some.end * multiplier;
                     let edge = Edge { sums: &taps.sums[channels.clone()], ..Edge::default() };
                     // Whole rows are one run of the output.

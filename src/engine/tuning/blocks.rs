@@ -68,11 +68,12 @@ pub const DENSE_STRIP: [usize; 2] = [24, 64];
 
 /// A shallow strip is soon done, so it is made larger to repay setting up its output stage. Its operands are small
 /// enough to leave the room in L1.
-pub fn dense_strip(columns: usize, words: usize) -> [usize; 2] {
+pub fn dense_strip([rows, columns]: [usize; 2], words: usize) -> [usize; 2] {
     const SHALLOW_WORDS: usize = 64;
     let [height, width] = DENSE_STRIP;
     match columns {
         _ if words > SHALLOW_WORDS => [height, width],
+        _ if columns <= width && rows <= SMALL_SIZE => [SMALL_SIZE, width],
         _ if columns <= width => [2 * height, width],
         _ => [height, 3 * width],
     }

@@ -77,20 +77,27 @@ impl<'a> Tile<'a> {
 
     #[inline(always)]
     pub(in crate::kernels) fn run<S: Isa, A: Arithmetic>(&mut self, isa: S) {
-        let Right { element, columns, panel_columns, .. } = self.right;
-        assert!(1 << panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place()));
-        // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold. One narrow vector is alike in
-        // any ISA's panel.
+        let Right { element, columns, .. } = self.right;
+        // One whole narrow vector beats half of a wide one, and the tiniest products notice each further test.
+        if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns && element.size() == 4 {
+            // SAFETY: one narrow vector is alike in any ISA's panel, and in place.
+            return kernel!(isa.narrow(), unsafe { self.columns::<_, Float, source::I32, 1, false>(isa.narrow(), 0) });
+        }
+        self.run_any::<S, A>(isa)
+    }
+
+    #[inline(never)]
+    fn run_any<S: Isa, A: Arithmetic>(&self, isa: S) {
+        assert!(
+            1 << self.right.panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place())
+        );
+        // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold.
         unsafe {
-            match element {
+            match self.right.element {
                 Element::Bf16 if const { A::FLOAT } => self.run_as::<S, A, source::Bf16>(isa),
                 Element::I8 if const { A::GROUP == 2 } => self.run_as::<S, A, source::I8>(isa),
-                Element::Bf16 | Element::I8 | Element::U8 => unreachable!("this arithmetic does not widen {element:?}"),
-                // One whole narrow vector beats half of a wide one.
-                _ if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns => {
-                    kernel!(isa.narrow(), self.columns::<_, Float, source::I32, 1, false>(isa.narrow(), 0));
-                }
-                _ => self.run_as::<S, A, source::I32>(isa),
+                Element::F32 | Element::I32 => self.run_as::<S, A, source::I32>(isa),
+                _ => unreachable!("this arithmetic does not widen such panels"),
             }
         }
     }

@@ -39,7 +39,7 @@ pub struct Phases<'a> {
     form: Form,
     /// What is added to each integer, to give it the signedness that the arithmetic takes.
     pub shift: i32,
-    data: &'a mut [u32],
+    data: *mut u32,
     /// Words in a row, rows in a phase, and phases.
     pitch: usize,
     extent: usize,
@@ -52,8 +52,8 @@ pub struct Phases<'a> {
     masks: &'a [u32],
     /// The controls of [`Isa::pick_bytes`].
     picks: [[u32; MAX_LANES]; 2],
-    /// Where the first output's input is, in bytes, for each word of the kernel and again for its excess.
-    offsets: &'a [usize],
+    /// The address of the first output's input, for each word of the kernel and again for its excess.
+    inputs: &'a [*const u8],
     outputs: [usize; 2],
 }
 
@@ -99,14 +99,17 @@ impl<'a> Phases<'a> {
             let byte = |index: usize| slot(index, (lane % 4 * width.stride + index * width.dilation) as u32);
             (picks[0][lane], picks[1][lane]) = ((lane / 4 * width.stride + lane % 4) as u32, (0..taps).map(byte).sum());
         }
-        let plain = height.kernel * words;
-        let offsets = &mut scratch.take(2 * plain)[..2 * plain];
+        let (plain, data) = (height.kernel * words, data.as_mut_ptr());
+        // SAFETY: an address takes the room of a `usize`, and any bits are one.
+        let inputs =
+            unsafe { std::slice::from_raw_parts_mut(scratch.take::<usize>(2 * plain).as_mut_ptr().cast(), 2 * plain) };
         for word in 0..words {
-            let across = word % count * extent * pitch + word / count * count * step / width.stride;
-            (0..height.kernel)
-                .for_each(|row| offsets[row * words + word] = 4 * (row * height.dilation * pitch + across));
+            let first = data.wrapping_add(word % count * extent * pitch + word / count * count * step / width.stride);
+            for row in 0..height.kernel {
+                inputs[row * words + word] = first.wrapping_add(row * height.dilation * pitch).cast_const().cast();
+            }
         }
-        offsets.copy_within(..plain, plain);
+        inputs.copy_within(..plain, plain);
         let (source, outputs) = (top.max(0).wrapping_mul(width.input as isize) + left, [rows.len(), columns.len()]);
         Phases {
             kernels,
@@ -121,41 +124,52 @@ impl<'a> Phases<'a> {
             source,
             masks,
             picks,
-            offsets,
+            inputs,
             outputs,
         }
     }
 
-    /// Fills the rows that are not padding from a plane, counted over the batch.
-    #[inline]
-    pub fn fill(&mut self, plane: usize) {
-        (self.kernels.fill_phases)(self, plane)
-    }
-
-    /// Convolves the phases with one output channel's words. The rows of sums adjoin, with a vector to spare after all.
-    #[inline]
-    pub fn convolve(&self, taps: &Taps, multiple: usize, input: usize, sums: &mut [u32]) {
-        let (weights, [rows, columns]) = (taps.of(multiple, input, 1), self.outputs);
-        // Most channels have no excess.
-        let used = (taps.plain..taps.count())
-            .rfind(|word| weights[word * taps.stride] != 0)
-            .map_or(taps.plain, |last| last + 1);
-        let stencil = Stencil {
-            input: self.data.as_ptr().cast(),
+    /// Convolves some planes, counted over the batch, with the words of as many input channels from `first` on. Each
+    /// output channel's sums are `stride` after the last's. Their rows adjoin, with a vector to spare after all.
+    pub fn convolve(
+        &mut self,
+        planes: Range<usize>,
+        (taps, first): (&Taps, usize),
+        multiplier: usize,
+        sums: &mut [u32],
+        stride: usize,
+    ) {
+        let ([rows, columns], count) = (self.outputs, taps.count());
+        assert!(rows * columns + self.kernels.words.lanes() <= stride);
+        let weights = taps.checked(multiplier, first + planes.len()).wrapping_add(first);
+        let mut stencil = Stencil {
+            inputs: self.inputs[..count].as_ptr(),
             input_stride: 4 * self.geometry.height.stride * self.pitch,
-            padding: std::ptr::null(),
-            offsets: self.offsets[..used].as_ptr(),
-            taps: used,
-            weights: weights.as_ptr(),
+            taps: count,
+            weights,
             tap_stride: 4 * taps.stride,
             rows,
             columns,
-            sums: sums[..rows * columns + self.kernels.words.lanes()].as_mut_ptr().cast(),
+            sums: sums[..planes.len().saturating_mul(multiplier).saturating_mul(stride)].as_mut_ptr().cast(),
             sums_stride: 4 * columns,
         };
-        // SAFETY: `new` sized the phases for these outputs and offsets, and scratch has a vector to spare after them. The
-        // weights and the sums were just cut to size.
-        unsafe { self.kernels.one_channel[self.form.slots / 2](&stencil) }
+        let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);
+        for (input, plane) in planes.enumerate() {
+            fill(self, plane);
+            for multiple in 0..multiplier {
+                // SAFETY: `new` sized the phases for these outputs and inputs, and scratch has a vector to spare after
+                // them. The weights and the sums were checked for every channel.
+                unsafe {
+                    (stencil.weights, stencil.taps) = (weights.add(multiple * count * taps.stride + input), count);
+                    // Most channels have no excess.
+                    while stencil.taps > taps.plain && *stencil.weights.add((stencil.taps - 1) * taps.stride) == 0 {
+                        stencil.taps -= 1;
+                    }
+                    multiply(&stencil);
+                    stencil.sums = stencil.sums.add(4 * stride);
+                }
+            }
+        }
     }
 
     pub(super) fn fill_on<S: Isa>(&mut self, isa: S, plane: usize) {
@@ -176,7 +190,7 @@ impl<'a> Phases<'a> {
     fn fill_by<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
         let Phases { pitch, extent, inside, form, geometry: &geometry, .. } = *self;
         assert!(self.kernels.words.lanes() == S::LANES);
-        let (width, data, mut masks) = (geometry.width, self.data.as_mut_ptr(), self.masks.as_ptr());
+        let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
         let corner = plane.wrapping_mul(geometry.input_pixels()).wrapping_add_signed(self.source);
         // SAFETY: the geometry reads only its tensor, and `new` made room for these vectors and their masks.
         unsafe {

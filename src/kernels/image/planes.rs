@@ -32,20 +32,19 @@ pub fn gather<'s, S: Isa>(
     let shares = shift <= pixels.len() && (depth.len() >= 4 * taps || first.1 + last.1 == 0);
     let channels_of = |tap: usize| first.0 + usize::from(tap < first.1)..last.0 + usize::from(tap < last.1);
     let (start, step) = ((pixels.start / width.output, pixels.start % width.output), period * width.kernel);
-    // For each tap that has lines of its own: how many taps share them, their channels, their length and their stride.
-    let owners = (first.1..taps).chain(0..first.1).take(depth.len()).filter(|&tap| !shares || tap < step).map(|tap| {
+    let (offsets, mut used) = (&mut scratch.take::<u32>(depth.len())[..depth.len()], 0);
+    for tap in (first.1..taps).chain(0..first.1).take(depth.len()) {
+        if shares && tap >= step {
+            continue;
+        }
         let sharers = if shares { (taps - tap).div_ceil(step) } else { 1 };
         let channels = channels_of(tap + (sharers - 1) * step).start..channels_of(tap).end;
         let length = pixels.len() + (sharers - 1) * shift;
-        (tap, sharers, channels, length, (length * size + S::BYTES).next_multiple_of(S::BYTES))
-    });
-    let room = scratch.take::<u8>(owners.clone().map(|(_, _, channels, _, stride)| channels.len() * stride).sum());
-    let (offsets, mut used) = (&mut scratch.take::<u32>(depth.len())[..depth.len()], 0);
-    for (tap, sharers, channels, length, stride) in owners {
+        let stride = (length * size + S::BYTES).next_multiple_of(S::BYTES);
         let from =
             geometry.tensor().as_ptr().wrapping_add(first_plane.wrapping_add(channels.start).wrapping_mul(plane_bytes));
         let (to, place) =
-            (room[used..][..channels.len() * stride].as_mut_ptr(), (tap / width.kernel, tap % width.kernel));
+            (scratch.spare()[used..][..channels.len() * stride].as_mut_ptr(), (tap / width.kernel, tap % width.kernel));
         macro_rules! fill {
             ($T:ty) => {{
                 let (from, to, channels) = ((from.cast(), plane_bytes), (to.cast(), stride), channels.len());
@@ -67,6 +66,7 @@ pub fn gather<'s, S: Isa>(
         }
         used += channels.len() * stride;
     }
+    let room = scratch.take::<u8>(used);
     // SAFETY: each offset leads to a line in the room, with all the pixels after it.
     unsafe { Block::listed(Matrix::new(&*room, Layout::new(element, false, [pixels.len(), depth.len()], 0)), offsets) }
 }

@@ -36,25 +36,19 @@ impl Taps<'_> {
         if self.form.slots == 4 { 2 * self.plain } else { self.plain }
     }
 
-    /// From an input channel's first word to its last, and `width` channels on.
+    /// The first word, if there are words for so many multiples of so many input channels.
     #[inline(always)]
-    pub(super) fn of(&self, multiple: usize, input: usize, width: usize) -> &[u32] {
-        &self.words[multiple * self.count() * self.stride + input..]
-            [..(self.count() - 1).saturating_mul(self.stride).saturating_add(width)]
+    pub(super) fn checked(&self, multiplier: usize, inputs: usize) -> *const u32 {
+        let rows = multiplier.saturating_mul(self.count());
+        self.words[..(rows - 1).saturating_mul(self.stride).saturating_add(inputs)].as_ptr()
     }
 }
 
-/// In place of an offset, for a single row: the tap reads the padding.
-pub const PADDING: usize = usize::MAX;
-
-/// `sums[row][column] = sum over taps of weight * input[row][offsets[tap] + column]`. Strides and offsets are in bytes.
+/// `sums[row][column] = sum over taps of weight * inputs[tap][row][column]`. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct Stencil {
-    pub input: *const u8,
+    pub inputs: *const *const u8,
     pub input_stride: usize,
-    /// Across channels: a row of padding.
-    pub padding: *const u8,
-    pub offsets: *const usize,
     pub taps: usize,
     /// For each tap, one word for one channel, else whole vectors with a word for each column.
     pub weights: *const u32,
@@ -166,14 +160,12 @@ impl Stencil {
         lanes: usize,
     ) {
         let mut sums = [[isa.zero(); VECTORS]; ROWS];
-        let skipped = first * S::LANES * T::SIZE;
-        let input = self.input.wrapping_add(top * self.input_stride + skipped);
-        // SAFETY: each tap has an offset and weights, and only these rows and vectors are touched.
+        let corner = top * self.input_stride + first * S::LANES * T::SIZE;
+        // SAFETY: each tap has an input and weights, and only these rows and vectors are touched.
         unsafe {
             for tap in 0..self.taps {
-                let (offset, weights) = (*self.offsets.add(tap), self.weights.byte_add(tap * self.tap_stride));
-                let is_padding = !ONE_CHANNEL && ROWS == 1 && offset == PADDING;
-                let input = if is_padding { self.padding.add(skipped) } else { input.add(offset) };
+                let (input, weights) =
+                    ((*self.inputs.add(tap)).add(corner), self.weights.byte_add(tap * self.tap_stride));
                 for vector in 0..VECTORS {
                     for row in 0..ROWS {
                         let weight = if ONE_CHANNEL {
