@@ -16,7 +16,7 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX
 build=$WORK/build
 cross=(--locked --target $triple)
 
-# Most of a release build runs on one core, so the other builds run beside it.
+# Counting instructions takes one core, so the other builds run beside the release build and its counts.
 {
   cmake -S . -B "$build" -G Ninja --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake" -DSPARQ_BUILD_TESTS=ON \
     -DSPARQ_CARGO_TARGET_DIR="$PWD/target" >/dev/null
