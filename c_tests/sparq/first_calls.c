@@ -60,11 +60,6 @@ static void fork_at_each_step(void) {
   check_output(&product);
 }
 
-static void expect_no_message(void* unused, int64_t index) {
-  (void)unused, (void)index;
-  CHECK(*copy.last_error() == '\0');
-}
-
 static void fail_without_memory(void* unused, int64_t index) {
   (void)unused, (void)index;
   watch_heap(ALWAYS);
@@ -73,7 +68,7 @@ static void fail_without_memory(void* unused, int64_t index) {
   const sparq_status refusal = copy.gemm(NULL, 1, NULL, NULL, NULL, -1, 1, 1, 0, 0, NULL);
   stop_watching();
   CHECK(status == SPARQ_OUT_OF_MEMORY && is_explained && refusal == SPARQ_INVALID_ARGUMENT);
-  on_new_threads(NULL, 1, expect_no_message, NULL);
+  CHECK(copy.gemm(NULL, 1, NULL, NULL, NULL, -1, 1, 1, 0, 0, NULL) == refusal && strstr(copy.last_error(), "-1"));
   multiply();
 }
 

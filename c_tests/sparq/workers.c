@@ -1,4 +1,4 @@
-/* Workers take nothing from the thread that starts them, and leave the host's signals and cancellations alone. Each
+/* No caller depends on which thread started workers, and they leave the host's signals and cancellations alone. Each
  * case has a process of its own, in which no call was made before. */
 #include "pool.h"
 #include "problems.h"
@@ -55,17 +55,22 @@ static void keep_cpus(int count) {
   CHECK(sched_setaffinity(0, sizeof mask, &mask) == 0);
 }
 
-static void expect_like_this_thread(pid_t worker) {
+static int peers; /* Workers with the priority of the thread that looks. */
+
+static void compare_with_this_thread(pid_t worker) {
   cpu_set_t own, mask;
   CHECK(sched_getaffinity(0, sizeof own, &own) == 0 && sched_getaffinity(worker, sizeof mask, &mask) == 0);
   CHECK(CPU_EQUAL(&own, &mask));
-  CHECK(sched_getscheduler(worker) == sched_getscheduler(0));
-  CHECK(getpriority(PRIO_PROCESS, worker) == getpriority(PRIO_PROCESS, 0));
+  peers += sched_getscheduler(worker) == sched_getscheduler(0) &&
+           getpriority(PRIO_PROCESS, worker) == getpriority(PRIO_PROCESS, 0);
 }
 
+/* Any workers of a lower priority do not count. */
 static void expect_usual_workers(void) {
   multiply_and_await_workers();
-  CHECK((visit_workers(expect_like_this_thread) > 0) == has_workers);
+  peers = 0;
+  visit_workers(compare_with_this_thread);
+  CHECK((peers > 0) == has_workers);
 }
 
 typedef enum { ONE_CPU, TWO_CPUS, NICE, IDLE } handicap;
@@ -82,6 +87,25 @@ static void multiply_with(void* data, int64_t unused) {
 
 static void first_caller_does_not_matter(handicap h) {
   on_new_threads(NULL, 1, multiply_with, &h);
+  expect_usual_workers();
+}
+
+static void multiply_one_step_lower(void* unused, int64_t index) {
+  (void)unused, (void)index;
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 1);
+  multiply_and_await_workers();
+  const int workers = count_workers();
+  CHECK((workers > 0) == has_workers);
+  multiply();
+  CHECK(count_workers() == workers);
+}
+
+/* Where the privilege cannot be given up, the first workers rise, and serve both callers. */
+static void unprivileged_callers_each_get_workers(void) {
+  enum { NOBODY = 65534 };
+  setrlimit(RLIMIT_NICE, &(struct rlimit){0, 0});
+  if (geteuid() == 0 && setuid(NOBODY) != 0) CHECK(geteuid() == 0);
+  on_new_threads(NULL, 1, multiply_one_step_lower, NULL);
   expect_usual_workers();
 }
 
@@ -132,6 +156,7 @@ int main(void) {
   IN_CHILD(first_caller_does_not_matter(TWO_CPUS));
   IN_CHILD(first_caller_does_not_matter(NICE));
   IN_CHILD(first_caller_does_not_matter(IDLE));
+  IN_CHILD(unprivileged_callers_each_get_workers());
   /* qemu-user has a thread of its own in the process, which keeps the whole mask. */
   if (!is_emulated()) IN_CHILD(mask_of_the_process_holds_until_lifted());
   if (!is_emulated()) IN_CHILD(workers_stay_within_the_mask());

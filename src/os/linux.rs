@@ -2,13 +2,14 @@
 
 use super::OutOfMemory;
 use super::text::Text;
-use libc::{c_int, c_ulong, c_void, pid_t};
+use libc::{c_int, c_void, pid_t};
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::io::Write;
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 // The libc crate lacks the first, and wants a safe function for the second's thread.
 unsafe extern "C" {
@@ -44,12 +45,6 @@ pub fn micros() -> u64 {
     // SAFETY: the call writes only `time`.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
-}
-
-/// Never 0, and not soon given to another thread.
-pub fn thread_id() -> u32 {
-    // SAFETY: the call has no arguments.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// Keeps a `pthread_cancel` pending during `work`. Acting on it would unwind through Rust, which aborts the process.
@@ -171,11 +166,19 @@ impl Alarm {
 }
 
 /// The id by which the scheduler's calls know their caller.
-const THIS_THREAD: pid_t = 0;
+pub const THIS_THREAD: pid_t = 0;
 
-/// An affinity mask, with room for the most CPUs that a kernel can be built for.
+pub fn main_thread() -> pid_t {
+    std::process::id() as pid_t
+}
+
+/// Room for the most CPUs that a kernel can be built for.
+const MASK_WORDS: usize = 8192 / usize::BITS as usize;
+/// The mask of the latest [`Resources`].
+static KNOWN_MASK: [AtomicUsize; MASK_WORDS] = [const { AtomicUsize::new(0) }; _];
+
 #[derive(PartialEq)]
-struct Mask([c_ulong; 8192 / c_ulong::BITS as usize]);
+struct Mask([usize; MASK_WORDS]);
 
 impl Mask {
     /// Empty if the thread has ended.
@@ -186,10 +189,6 @@ impl Mask {
         mask
     }
 
-    fn count(&self) -> usize {
-        self.0.iter().map(|word| word.count_ones() as usize).sum()
-    }
-
     fn adopt(&self) -> bool {
         // SAFETY: the call reads no more than the size that it is given.
         *self == Mask::of(THIS_THREAD)
@@ -197,8 +196,9 @@ impl Mask {
     }
 }
 
-pub fn cpus_of_this_thread() -> usize {
-    Mask::of(THIS_THREAD).count()
+/// Whether the thread may run on a CPU that the latest [`Resources`] lacked.
+pub fn has_new_cpus(thread: pid_t) -> bool {
+    Mask::of(thread).0.iter().zip(&KNOWN_MASK).any(|(word, known)| word & !known.load(Relaxed) != 0)
 }
 
 /// How a thread is scheduled. The default is all zeros.
@@ -272,24 +272,26 @@ impl Resources {
             priority = Priority::of(thread).filter(|it| it.rank().abs() < priority.rank().abs()).unwrap_or(priority);
         };
         // The main thread is known even without /proc.
-        include(std::process::id() as pid_t);
+        include(main_thread());
         for_each_thread(include);
-        let usable_cpus = mask.count().min(cpu_quota().unwrap_or(usize::MAX)).max(1);
-        Resources { cpus_in_mask: mask.count(), mask, priority, usable_cpus }
+        KNOWN_MASK.iter().zip(&mask.0).for_each(|(known, &word)| known.store(word, Relaxed));
+        let cpus_in_mask: usize = mask.0.iter().map(|word| word.count_ones() as usize).sum();
+        let usable_cpus = cpus_in_mask.min(cpu_quota().unwrap_or(usize::MAX)).max(1);
+        Resources { mask, priority, cpus_in_mask, usable_cpus }
     }
 
     /// Starts `body(argument)` on a thread that has this mask and priority, not the caller's, and that takes no signal
-    /// but those of its own faults. Returns whether there is such a thread.
-    pub fn spawn(&self, name: &CStr, stack_bytes: usize, body: fn(usize) -> !, argument: usize) -> bool {
+    /// but those of its own faults. If there is such a thread, returns whether it could take the priority.
+    pub fn spawn(&self, name: &CStr, stack_bytes: usize, body: fn(usize) -> !, argument: usize) -> Option<bool> {
         // SAFETY: a semaphore, attributes and signal sets are plain C data, each set up before its use. The launch
         // outlives the new thread's use of it, which ends with the post that this waits for.
         without_cancellation(|| unsafe {
             let (mut attributes, mut thread, mut all, mut own) = (zeroed(), zeroed(), zeroed(), zeroed());
             let mut semaphore = MaybeUninit::uninit();
-            let (settled, has_adopted) = (semaphore.as_mut_ptr(), AtomicBool::new(false));
-            let launch = Launch { resources: self, name, body, argument, has_adopted, settled };
+            let (settled, has_priority) = (semaphore.as_mut_ptr(), Cell::new(None));
+            let launch = Launch { resources: self, name, body, argument, has_priority, settled };
             if libc::sem_init(settled, 0, 0) != 0 || libc::pthread_attr_init(&mut attributes) != 0 {
-                return false;
+                return None;
             }
             libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
             libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
@@ -301,7 +303,7 @@ impl Resources {
             while error == 0 && libc::sem_wait(settled) != 0 {}
             libc::pthread_attr_destroy(&mut attributes);
             libc::sem_destroy(settled);
-            launch.has_adopted.load(Relaxed)
+            launch.has_priority.get()
         })
     }
 }
@@ -311,27 +313,27 @@ struct Launch<'a> {
     name: &'a CStr,
     body: fn(usize) -> !,
     argument: usize,
-    has_adopted: AtomicBool,
+    has_priority: Cell<Option<bool>>,
     settled: *mut libc::sem_t,
 }
 
 /// # Safety
 /// `launch` is a [`Launch`] that lives until its semaphore is posted.
 unsafe extern "C" fn begin(launch: *mut c_void) -> *mut c_void {
-    // SAFETY: `spawn` passes a launch, and keeps it until the post. The signal set is emptied before its use.
+    // SAFETY: `spawn` passes a launch, and leaves it alone until the post. The signal set is emptied before its use.
     unsafe {
-        let Launch { resources, name, body, argument, ref has_adopted, settled } = *launch.cast::<Launch>();
+        let Launch { resources, name, body, argument, ref has_priority, settled } = *launch.cast::<Launch>();
         let mut faults = zeroed();
         libc::sigemptyset(&mut faults);
         for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS] {
             libc::sigaddset(&mut faults, signal);
         }
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &faults, null_mut());
-        let is_fit = resources.priority.adopt() && resources.mask.adopt();
+        let is_fit = resources.mask.adopt();
         if is_fit {
             libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            has_priority.set(Some(resources.priority.adopt()));
         }
-        has_adopted.store(is_fit, Relaxed);
         libc::sem_post(settled);
         if is_fit { body(argument) } else { null_mut() }
     }
@@ -377,7 +379,7 @@ fn for_each_thread(mut visit: impl FnMut(pid_t)) {
 }
 
 /// The whole CPUs of the tightest quota on the process's cgroup and its ancestors, in either version of cgroups.
-fn cpu_quota() -> Option<usize> {
+pub fn cpu_quota() -> Option<usize> {
     let quota_of_hierarchy = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         // Version 2 names no controller. In version 1, `cpu` is the hierarchy or a link to it.

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::io::Write;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A C string on the stack. A source of `BYTES` or more is cut short.
 pub struct Text<const BYTES: usize>([u8; BYTES]);
@@ -45,18 +45,8 @@ pub fn log_line(message: fmt::Arguments) {
 
 const MESSAGE_BYTES: usize = 256;
 static MESSAGE: ThreadMemory<MESSAGE_BYTES> = ThreadMemory::new();
-
-/// The ids of the threads that got no memory for their message, each at its remainder. Even a flag in per-thread
-/// storage may need an allocation.
-static LOST_BY: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; _];
-/// Spares the usual process the system call for a thread's id.
+/// Whether any thread got no memory for its message. Even a flag for each thread may need an allocation.
 static ANY_LOST: AtomicBool = AtomicBool::new(false);
-
-/// This thread's id, and its place in [`LOST_BY`].
-fn record_of_loss() -> (u32, &'static AtomicU32) {
-    let thread = system::thread_id();
-    (thread, &LOST_BY[thread as usize % LOST_BY.len()])
-}
 
 /// Replaces this thread's message, cutting a long one short. If there is no memory for it, it says "out of memory".
 #[cold]
@@ -64,24 +54,18 @@ fn record_of_loss() -> (u32, &'static AtomicU32) {
 pub fn set_last_error(message: fmt::Arguments) {
     // The message may quote the one that it replaces.
     let text = Text::<MESSAGE_BYTES>::written_by(|text| text.write_fmt(message));
-    if let Some(memory) = if text.is_empty() { MESSAGE.get() } else { MESSAGE.get_or_map().ok() } {
+    // An empty message needs memory only to hide a loss.
+    let needs_memory = !text.is_empty() || ANY_LOST.load(Relaxed);
+    if let Some(memory) = if needs_memory { MESSAGE.get_or_map().ok() } else { MESSAGE.get() } {
         // SAFETY: the memory is this thread's, has the size of the text, and is lent only as a raw pointer.
         unsafe { memory.cast().write(text.0) };
-    } else if !text.is_empty() {
-        let (thread, record) = record_of_loss();
-        record.store(thread, Relaxed);
+    } else if needs_memory {
         ANY_LOST.store(true, Relaxed);
-    } else if ANY_LOST.load(Relaxed) {
-        let (thread, record) = record_of_loss();
-        let _ = record.compare_exchange(thread, 0, Relaxed, Relaxed);
     }
 }
 
 /// This thread's message: a C string of under 256 bytes, which is readable until the thread ends.
 pub fn last_error() -> *const c_char {
-    if let Some(memory) = MESSAGE.get() {
-        return memory.as_ptr().cast();
-    }
-    let loss = ANY_LOST.load(Relaxed).then(record_of_loss);
-    if loss.is_some_and(|(thread, record)| record.load(Relaxed) == thread) { c"out of memory" } else { c"" }.as_ptr()
+    let stand_in = if ANY_LOST.load(Relaxed) { c"out of memory" } else { c"" };
+    MESSAGE.get().map_or(stand_in.as_ptr(), |memory| memory.as_ptr().cast())
 }

@@ -7,14 +7,17 @@
 //! A child of `fork` knows by its process id that the workers are not its own. A handler could not tell it so: one that
 //! is registered while another thread is forking does not run.
 
-use super::system::{self, Alarm, Priority, Resources};
+use super::system::{self, Alarm, Priority, Resources, THIS_THREAD};
 use super::{Job, with_scratch};
+use std::cell::LazyCell;
 use std::hint::spin_loop;
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-const MOST_WORKERS: usize = 255;
+const MOST_HELPERS: usize = 255;
+/// Workers of a low priority take seats too, and must leave some for better ones.
+const MOST_WORKERS: usize = 4 * MOST_HELPERS;
 const STACK_BYTES: usize = 2 << 20;
 /// How long a worker polls before it sleeps. Waking takes about 50 µs, which the layers of a model should not pay.
 const POLLING_MICROS: u64 = 300;
@@ -37,31 +40,38 @@ struct Offer {
 }
 
 static SEATS: [Seat; MOST_WORKERS] = [const { Seat { offer: AtomicPtr::new(IDLE), alarm: Alarm::new() } }; _];
+/// The highest rank of caller that each seat serves: any, or its starter's if it could not take the process's priority.
+static RANKS: [AtomicI32; MOST_WORKERS] = [const { AtomicI32::new(0) }; _];
+const ANY_RANK: i32 = i32::MAX;
 /// How many seats have a worker, in the process whose id is `STARTED_IN`.
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 
-/// The last survey's CPUs, with and without the quota, and when the next is due.
+/// The last survey's CPUs, with and without the quota, and when to look for more.
 static USABLE_CPUS: AtomicUsize = AtomicUsize::new(0);
 static CPUS_IN_MASKS: AtomicUsize = AtomicUsize::new(0);
-static NEXT_SURVEY: AtomicU64 = AtomicU64::new(0);
+static NEXT_LOOK: AtomicU64 = AtomicU64::new(0);
 
-/// Masks and quotas may be lifted, so a call that wants more CPUs than are known looks again each second. Being held
-/// to one costs the most, so then every call also checks its own mask.
 pub fn usable_cpus_up_to(wanted: usize) -> usize {
     let known = USABLE_CPUS.load(Acquire);
-    let is_stale = || {
-        known == 0
-            || system::micros() >= NEXT_SURVEY.load(Relaxed)
-            || CPUS_IN_MASKS.load(Relaxed) == 1 && system::cpus_of_this_thread() > 1
-    };
-    wanted.min(if known < wanted && is_stale() { survey().usable_cpus } else { known })
+    wanted.min(if known < wanted && (known == 0 || may_have_more_than(known)) { survey().usable_cpus } else { known })
+}
+
+/// A survey visits every thread, so it waits for a cheap sign that a mask or the quota was lifted. This looks once a
+/// second. Being held to one CPU costs the most, so then every call checks its own mask.
+fn may_have_more_than(known: usize) -> bool {
+    let (now, in_masks) = (system::micros(), CPUS_IN_MASKS.load(Relaxed));
+    if now < NEXT_LOOK.load(Relaxed) {
+        return in_masks == 1 && system::has_new_cpus(THIS_THREAD);
+    }
+    NEXT_LOOK.store(now + 1000 * MILLISECOND, Relaxed);
+    let quota_has_risen = known < in_masks && system::cpu_quota().is_none_or(|quota| quota > known);
+    quota_has_risen || system::has_new_cpus(THIS_THREAD) || system::has_new_cpus(system::main_thread())
 }
 
 #[cold]
 fn survey() -> Resources {
     let resources = Resources::of_process();
-    NEXT_SURVEY.store(system::micros() + 1000 * MILLISECOND, Relaxed);
     CPUS_IN_MASKS.store(resources.cpus_in_mask, Relaxed);
     USABLE_CPUS.store(resources.usable_cpus, Release);
     resources
@@ -69,19 +79,20 @@ fn survey() -> Resources {
 
 /// Runs the job on this thread and on up to `helpers` workers.
 pub fn share(job: &Job, helpers: usize) {
-    let (helpers, process) = (helpers.min(MOST_WORKERS), std::process::id());
+    let (helpers, process) = (helpers.min(MOST_HELPERS), std::process::id());
     let started = || if STARTED_IN.load(Acquire) == process { STARTED.load(Acquire) } else { 0 };
-    if started() < helpers {
+    // Asking takes system calls, which only a seat with a rank makes necessary.
+    let rank = LazyCell::new(|| Priority::of_this_thread().rank());
+    let suits = |number: &usize| RANKS[*number].load(Relaxed) == ANY_RANK || RANKS[*number].load(Relaxed) >= *rank;
+    if (0..started()).filter(suits).take(helpers).count() < helpers {
         start(helpers, process);
     }
     let offer = Offer { job: std::ptr::from_ref(job).cast(), settled: AtomicUsize::new(0) };
     let address = (&raw const offer).cast_mut();
     let mut tried = 0;
-    let takes_offer = |seat: &&Seat| {
-        tried += 1;
-        seat.offer.compare_exchange(IDLE, address, AcqRel, Relaxed).is_ok()
-    };
-    let offered = SEATS[..started()].iter().filter(takes_offer).take(helpers).inspect(|seat| seat.alarm.ring()).count();
+    let seats = (0..started()).inspect(|_| tried += 1).filter(suits).map(|number| &SEATS[number]);
+    let takes_offer = |seat: &&Seat| seat.offer.compare_exchange(IDLE, address, AcqRel, Relaxed).is_ok();
+    let offered = seats.filter(takes_offer).take(helpers).inspect(|seat| seat.alarm.ring()).count();
     job.work();
     for seat in &SEATS[..tried] {
         if seat.offer.compare_exchange(address, IDLE, Relaxed, Relaxed).is_ok() {
@@ -105,10 +116,9 @@ fn pause(spins: &mut u32) {
 fn start(wanted: usize, process: u32) {
     /// The process in which a thread is here. Any other id is a parent's, and binds nobody.
     static STARTING_IN: AtomicU32 = AtomicU32::new(0);
-    /// Failures in a row, when to try again, and the rank of the priority that failed.
+    /// Failures in a row, and when to try again.
     static FAILURES: AtomicU32 = AtomicU32::new(0);
     static NEXT_TRY: AtomicU64 = AtomicU64::new(0);
-    static FAILED_RANK: AtomicI32 = AtomicI32::new(0);
 
     // The caller's scratch comes first, lest a stack take the last of the address space.
     if with_scratch(|_| ()).is_err() || STARTING_IN.swap(process, Acquire) == process {
@@ -119,20 +129,22 @@ fn start(wanted: usize, process: u32) {
         FAILURES.store(0, Relaxed);
         STARTED_IN.store(process, Release);
     }
-    // A thread may fail only because its priority is low, which must not hold up its betters.
-    let (failures, rank) = (FAILURES.load(Relaxed), Priority::of_this_thread().rank());
-    if failures == 0 || rank > FAILED_RANK.load(Relaxed) || system::micros() >= NEXT_TRY.load(Relaxed) {
-        let resources = survey();
-        let all_started = (STARTED.load(Relaxed)..wanted.min(resources.usable_cpus - 1)).all(|number| {
-            SEATS[number].offer.store(IDLE, Relaxed);
-            let has_started = resources.spawn(c"sparq", STACK_BYTES, serve, number);
-            STARTED.fetch_add(has_started.into(), Release);
-            has_started
+    let failures = FAILURES.load(Relaxed);
+    if failures == 0 || system::micros() >= NEXT_TRY.load(Relaxed) {
+        let (resources, rank) = (survey(), Priority::of_this_thread().rank());
+        let suitable = RANKS[..STARTED.load(Relaxed)].iter().filter(|most| most.load(Relaxed) >= rank).count();
+        let all_started = (suitable..wanted.min(resources.usable_cpus - 1)).all(|_| {
+            let number = STARTED.load(Relaxed);
+            let Some(seat) = SEATS.get(number) else { return false };
+            seat.offer.store(IDLE, Relaxed);
+            let Some(has_priority) = resources.spawn(c"sparq", STACK_BYTES, serve, number) else { return false };
+            RANKS[number].store(if has_priority { ANY_RANK } else { rank }, Relaxed);
+            STARTED.store(number + 1, Release);
+            true
         });
         // The waits after failures are 0, 3, 15, 63, 255 and then 1023 ms.
         NEXT_TRY.store(system::micros() + (4u64.pow(failures) - 1) * MILLISECOND, Relaxed);
         FAILURES.store(if all_started { 0 } else { (failures + 1).min(5) }, Relaxed);
-        FAILED_RANK.store(rank, Relaxed);
     }
     STARTING_IN.store(0, Release);
 }
