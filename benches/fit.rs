@@ -155,12 +155,6 @@ fn clock() -> f32 {
     ADDITIONS as f32 / (0..200).map(|_| seconds(&mut chain)).fold(f32::MAX, f32::min)
 }
 
-/// Each case's least time over several passes, so that a busy moment spoils none.
-fn least_of_passes(passes: usize, cases: usize, mut time: impl FnMut(usize) -> f32) -> Vec<f32> {
-    let pass = |least: Vec<f32>, _| (0..cases).map(|case| least[case].min(time(case))).collect();
-    (0..passes).fold(vec![f32::MAX; cases], pass)
-}
-
 /// Coordinate descent, in ever finer ratios.
 fn descend(numbers: &[&Fitted], loss: impl Fn() -> f32) {
     let mut least = loss();
@@ -181,23 +175,26 @@ fn sweep(number: &Fitted) -> (Option<f32>, String) {
     let Some((_, probe)) = PROBES.iter().find(|(names, _)| names.contains(&number.name)) else {
         return (None, "no: it moves no estimate at this level, and has no probe".into());
     };
-    // Some numbers act when a layer is prepared, and others when it runs.
     let today = number.get();
-    let mut jobs = MULTIPLES.map(|multiple| (number.set(today * multiple), probe()).1);
-    let count = jobs[0].len();
-    let times = least_of_passes(20, MULTIPLES.len() * count, |case| {
-        number.set(today * MULTIPLES[case / count]);
-        seconds(&mut jobs[case / count][case % count])
+    // Some numbers act when a layer is prepared, so each pass prepares its own. It compares times that are close together.
+    let passes = [(); 15].map(|()| {
+        let logs = MULTIPLES.map(|multiple| {
+            number.set(today * multiple);
+            let mut jobs = probe();
+            jobs.iter_mut().map(|job| seconds(job).ln()).sum::<f32>() / jobs.len() as f32
+        });
+        logs.map(|log| (log - logs[0]).exp())
     });
     number.set(today);
-    let mean = |times: &[f32]| (times.iter().map(|time| time.ln()).sum::<f32>() / count as f32).exp();
-    let means: Vec<f32> = times.chunks(count).map(mean).collect();
-    let least = means.iter().copied().fold(f32::MAX, f32::min);
-    if means.iter().all(|&mean| mean < least * NOISE) {
-        return (None, "no: its probe takes the same time at every multiple".into());
+    // A gain or a loss counts only as far as four passes in five show it.
+    let sure = |mut ratios: [f32; 15]| (ratios.sort_by(f32::total_cmp), 1f32.clamp(ratios[3], ratios[11])).1;
+    let ratios: Vec<f32> = (0..MULTIPLES.len()).map(|at| sure(passes.map(|pass| pass[at]))).collect();
+    let least = ratios.iter().copied().fold(f32::MAX, f32::min);
+    if ratios.iter().all(|&ratio| ratio < least * NOISE) {
+        return (None, "no: its probe shows no sure change at any multiple".into());
     }
-    let best = means.iter().position(|&mean| mean < least * NOISE).unwrap();
-    (Some(today * MULTIPLES[best]), format!("swept: {:.2} of today's time", means[best] / means[0]))
+    let best = ratios.iter().position(|&ratio| ratio < least * NOISE).unwrap();
+    (Some(today * MULTIPLES[best]), format!("swept: {:.2} of today's time", ratios[best]))
 }
 
 fn main() {
@@ -230,7 +227,9 @@ fn main() {
     let drift = || FITTED.iter().zip(&today).map(|(it, today)| (it.get() / today).ln().powi(2).max(0.0)).sum::<f32>();
     // The costs choose each sparse run's path, so the runs are timed again under the first fit.
     let errors = [(); 2].map(|()| {
-        let timed = least_of_passes(5, grid.len(), cycles);
+        // Each run's least time over several passes, so that a busy moment spoils none.
+        let pass = |least: Vec<f32>, _| (0..grid.len()).map(|at| least[at].min(cycles(at))).collect();
+        let timed = (0..8).fold(vec![f32::MAX; grid.len()], pass);
         let before = error(&timed);
         descend(&costs, || error(&timed) + drift());
         [before, error(&timed)].map(|sum| (sum / grid.len() as f32).sqrt().exp())
