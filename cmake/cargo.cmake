@@ -37,7 +37,8 @@ add_custom_target(sparq_cargo
 
 # Rust's archive exposes its runtime, which would clash with that of any other Rust static library. So it is linked into
 # one object, with only what the exports reach, and all but those is made local. Section groups go too, or the final
-# link would keep one runtime's copy of a group for both.
+# link would keep one runtime's copy of a group for both. So do the dropped code's undefined symbols, of which the linker
+# makes the weak ones strong. Rust's own names stay, for profilers.
 set(headers "${PROJECT_SOURCE_DIR}/include/sparq.h" "${PROJECT_SOURCE_DIR}/include/sparq/libxsmm/libxsmm_spmdm.h")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
 set(exports)
@@ -55,7 +56,7 @@ add_custom_command(OUTPUT ${libraries}
   COMMAND "${CMAKE_COMMAND}" -E create_symlink ${sparq_SONAME} libsparq.so
   COMMAND "${CMAKE_LINKER}" -r --gc-sections ${exports} "${built}/libsparq.a" -o sparq.o
   COMMAND "${CMAKE_OBJCOPY}" --wildcard --keep-global-symbol=sparq_* --keep-global-symbol=libxsmm_spmdm_*
-          --strip-debug -R .llvmbc -R .llvmcmd -R .group sparq.o
+          --strip-unneeded --keep-symbol=_ZN* --keep-symbol=_R* -R .llvmbc -R .llvmcmd -R .group sparq.o
   COMMAND "${CMAKE_AR}" rcs libsparq.a sparq.o
   DEPENDS sparq_cargo "${built}/libsparq.so" "${built}/libsparq.a"
   WORKING_DIRECTORY "${sparq_LIBRARY_DIR}"
