@@ -43,10 +43,13 @@ mod view;
 #[cfg(test)]
 mod testing;
 
-pub use api::{Context, Conv, ConvLayout, ConvShape, Float, Gemm, Info, Layer, Linear, Rounding, Scalar, Strided};
+pub use api::{
+    Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, Rounding, Scalar, Strided,
+};
+pub use engine::tuning::Format;
 #[doc(hidden)]
 pub use engine::tuning::fitted::{ALL as FITTED, Fitted};
 pub use error::{Error, ErrorKind, Result};
 pub use half::bf16;
 pub use kernels::output::Activation;
-pub use ops::prepared::Strategy;
+pub use ops::choice::Strategy;

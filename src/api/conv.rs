@@ -194,7 +194,7 @@ impl Conv {
     /// Describes the operator.
     pub fn info(&self) -> Info {
         Info::new(
-            self.operator.is_sparse(),
+            self.operator.format(),
             [self.operator.nonzeros, self.weights],
             size_of::<Self>() + self.operator.bytes(),
         )

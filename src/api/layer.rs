@@ -1,10 +1,11 @@
 //! The description of a layer, which linear and convolution operators share.
 
 use super::{Scalar, check};
+use crate::engine::tuning::Format;
 use crate::error::{Result, refuse, require};
 use crate::kernels::output::Activation;
+use crate::ops::choice::Strategy;
 use crate::ops::layer::{self, Conversion};
-use crate::ops::prepared::Strategy;
 use crate::view::{Element, Layout, Memory, Number, Unaligned};
 use crate::weights::{Given, PerChannel};
 
@@ -23,8 +24,10 @@ pub enum Rounding {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Info {
-    /// The engine, which is never [`Strategy::Auto`].
+    /// [`Strategy::Dense`] or [`Strategy::Sparse`].
     pub strategy: Strategy,
+    /// The format that the run reads.
+    pub format: Format,
     /// The share of the weights that are not zero. An integer is zero if it equals its zero point.
     pub density: f64,
     /// The memory that the operator holds.
@@ -32,9 +35,9 @@ pub struct Info {
 }
 
 impl Info {
-    pub(super) fn new(is_sparse: bool, [nonzeros, weights]: [usize; 2], bytes: usize) -> Info {
-        let strategy = if is_sparse { Strategy::Sparse } else { Strategy::Dense };
-        Info { strategy, density: nonzeros as f64 / weights.max(1) as f64, bytes }
+    pub(super) fn new(format: Format, [nonzeros, weights]: [usize; 2], bytes: usize) -> Info {
+        let strategy = if format == Format::Dense { Strategy::Dense } else { Strategy::Sparse };
+        Info { strategy, format, density: nonzeros as f64 / weights.max(1) as f64, bytes }
     }
 }
 
@@ -115,9 +118,20 @@ impl<'a> Layer<'a> {
 
     /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.
     pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, Given<'a>)> {
+        let (layout, layer) = (Layout::dense(self.types[1], row_major, sizes), self.check_without_weights(sizes)?);
+        Ok((
+            layer,
+            Given { bytes: self.weight_bytes(sizes[0] * sizes[1])?, layout, zero_points: layer.weight_zero_points },
+        ))
+    }
+
+    pub(super) fn weight_bytes(&self, count: usize) -> Result<&'a [u8]> {
+        check::array("weights", self.weights, self.types[1], count).map(Unaligned::bytes)
+    }
+
+    pub(super) fn check_without_weights(&self, sizes: [usize; 2]) -> Result<layer::Layer<'a>> {
         use Element::*;
-        let (Layer { types: [input, weight, output], activation, output_scale, .. }, [channels, depth]) =
-            (*self, sizes);
+        let (Layer { types: [input, weight, output], activation, output_scale, .. }, [channels, _]) = (*self, sizes);
         if !matches!(self.types, [F32, F32 | Bf16, F32] | [U8 | I8, U8 | I8, U8 | I8 | I32 | F32]) {
             refuse!(
                 Unsupported,
@@ -127,7 +141,6 @@ impl<'a> Layer<'a> {
         if activation == Activation::Relu6 && output == I32 {
             refuse!(Unsupported, "activation RELU6 needs a scale, which output_type I32 does not have");
         }
-        let bytes = Unaligned::bytes(check::array::<u8>("weights", self.weights, weight, channels * depth)?);
         let (mut zero_points, mut scales, mut bias) = (PerChannel::uniform(0), PerChannel::uniform(1.0), &[][..]);
         if input != F32 && self.weight_zero_points.1 != 0 {
             zero_points =
@@ -143,9 +156,8 @@ impl<'a> Layer<'a> {
         let output_zero_point = zero_point("output_zero_point", self.output_zero_point, output)?;
         let round_away = self.rounding == Rounding::Away;
         let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
-        let weights = Given { bytes, layout: Layout::dense(weight, row_major, sizes), zero_points };
         let input = (input, zero_point("input_zero_point", self.input_zero_point, input)?);
-        Ok((layer::Layer::new(input, &weights, conversion), weights))
+        Ok(layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion))
     }
 
     /// Refuses scales that would turn outputs into nonsense. `checked` is this layer.

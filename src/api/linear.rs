@@ -3,10 +3,24 @@
 use super::check::{self, MODEST, below, dimension, signed};
 use super::{Context, Info, Layer, Scalar};
 use crate::engine::Path;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::kernels::Kernels;
 use crate::ops::linear;
-use crate::view::{Element, Layout, Memory};
+use crate::view::{Element, Layout, Memory, Number};
+use crate::weights::{Csr, Indices};
+
+/// The type of CSR positions and indices: `i32` or `i64`.
+pub trait CsrIndex: Number {}
+impl CsrIndex for i32 {}
+impl CsrIndex for i64 {}
+
+/// The structure of CSR weights, with indices of `index_bytes`.
+pub struct CsrArrays<'a> {
+    pub index_bytes: usize,
+    pub row_starts: Memory<'a>,
+    pub column_indices: Memory<'a>,
+    pub entry_count: usize,
+}
 
 /// A prepared `output = input * transpose(weights) + bias`. It never changes, so any number of threads may run it at once.
 ///
@@ -29,6 +43,37 @@ impl Linear {
     /// The weights are row-major, `out_features` by `in_features`. Everything that the layer borrows is copied.
     pub fn new(layer: &Layer, out_features: usize, in_features: usize) -> Result<Linear> {
         Linear::prepare(layer, signed(out_features), signed(in_features))
+    }
+
+    /// The same from CSR arrays, as scipy and PyTorch hold them. The layer's weights are the entries' values.
+    ///
+    /// A row's entries may be in any order, and repeated ones are added. An absent integer equals its zero point.
+    ///
+    /// ```
+    /// use sparq::{Context, Layer, Linear};
+    ///
+    /// // The rows [0, 5, 0] and [2, 0, -1].
+    /// let linear = Linear::from_csr(&Layer::new::<u8, i8, i32>(&[5, -1, 2]), 3, &[0, 1, 3], &[1, 2, 0])?;
+    /// let mut output = [0; 2];
+    /// linear.run(&Context::default(), 1, &[1u8, 2, 3], &mut output)?;
+    /// assert_eq!(output, [10, -1]);
+    /// # Ok::<(), sparq::Error>(())
+    /// ```
+    pub fn from_csr<I: CsrIndex>(
+        layer: &Layer,
+        in_features: usize,
+        row_starts: &[I],
+        column_indices: &[I],
+    ) -> Result<Linear> {
+        require!(!row_starts.is_empty(), "row_starts is empty, and needs an element more than there are outputs");
+        let (out_features, entry_count) = (signed(row_starts.len() - 1), column_indices.len());
+        let arrays = CsrArrays {
+            index_bytes: size_of::<I>(),
+            row_starts: row_starts.into(),
+            column_indices: column_indices.into(),
+            entry_count,
+        };
+        Linear::prepare_csr(layer, out_features, signed(in_features), arrays)
     }
 
     /// Runs `rows` rows that have no gaps between them.
@@ -63,7 +108,7 @@ impl Linear {
     /// Describes the operator, and a run of `rows` rows.
     pub fn info(&self, rows: usize) -> Info {
         let (prepared, weights) = (&self.0.prepared, self.in_features() * self.out_features());
-        Info::new(prepared.sparse_for(rows).is_some(), [self.0.nonzeros, weights], size_of::<Self>() + prepared.bytes())
+        Info::new(prepared.format_for(rows), [self.0.nonzeros, weights], size_of::<Self>() + prepared.bytes())
     }
 
     /// What the fitted costs expect of a run.
@@ -77,7 +122,28 @@ impl Linear {
         check::tensor("weights", [channels, depth, 1, 1])?;
         let (checked, weights) = layer.check([channels, depth], true)?;
         layer.check_scales(&checked)?;
-        linear::Linear::new(Kernels::current(), &checked, &weights, layer.strategy).map(Linear)
+        linear::Linear::new(Kernels::current(), &checked, (&weights, weights.bytes.len()), layer.strategy).map(Linear)
+    }
+
+    pub(crate) fn prepare_csr(layer: &Layer, out_features: i64, in_features: i64, arrays: CsrArrays) -> Result<Linear> {
+        let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
+        let CsrArrays { index_bytes, row_starts, column_indices, entry_count } = arrays;
+        require!(matches!(index_bytes, 4 | 8), "index_bytes = {index_bytes} is neither 4 nor 8");
+        check::tensor("weights", [channels, depth, 1, 1])?;
+        check::tensor("entry_count", [entry_count, index_bytes, 1, 1])?;
+        let checked = layer.check_without_weights([channels, depth])?;
+        layer.check_scales(&checked)?;
+        let indices = |name, memory, count: usize| match index_bytes {
+            4 => check::array(name, memory, Element::I32, count).map(Indices::Narrow),
+            _ => check::array(name, memory, Element::I32, 2 * count).map(Indices::Wide),
+        };
+        let arrays =
+            [indices("row_starts", row_starts, channels + 1)?, indices("column_indices", column_indices, entry_count)?];
+        let (layout, values) =
+            (Layout::dense(layer.types[1], true, [channels, depth]), layer.weight_bytes(entry_count)?);
+        let weights = Csr::new(layout, checked.weight_zero_points, arrays, values, entry_count)?;
+        let given_bytes = layout.extent().min(values.len() + (entry_count + channels) * index_bytes);
+        linear::Linear::new(Kernels::current(), &checked, (&weights, given_bytes), layer.strategy).map(Linear)
     }
 
     #[inline(always)]

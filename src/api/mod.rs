@@ -11,7 +11,8 @@ mod linear;
 pub use conv::{Conv, ConvLayout, ConvShape};
 pub use gemm::{Gemm, Strided};
 pub use layer::{Info, Layer, Rounding};
-pub use linear::Linear;
+pub(crate) use linear::CsrArrays;
+pub use linear::{CsrIndex, Linear};
 
 use crate::os::Threads;
 use crate::view::{Element, Number};

@@ -111,7 +111,7 @@ impl Product<'_> {
             let (is_first, is_last) = (depth.start == 0, depth.end == self.depth);
             let lines = match in_place {
                 Some(panel) => panel.block(0..width, depth.clone()),
-                None => self.pack_lines(sparse, columns.clone(), depth.clone(), scratch.rest()),
+                None => pack_lines(sparse, &self.right, columns.clone(), depth.clone(), scratch.rest()),
             };
             for strip in blocks(0..rows.len(), strip_rows) {
                 let (sums, mut row) = (&mut sums[if is_one_block { 0 } else { strip.start * stride }..], strip.start);
@@ -146,24 +146,6 @@ impl Product<'_> {
                 }
             }
         }
-    }
-
-    fn pack_lines<'s>(
-        &self,
-        sparse: &Sparse,
-        columns: Range<usize>,
-        depth: Range<usize>,
-        mut scratch: Scratch<'s>,
-    ) -> Matrix<'s> {
-        /// So that an operand which gathers its blocks, and the two passes over bytes, work in L1.
-        const LINES_AT_ONCE: usize = 128;
-        let stride = sparse.line_bytes(columns.len());
-        let lines = scratch.take::<u8>(depth.len().next_multiple_of(4) * stride);
-        for part in blocks(depth.clone(), LINES_AT_ONCE) {
-            let block = self.right.block(columns.clone(), part.clone(), &mut scratch.rest()).trimmed(part.len());
-            (sparse.pack_lines)(&block, &mut lines[(part.start - depth.start) * stride..], stride);
-        }
-        Matrix::new(&*lines, Layout::dense(Element::U8, false, [stride, depth.len()]))
     }
 
     /// Computes `rows` of `columns`, one column at a time. The right operand is row-major and in place.
@@ -201,4 +183,23 @@ impl Product<'_> {
             (self.kernels.write)(&mut strip, &mut output.block(index..index + 1, 0..rows.len()));
         }
     }
+}
+
+/// Packs a block of the dense operand into lines that adjoin.
+pub(super) fn pack_lines<'s>(
+    sparse: &Sparse,
+    operand: &Operand,
+    columns: Range<usize>,
+    depth: Range<usize>,
+    mut scratch: Scratch<'s>,
+) -> Matrix<'s> {
+    /// So that an operand which gathers its blocks, and the two passes over bytes, work in L1.
+    const LINES_AT_ONCE: usize = 128;
+    let stride = sparse.line_bytes(columns.len());
+    let lines = scratch.take::<u8>(depth.len().next_multiple_of(4) * stride);
+    for part in blocks(depth.clone(), LINES_AT_ONCE) {
+        let block = operand.block(columns.clone(), part.clone(), &mut scratch.rest()).trimmed(part.len());
+        (sparse.pack_lines)(&block, &mut lines[(part.start - depth.start) * stride..], stride);
+    }
+    Matrix::new(&*lines, Layout::dense(Element::U8, false, [stride, depth.len()]))
 }

@@ -4,7 +4,7 @@ use super::check::{Versioned, enumerator, read_sized, write_sized};
 use crate::engine::Path;
 use crate::error::Result;
 use crate::view::{Element, Memory};
-use crate::{Activation, Info, Layer, Rounding, Strategy};
+use crate::{Activation, Format, Info, Layer, Rounding, Strategy};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
@@ -40,14 +40,29 @@ pub enum sparq_activation {
     SPARQ_ACTIVATION_RELU6,
 }
 
-/// Which engine runs a layer. Both give the same integer results.
+/// Which engine runs a layer. All give the same integer results.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum sparq_strategy {
-    /// The faster one, judged from the weights' zeros, the shape and the CPU.
+    /// The fastest format, judged from the weights' zeros, the shape and the CPU.
     SPARQ_STRATEGY_AUTO = 0,
     SPARQ_STRATEGY_DENSE,
+    /// The fastest format that skips zeros.
     SPARQ_STRATEGY_SPARSE,
+}
+
+/// A form in which an operator keeps its weights. Later releases may add more.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum sparq_format {
+    /// Every weight, zero or not.
+    SPARQ_FORMAT_DENSE = 0,
+    /// Each channel's non-zeros with their indices, for many zeros.
+    SPARQ_FORMAT_COMPRESSED,
+    /// A few non-zeros of each of several channels from one window of the input, for any number of rows.
+    SPARQ_FORMAT_WINDOWS,
+    /// Float channels with equally many non-zeros, three at a time, for many rows.
+    SPARQ_FORMAT_BUNDLES,
 }
 
 /// A layer's types, weights and quantization. Start from all zeros. Fields that the types do not use are not read.
@@ -95,12 +110,16 @@ pub struct sparq_operator_info {
     pub density: f64,
     /// The memory that the operator holds.
     pub bytes: usize,
+    /// The format that the run reads.
+    pub format: MaybeUninit<sparq_format>,
 }
 
 // SAFETY: its fields are numbers and pointers.
 unsafe impl Versioned for sparq_layer {}
 // SAFETY: its fields are numbers.
-unsafe impl Versioned for sparq_operator_info {}
+unsafe impl Versioned for sparq_operator_info {
+    const EARLIER_SIZES: &[usize] = &[std::mem::offset_of!(Self, format)];
+}
 
 impl sparq_layer {
     /// # Safety
@@ -142,12 +161,18 @@ impl sparq_layer {
 impl sparq_operator_info {
     /// # Safety
     /// `out` is null, or writable with its `struct_size` set.
-    pub(super) unsafe fn write(out: *mut Self, Info { strategy, density, bytes }: Info) -> Result<Path> {
+    pub(super) unsafe fn write(out: *mut Self, Info { strategy, format, density, bytes }: Info) -> Result<Path> {
         let strategy = MaybeUninit::new(match strategy {
             Strategy::Sparse => sparq_strategy::SPARQ_STRATEGY_SPARSE,
             _ => sparq_strategy::SPARQ_STRATEGY_DENSE,
         });
+        let format = MaybeUninit::new(match format {
+            Format::Dense => sparq_format::SPARQ_FORMAT_DENSE,
+            Format::Compressed => sparq_format::SPARQ_FORMAT_COMPRESSED,
+            Format::Windows => sparq_format::SPARQ_FORMAT_WINDOWS,
+            Format::Bundles => sparq_format::SPARQ_FORMAT_BUNDLES,
+        });
         // SAFETY: `out` has the size that it says.
-        unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes }) }.map(|()| "query")
+        unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes, format }) }.map(|()| "query")
     }
 }

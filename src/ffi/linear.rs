@@ -1,10 +1,10 @@
 //! The prepared linear operator.
 
-use super::check::{create, destroy, guard, guard_apart, handle};
+use super::check::{Versioned, create, destroy, guard, guard_apart, handle, read_sized};
 use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
-use crate::api::{Linear, check::dimension};
+use crate::api::{CsrArrays, Linear, check::dimension};
 use crate::os;
 use crate::view::Memory;
 use std::ffi::c_void;
@@ -30,6 +30,56 @@ pub unsafe extern "C" fn sparq_linear_create(
         |f| write!(f, "out_features={out_features} in_features={in_features}"),
         || unsafe {
             create(out, || Linear::prepare(&sparq_layer::read(layer)?, out_features, in_features).map(sparq_linear))
+        },
+    )
+}
+
+/// Where the entries of CSR weights lie, as in scipy's `indptr` and `indices`, or PyTorch's `crow_indices` and
+/// `col_indices`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct sparq_csr {
+    /// sizeof(sparq_csr).
+    pub struct_size: usize,
+    /// 4 if both arrays hold int32_t, or 8 for int64_t.
+    pub index_bytes: usize,
+    /// `out_features` + 1 positions, from 0: output i has the entries from `row_starts[i]` up to `row_starts[i + 1]`.
+    pub row_starts: *const c_void,
+    /// Each entry's input.
+    pub column_indices: *const c_void,
+    /// The length of `column_indices`, and of the layer's `weights`.
+    pub entry_count: usize,
+}
+
+// SAFETY: its fields are numbers and pointers.
+unsafe impl Versioned for sparq_csr {}
+
+/// Like `sparq_linear_create`, where the layer's `weights` are the values of a CSR matrix's entries.
+///
+/// A row's entries may be in any order. Repeated ones are added, and an integer sum that leaves the weights' type is
+/// refused. An absent integer equals its zero point, which must lie within the type.
+///
+/// # Safety
+/// The arrays have their sizes, and `out` is null or writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_linear_create_csr(
+    layer: *const sparq_layer,
+    csr: *const sparq_csr,
+    out_features: i64,
+    in_features: i64,
+    out: *mut *mut sparq_linear,
+) -> sparq_status {
+    // SAFETY: the structs are null or readable, and their arrays have these sizes and are copied before this returns.
+    guard(
+        "sparq_linear_create_csr",
+        |f| write!(f, "out_features={out_features} in_features={in_features}"),
+        || unsafe {
+            let sparq_csr { index_bytes, row_starts, column_indices, entry_count, .. } = read_sized("csr", csr)?;
+            let (row_starts, column_indices) = (Memory::of_caller(row_starts), Memory::of_caller(column_indices));
+            let arrays = CsrArrays { index_bytes, row_starts, column_indices, entry_count };
+            create(out, || {
+                Linear::prepare_csr(&sparq_layer::read(layer)?, out_features, in_features, arrays).map(sparq_linear)
+            })
         },
     )
 }
@@ -72,7 +122,7 @@ pub unsafe extern "C" fn sparq_linear_run(
     }
 }
 
-/// Tells which engine a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
+/// Tells which format a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
 ///
 /// # Safety
 /// The operator is null or live, and `out` is null or writable.

@@ -32,6 +32,15 @@ use _mm256_castsi256_ps as floats;
 use _mm256_castsi256_si128 as low_block;
 type V = __m256i;
 
+/// Makes the compiler forget how a vector was computed. It would reorder a chain of additions, and spill.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut vector: V) -> V {
+    // SAFETY: no instruction is emitted.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     type Vector = V;
     type Base = Avx2<false>;
@@ -39,6 +48,8 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
+    const PAIRS_SATURATE: bool = !VNNI;
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 2 } else { 4 }, 2];
 
     fn is_detected() -> bool {
         if VNNI { vnni::detect() } else { plain::detect() }
@@ -73,6 +84,10 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn dot_pairs(sum: V, a: V, b: V) -> V =
             if VNNI { _mm256_dpwssd_avx_epi32(sum, a, b) } else { _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)) };
         fn dot_quads(sum: V, a: V, b: V) -> V = if VNNI { _mm256_dpbusd_avx_epi32(sum, a, b) } else { unreachable!() };
+        fn dot_bytes(sum: V, a: V, b: V) -> V = match VNNI {
+            true => _mm256_dpbusd_avx_epi32(sum, a, b),
+            false => opaque(_mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))),
+        };
 
         fn add_f32(a: V, b: V) -> V = bits(_mm256_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm256_mul_ps(floats(a), floats(b)));
@@ -130,6 +145,20 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             let [a, b, c, d] = transpose_blocks(vectors);
             let blocks = A::add(self, A::add(self, a, b), A::add(self, c, d));
             std::mem::transmute(low_block(A::add(self, blocks, _mm256_permute2x128_si256::<1>(blocks, blocks))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the token proves AVX2, and the load is of the window.
+        unsafe { _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(window.cast())), indices) }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_floats(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the token proves AVX2, and the load is of the window.
+        unsafe {
+            bits(_mm256_permutevar_ps(floats(_mm256_broadcastsi128_si256(_mm_loadu_si128(window.cast()))), indices))
         }
     }
 

@@ -1,4 +1,4 @@
-//! 512-bit vectors: the AVX-512 of Skylake, and VNNI.
+//! 512-bit vectors: the AVX-512 of Skylake, VNNI and VBMI.
 
 use super::avx2::Avx2;
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
@@ -8,9 +8,12 @@ use std::arch::x86_64::*;
 features!(plain, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl");
 #[rustfmt::skip]
 features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
+#[rustfmt::skip]
+features!(vbmi, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512vbmi");
 
+/// `VBMI` comes with `VNNI`, and only widens the window of bytes.
 #[derive(Clone, Copy)]
-pub struct Avx512<const VNNI: bool>(());
+pub struct Avx512<const VNNI: bool, const VBMI: bool = false>(());
 
 use _mm512_castps_si512 as bits;
 use _mm512_castsi512_ps as floats;
@@ -18,7 +21,8 @@ use _mm512_castsi512_si128 as low_block;
 use _mm512_castsi512_si256 as low_half;
 type V = __m512i;
 
-/// Makes the compiler forget how a vector was computed. It would turn one shuffle of a broadcast into two.
+/// Makes the compiler forget how a vector was computed. It would turn one shuffle of a broadcast into two, or reorder a
+/// chain of additions.
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn opaque(mut vector: V) -> V {
@@ -27,7 +31,7 @@ fn opaque(mut vector: V) -> V {
     vector
 }
 
-impl<const VNNI: bool> Isa for Avx512<VNNI> {
+impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     type Vector = V;
     type Base = Avx512<false>;
     type Narrow = Avx2<false>;
@@ -35,9 +39,19 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     const REGISTERS: usize = 32;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
     const TABLE_BYTES: usize = 512;
+    const BYTE_WINDOW: usize = if VBMI { 64 } else { 16 };
+    const FLOAT_WINDOW: usize = 16;
+    const PAIRS_SATURATE: bool = !VNNI;
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 2 } else { 4 }, 2];
 
     fn is_detected() -> bool {
-        if VNNI { vnni::detect() } else { plain::detect() }
+        if VBMI {
+            vbmi::detect()
+        } else if VNNI {
+            vnni::detect()
+        } else {
+            plain::detect()
+        }
     }
 
     #[inline(always)]
@@ -62,7 +76,15 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         // SAFETY: the token proves the features.
-        unsafe { if VNNI { vnni::enter(body) } else { plain::enter(body) } }
+        unsafe {
+            if VBMI {
+                vbmi::enter(body)
+            } else if VNNI {
+                vnni::enter(body)
+            } else {
+                plain::enter(body)
+            }
+        }
     }
 
     intrinsics! {
@@ -80,6 +102,10 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
         fn dot_pairs(sum: V, a: V, b: V) -> V =
             if VNNI { _mm512_dpwssd_epi32(sum, a, b) } else { _mm512_add_epi32(sum, _mm512_madd_epi16(a, b)) };
         fn dot_quads(sum: V, a: V, b: V) -> V = if VNNI { _mm512_dpbusd_epi32(sum, a, b) } else { unreachable!() };
+        fn dot_bytes(sum: V, a: V, b: V) -> V = match VNNI {
+            true => _mm512_dpbusd_epi32(sum, a, b),
+            false => opaque(_mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))),
+        };
 
         fn add_f32(a: V, b: V) -> V = bits(_mm512_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm512_mul_ps(floats(a), floats(b)));
@@ -166,6 +192,23 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
             // One product of each pair is zero, so their sum cannot saturate.
             self.dot_pairs(sum, _mm512_maddubs_epi16(pairs, weights), self.splat_u16(1))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the token proves the features, and the load is of the window.
+        unsafe {
+            match VBMI {
+                true => _mm512_permutexvar_epi8(indices, self.load(window)),
+                false => _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(window.cast())), indices),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_floats(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the token proves the features, and the load is of the window.
+        unsafe { _mm512_permutexvar_epi32(indices, self.load(window)) }
     }
 
     #[inline(always)]

@@ -53,6 +53,14 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
+    /// The inputs that `look_up_bytes` and `look_up_floats` choose among.
+    const BYTE_WINDOW: usize = 16;
+    const FLOAT_WINDOW: usize = 4;
+    /// Whether `dot_bytes` adds neighbouring products in 16 bits, with saturation.
+    const PAIRS_SATURATE: bool = false;
+    /// The vector instructions of a look-up and its multiply-add: for bytes, and for floats.
+    const WINDOW_INSTRUCTIONS: [usize; 2];
+
     /// Whether this CPU has the instructions.
     fn is_detected() -> bool;
     /// # Safety
@@ -133,6 +141,19 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn dot_quads(self, _sum: Self::Vector, _a: Self::Vector, _b: Self::Vector) -> Self::Vector {
         unreachable!("this ISA has no byte dot product")
     }
+
+    /// As `dot_quads`, on any ISA. `a` is unsigned if that is or if `PAIRS_SATURATE`, and `b` is signed.
+    fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`.
+    ///
+    /// # Safety
+    /// The window is readable.
+    unsafe fn look_up_bytes(self, window: *const u8, indices: Self::Vector) -> Self::Vector;
+    /// The window's f32 at each lane of `indices`, modulo `FLOAT_WINDOW`.
+    ///
+    /// # Safety
+    /// The window is readable.
+    unsafe fn look_up_floats(self, window: *const u8, indices: Self::Vector) -> Self::Vector;
 
     fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -57,6 +57,7 @@ impl Isa for Portable {
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = ByteDot::None;
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [60, 10];
 
     fn is_detected() -> bool {
         true
@@ -89,6 +90,10 @@ impl Isa for Portable {
             integers(sum, products, i32::wrapping_add)
         };
 
+        fn dot_bytes(sum: V, a: V, b: V) -> V = from_fn(|lane| {
+            let product = |at: usize| i32::from(bytes(a)[at] as i8) * i32::from(bytes(b)[at] as i8);
+            sum[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum())
+        });
         fn add_f32(a: V, b: V) -> V = floats(a, b, |a, b| a + b);
         fn mul_f32(a: V, b: V) -> V = floats(a, b, |a, b| a * b);
         fn mul_add_f32(sum: V, a: V, b: V) -> V = floats(sum, floats(a, b, |a, b| a * b), |a, b| a + b);
@@ -126,6 +131,18 @@ impl Isa for Portable {
     fn sum_lanes<A: Arithmetic>(self, vectors: [V; 4]) -> [u32; 4] {
         let [a, b, c, d]: [V; 4] = from_fn(|lane| from_fn(|vector| vectors[vector][lane]));
         A::add(self, A::add(self, a, b), A::add(self, c, d))
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
+        // SAFETY: each index is cut down to the window.
+        unsafe { of_bytes(bytes(indices).map(|index| *window.add(usize::from(index % 16)))) }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_floats(self, window: *const u8, indices: V) -> V {
+        // SAFETY: each index is cut down to the window.
+        unsafe { indices.map(|index| window.cast::<u32>().add(index as usize % 4).read_unaligned()) }
     }
 
     #[inline(always)]

@@ -1,12 +1,15 @@
 //! One table of kernels for each ISA level, and the choice of one for the process.
 
+use super::bundle::Bundled;
 use super::dense::Dense;
 use super::image::Image;
 use super::output::{self, Output, Strip};
 use super::scans::Scans;
 use super::sparse::Sparse;
+use super::window::Window;
 use crate::isa::{self, Arithmetic, Float, Isa, Pairs, Quads};
 use crate::os::{self, Cached};
+use crate::view::Matrix;
 use std::ffi::CStr;
 
 /// What `SPARQ_ISA` may say.
@@ -25,6 +28,9 @@ static LEVELS: &[Kernels] = &unsafe {
         Kernels::of::<isa::Avx512<false>, Pairs, Pairs>(c"avx512"),
         #[cfg(target_arch = "x86_64")]
         Kernels::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni"),
+        #[cfg(target_arch = "x86_64")]
+        Kernels::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni")
+            .with_windows_of::<isa::Avx512<true, true>>(),
         #[cfg(target_arch = "aarch64")]
         Kernels::of::<isa::Neon<{ isa::PLAIN }>, Pairs, Pairs>(c"neon"),
         #[cfg(target_arch = "aarch64")]
@@ -45,6 +51,9 @@ pub struct Kernels {
     /// With vectors of at most 256 bits.
     pub narrow_sparse_floats: Sparse,
     pub sparse_integers: Sparse,
+    /// For integers, and for floats.
+    windows: [Window; 2],
+    pub multiply_bundles: fn(&Bundled, &Matrix, &mut [u32], bool),
     pub image: Image,
     pub scans: Scans,
     /// Takes a strip through the output stage.
@@ -67,11 +76,31 @@ impl Kernels {
                 sparse_floats: Sparse::of::<S::Base, Float>(),
                 narrow_sparse_floats: Sparse::of::<S::Narrow, Float>(),
                 sparse_integers: Sparse::of::<S, Signed>(),
+                windows: [Window::of::<S, false>(), Window::of::<S::Base, true>()],
+                multiply_bundles: |bundles, lines, sums, continues| {
+                    bundles.multiply(S::assume().base(), lines, sums, continues)
+                },
                 image: Image::of::<S, Signed>(),
                 scans: Scans::of::<S::Base>(),
                 write: |strip, output| output::write(S::assume().base(), strip, output),
             }
         }
+    }
+
+    /// The same level, on a CPU that also has the wider windows of `S`.
+    ///
+    /// # Safety
+    /// `S` includes the level's ISA.
+    #[cfg(target_arch = "x86_64")]
+    const unsafe fn with_windows_of<S: Isa>(mut self) -> Kernels {
+        // SAFETY: the table is now detected only with `S`.
+        (self.is_detected, self.windows[0]) = (S::is_detected, unsafe { Window::of::<S, false>() });
+        self
+    }
+
+    #[inline(always)]
+    pub fn window(&self, is_float: bool) -> &Window {
+        &self.windows[usize::from(is_float)]
     }
 
     #[inline(always)]
@@ -92,7 +121,7 @@ impl Kernels {
 
     /// The place of the best level that is no higher than `cap`. A level of another architecture caps nothing.
     fn best(cap: Option<&CStr>) -> usize {
-        let end = LEVELS.iter().position(|level| Some(level.name) == cap).map_or(LEVELS.len(), |place| place + 1);
+        let end = LEVELS.iter().rposition(|level| Some(level.name) == cap).map_or(LEVELS.len(), |place| place + 1);
         LEVELS[..end].iter().rposition(|level| (level.is_detected)()).unwrap_or(0)
     }
 

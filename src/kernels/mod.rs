@@ -2,6 +2,7 @@
 //!
 //! A kernel checks the sizes of its views once, and then works on pointers.
 
+pub mod bundle;
 pub mod dense;
 pub mod image;
 mod levels;
@@ -9,5 +10,6 @@ pub mod output;
 pub mod pack;
 pub mod scans;
 pub mod sparse;
+pub mod window;
 
 pub use levels::Kernels;

@@ -1,15 +1,17 @@
 //! Convolution: depthwise on its own tile, and otherwise as products whose input is in place (1 x 1) or gathered.
 
+use super::choice::{MANY_PIXELS, Strategy};
 use super::layer::{Layer, OwnedLayer};
-use super::prepared::{MANY_PIXELS, Prepared, Products, Strategy, Use};
+use super::prepared::{Prepared, Products, Use};
 use crate::engine::depthwise::{self, Depthwise, TapSource};
+use crate::engine::tuning::Format;
 use crate::engine::{Images, Operands, Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::image::{Dimension, Geometry, Shape, Sizes};
 use crate::os::Threads;
 use crate::view::{Batch, Layout, Memory, View};
-use crate::weights::{Given, Merged, UnpreparedWords, Words};
+use crate::weights::{Given, Merged, Source, UnpreparedWords, Words};
 
 /// One run's tensors, which have no gaps.
 pub struct Tensors<'a> {
@@ -21,6 +23,7 @@ pub struct Tensors<'a> {
     pub output: Memory<'a, true>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an operator holds one")]
 enum Engine {
     Depthwise(OwnedLayer, Words),
     Products(Prepared),
@@ -34,7 +37,7 @@ pub struct Conv {
 }
 
 fn is_depthwise(layer: &Layer, shape: &Shape, strategy: Strategy) -> bool {
-    strategy != Strategy::Sparse && !layer.wide && depthwise::applies(shape, layer.channels)
+    matches!(strategy, Strategy::Auto | Strategy::Dense) && !layer.wide && depthwise::applies(shape, layer.channels)
 }
 
 impl Conv {
@@ -54,8 +57,15 @@ impl Conv {
         let merged = if may_merge { Merged::new(weights, &shape)? } else { None };
         let (weights, shape) =
             merged.as_ref().map_or((*weights, shape), |merged| (merged.weights(weights), merged.shape));
-        let (mut layer, usage) =
-            (*layer, Use { groups: shape.groups, channels_last: shape.channels_last, few_pixels: false });
+        let (mut layer, usage) = (
+            *layer,
+            Use {
+                groups: shape.groups,
+                channels_last: shape.channels_last,
+                few_pixels: false,
+                given_bytes: weights.bytes.len(),
+            },
+        );
         layer.depth = weights.layout.columns;
         let prepared = Prepared::new(kernels, &layer, (&weights, nonzeros), strategy, usage)?;
         Ok(Conv { kernels, shape, engine: Engine::Products(prepared), nonzeros })
@@ -66,8 +76,8 @@ impl Conv {
         layer
     }
 
-    pub fn is_sparse(&self) -> bool {
-        matches!(&self.engine, Engine::Products(prepared) if prepared.sparse_for(MANY_PIXELS).is_some())
+    pub fn format(&self) -> Format {
+        if let Engine::Products(prepared) = &self.engine { prepared.format_for(MANY_PIXELS) } else { Format::Dense }
     }
 
     pub fn bytes(&self) -> usize {
@@ -172,7 +182,7 @@ impl<'a> Run<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Conv, Dimension, Kernels, Shape, Strategy as Engine, Tensors, Threads};
+    use super::{Conv, Dimension, Format, Kernels, Shape, Strategy as Engine, Tensors, Threads};
     use crate::ops::reference::{Quantization, TestLayer};
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
@@ -235,7 +245,7 @@ mod tests {
             let (kernel, stride, dilation) = ([height.kernel, width.kernel], [height.stride, width.stride], [height.dilation, width.dilation]);
             let (shape, threads) = (Shape { channels_last, in_channels, groups, kernel, stride, dilation }, Threads::for_test(threads));
             for level in Kernels::supported() {
-                for strategy in [None, Some(Engine::Dense), Some(Engine::Sparse)] {
+                for strategy in [None, Some(Engine::Auto)].into_iter().chain(Format::ALL.map(|format| Some(Engine::Only(format)))) {
                     let mut actual = Values::random(&mut random, quantization.output, expected.len());
                     let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into() }, test.layer());
                     let path = match strategy {

@@ -3,8 +3,8 @@
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::kernels::output::{Activation, Blend, Finish, Quantize, Rule, Sum};
-use crate::view::{Element, Unaligned};
-use crate::weights::{Given, PerChannel};
+use crate::view::{Element, Layout, Unaligned};
+use crate::weights::PerChannel;
 
 /// How sums become outputs.
 #[derive(Clone, Copy)]
@@ -40,9 +40,13 @@ pub struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    pub fn new((input, input_zero_point): (Element, i32), weights: &Given<'a>, conversion: Conversion<'a>) -> Self {
+    pub fn new(
+        (input, input_zero_point): (Element, i32),
+        (layout, weight_zero_points): (&Layout, PerChannel<'a, i32>),
+        conversion: Conversion<'a>,
+    ) -> Self {
         let Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away } = conversion;
-        let (channels, depth, weight_zero_points) = (weights.layout.rows, weights.layout.columns, weights.zero_points);
+        let (channels, depth) = (layout.rows, layout.columns);
         let (mut wide, mut weight_reach, mut largest_total, mut bias_may_overflow) = (false, 0, 0, false);
         if !input.is_float() {
             let reach = |element: Element, zero_point: i32| {
@@ -50,7 +54,7 @@ impl<'a> Layer<'a> {
                 low.unsigned_abs().max((low + 255).unsigned_abs())
             };
             weight_reach =
-                weight_zero_points.all().map(|zero_point| reach(weights.layout.element, zero_point)).fold(0, u64::max);
+                weight_zero_points.all().map(|zero_point| reach(layout.element, zero_point)).fold(0, u64::max);
             let largest_bias = bias.iter().map(|bias| (bias.get() as i32).unsigned_abs()).fold(0, u32::max);
             let largest_sum = (weight_reach * reach(input, input_zero_point)).saturating_mul(depth as u64);
             wide = depth > 0 && (weight_reach > 512 || (output != Element::I32 && largest_sum > i32::MAX as u64));

@@ -1,7 +1,8 @@
 //! The prepared linear layer, on row-major activations.
 
+use super::choice::Strategy;
 use super::layer::Layer;
-use super::prepared::{Prepared, Products, Strategy, Use};
+use super::prepared::{Prepared, Products, Use};
 use crate::engine::tuning::SMALL_SIZE;
 use crate::engine::{Operands, Outputs, Path};
 use crate::error::Result;
@@ -9,7 +10,7 @@ use crate::kernels::Kernels;
 use crate::kernels::dense::Tile;
 use crate::os::Threads;
 use crate::view::{Matrix, MatrixMut};
-use crate::weights::Given;
+use crate::weights::Source;
 
 pub struct Linear {
     pub prepared: Prepared,
@@ -19,13 +20,19 @@ pub struct Linear {
 }
 
 impl Linear {
-    pub fn new(kernels: &'static Kernels, layer: &Layer, weights: &Given, strategy: Strategy) -> Result<Linear> {
-        let (usage, nonzeros) = (Use { groups: 1, channels_last: true, few_pixels: true }, weights.all_nonzeros());
+    pub fn new(
+        kernels: &'static Kernels,
+        layer: &Layer,
+        (weights, given_bytes): (&dyn Source, usize),
+        strategy: Strategy,
+    ) -> Result<Linear> {
+        let (usage, nonzeros) =
+            (Use { groups: 1, channels_last: true, few_pixels: true, given_bytes }, weights.all_nonzeros());
         let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;
         let is_small =
             layer.input.is_float() && layer.rule.is_identity() && layer.channels.max(layer.depth) <= SMALL_SIZE;
         Ok(Linear {
-            small_rows: if is_small && prepared.only_panels().is_some() { SMALL_SIZE } else { 0 },
+            small_rows: if is_small && prepared.panels().is_some() { SMALL_SIZE } else { 0 },
             nonzeros,
             prepared,
         })
@@ -39,9 +46,7 @@ impl Linear {
     /// For a run that `is_small`.
     #[inline(always)]
     pub fn run_small(&self, input: &Matrix, output: MatrixMut) {
-        let (Some(panels), bias) = (self.prepared.only_panels(), self.prepared.layer.get().bias) else {
-            unreachable!()
-        };
+        let (Some(panels), bias) = (self.prepared.panels(), self.prepared.layer.get().bias) else { unreachable!() };
         let (sizes, mut output) = ([output.rows, output.columns], output);
         let tile = Tile::new(input, panels.right(0), output.reborrow());
         (self.prepared.kernels.floats.multiply)(&mut if bias.is_empty() {
@@ -66,6 +71,7 @@ impl Linear {
 #[cfg(test)]
 mod tests {
     use super::{Kernels, Linear, Strategy as Engine, Threads};
+    use crate::engine::tuning::Format;
     use crate::ops::reference::{Quantization, TestLayer};
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
@@ -99,10 +105,10 @@ mod tests {
                 expected[row * (outputs + gap) + channel] = test.output(channel, |step| Some(input.get(row * (inputs + gap) + step)));
             }
             for level in Kernels::supported() {
-                for strategy in [Engine::Auto, Engine::Dense, Engine::Sparse] {
+                for strategy in [Engine::Auto].into_iter().chain(Format::ALL.map(Engine::Only)) {
                     let (mut actual, (layer, weights)) = (before.clone(), test.layer());
                     let (input, output) = (input.matrix([rows, inputs], true, gap), actual.matrix_mut([rows, outputs], true, gap));
-                    let linear = Linear::new(level, &layer, &weights, strategy).unwrap();
+                    let linear = Linear::new(level, &layer, (&weights, weights.bytes.len()), strategy).unwrap();
                     let path = linear.run(&Threads::for_test(threads), &input, output).unwrap();
                     prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);
                 }

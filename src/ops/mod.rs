@@ -1,6 +1,7 @@
 //! The operations: each chooses a path through the weights' formats and the engines.
 #![forbid(unsafe_code)]
 
+pub mod choice;
 pub mod conv;
 pub mod csc;
 pub mod gemm;

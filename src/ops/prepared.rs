@@ -1,28 +1,16 @@
-//! Chooses the formats in which an operator keeps its weights, and among them the one for each run.
+//! An operator's weights in their formats, and the choice among those for each run.
 
+use super::choice::{ANY_ROWS, Candidates, MANY_PIXELS, Strategy, choose};
 use super::layer::{Layer, OwnedLayer};
 use crate::engine::dense::{self, Factor};
-use crate::engine::tuning::{Costs, MOST_DENSITY_FOR_ONE_COPY, THIN_ROWS};
-use crate::engine::{Operands, Outputs, Path, sparse};
+use crate::engine::tuning::{Costs, Format, THIN_ROWS};
+use crate::engine::{Operands, Outputs, Path, bundle, sparse, window};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::output::Rule;
 use crate::os::Threads;
 use crate::view::Element;
-use crate::weights::{Compressed, Given, Panels, RowCopy};
-
-/// Which engine runs a layer. All give the same integer results.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// The faster one, judged from the weights' zeros, the shape and the CPU.
-    #[default]
-    Auto,
-    /// The engine that multiplies zeros too.
-    Dense,
-    /// The engine that skips zeros.
-    Sparse,
-}
+use crate::weights::{Bundles, Compressed, Panels, RowCopy, Source, WindowPlan, Windows};
 
 /// A layer's run as products: one for each group or, with the channels first, for each image and group.
 pub struct Products<'a> {
@@ -72,23 +60,25 @@ pub struct Use {
     pub channels_last: bool,
     /// It is a linear layer, whose runs may have any number of rows. A convolution is taken to have many pixels.
     pub few_pixels: bool,
+    /// The bytes of the weights as they were given.
+    pub given_bytes: usize,
 }
-
-/// A typical number of pixels, for which set-up costs have faded.
-pub const MANY_PIXELS: usize = 128;
 
 enum DenseWeights {
     Rows(RowCopy),
     Panels(Panels),
 }
 
-/// A layer with its own copies of everything, in the forms that its engines read. It has at least one.
+/// A layer with its own copies of everything. It has at least one format.
 pub struct Prepared {
     pub kernels: &'static Kernels,
     pub layer: OwnedLayer,
     costs: Costs,
+    kept: [bool; Format::ALL.len()],
     dense: Option<DenseWeights>,
-    sparse: Option<Compressed>,
+    compressed: Option<Compressed>,
+    windows: Option<Windows>,
+    bundles: Option<Bundles>,
 }
 
 impl Prepared {
@@ -96,97 +86,145 @@ impl Prepared {
     pub fn new(
         kernels: &'static Kernels,
         layer: &Layer,
-        (weights, nonzeros): (&Given, usize),
+        (weights, nonzeros): (&dyn Source, usize),
         strategy: Strategy,
         usage: Use,
     ) -> Result<Prepared> {
-        let (elements, channels) = (layer.channels * layer.depth, layer.channels / usage.groups);
-        let engines_apply = elements > 0 && !layer.wide;
+        /// A small layer may hold this much more than its share, which is mostly padding.
+        const SLACK_BYTES: usize = 2 << 10;
+        let (Use { groups, channels_last, few_pixels, given_bytes }, layout) = (usage, weights.layout());
+        let engines_apply = !layout.is_empty() && !layer.wide;
         let may_be_sparse = engines_apply && strategy != Strategy::Dense;
-        let entries = if may_be_sparse { Compressed::entries(weights, nonzeros) } else { nonzeros };
+        let entries = if may_be_sparse { Compressed::entries(kernels, weights, nonzeros)? } else { nonzeros };
         let costs = Costs::new(
             kernels,
-            weights.layout.element,
-            [channels, layer.depth, entries / usage.groups],
-            usage.channels_last,
+            layout.element,
+            [layer.channels / groups, layer.depth, entries / groups],
+            channels_last,
         );
-
-        let pixels: &[usize] =
-            if usage.few_pixels { &[1, 2, 4, THIN_ROWS, 16, 32, MANY_PIXELS] } else { &[MANY_PIXELS] };
-        let wins = |sparse: bool| pixels.iter().any(|&pixels| costs.prefers_sparse(pixels) == sparse);
-        let keeps_sparse = may_be_sparse && (strategy == Strategy::Sparse || wins(true));
-        let is_dense_enough = nonzeros as f64 > MOST_DENSITY_FOR_ONE_COPY * elements as f64;
-        let keeps_dense = !keeps_sparse || (strategy == Strategy::Auto && wins(false) && is_dense_enough);
-        // A few outputs would fill little of a panel, and are dot products along their rows.
-        let packs = engines_apply && usage.channels_last && !(usage.few_pixels && channels <= THIN_ROWS / 2);
-        let make_dense = || match packs {
-            true => {
-                Panels::new(kernels.dense(layer.input.is_float(), layer.input == Element::U8), weights, usage.groups)
-                    .map(DenseWeights::Panels)
-            }
-            false => RowCopy::new(weights).map(DenseWeights::Rows),
+        let choose_with = |plan: &WindowPlan| {
+            let candidates: Candidates = [
+                Some(layout.extent()),
+                may_be_sparse.then(|| Compressed::bytes_for(kernels, &layout, entries)),
+                (may_be_sparse && window::fits(layer.input, layer.depth, channels_last)).then(|| plan.bytes()),
+                (may_be_sparse && layer.input.is_float())
+                    .then(|| Bundles::bytes_for(kernels, &layout, groups, nonzeros)),
+            ];
+            let costs = costs.prepared(kernels, [2 * plan.pairs / groups, plan.bytes() / groups], plan.is_sorted);
+            let (pixels, budget) =
+                (if few_pixels { ANY_ROWS } else { &[MANY_PIXELS] }, given_bytes / 2 * 3 + SLACK_BYTES);
+            (choose(strategy.allowed(candidates), &costs, pixels, budget, strategy != Strategy::Auto), costs)
         };
-        let sparse = keeps_sparse.then(|| Compressed::new(kernels, weights, entries)).transpose()?;
-        Ok(Prepared {
-            kernels,
-            layer: OwnedLayer::new(layer)?,
-            costs,
-            dense: keeps_dense.then(make_dense).transpose()?,
-            sparse,
-        })
+        // Counting the windows' steps takes half as long as building them, so it is done only if they may be chosen.
+        let mut plan = WindowPlan::at_best(kernels, weights, groups, entries);
+        let (mut kept, mut costs) = choose_with(&plan);
+        if kept[Format::Windows as usize] {
+            plan = plan.counted(kernels, weights)?;
+            (kept, costs) = choose_with(&plan);
+        }
+        let mut dense = None;
+        if kept[Format::Dense as usize] {
+            // A few outputs would fill little of a panel, and are dot products along their rows.
+            let packs = engines_apply && channels_last && !(few_pixels && layer.channels <= THIN_ROWS / 2);
+            let tile = kernels.dense(layer.input.is_float(), layer.input == Element::U8);
+            weights.with_dense(&mut |given| {
+                dense = Some(if packs {
+                    DenseWeights::Panels(Panels::new(tile, given, groups)?)
+                } else {
+                    DenseWeights::Rows(RowCopy::new(given)?)
+                });
+                Ok(())
+            })?;
+        }
+        let compressed =
+            kept[Format::Compressed as usize].then(|| Compressed::new(kernels, weights, entries)).transpose()?;
+        let windows = kept[Format::Windows as usize].then(|| Windows::new(kernels, weights, plan)).transpose()?;
+        let bundles =
+            kept[Format::Bundles as usize].then(|| Bundles::new(kernels, weights, groups, nonzeros)).transpose()?;
+        Ok(Prepared { kernels, layer: OwnedLayer::new(layer)?, costs, kept, dense, compressed, windows, bundles })
     }
 
-    /// The sparse weights, if a run of this many pixels uses them.
+    /// The format that a run of this many pixels uses.
     #[inline]
-    pub fn sparse_for(&self, pixels: usize) -> Option<&Compressed> {
-        self.sparse.as_ref().filter(|_| self.dense.is_none() || self.costs.prefers_sparse(pixels))
+    pub fn format_for(&self, pixels: usize) -> Format {
+        let mut kept = Format::ALL.into_iter().filter(|&format| self.kept[format as usize]);
+        let first = kept.next().unwrap_or(Format::Dense);
+        kept.fold(
+            first,
+            |best, format| if self.costs.of(format, pixels) < self.costs.of(best, pixels) { format } else { best },
+        )
     }
 
-    /// The estimated cycles of such a run.
+    /// The estimated cycles of such a run, for one group.
     pub fn cycles(&self, pixels: usize) -> f32 {
-        if self.sparse_for(pixels).is_some() { self.costs.sparse(pixels) } else { self.costs.dense(pixels) }
+        self.costs.of(self.format_for(pixels), pixels)
     }
 
-    /// The panels, if every run uses them.
+    /// The panels, if there are any.
     #[inline(always)]
-    pub fn only_panels(&self) -> Option<&Panels> {
-        if let (Some(DenseWeights::Panels(panels)), None) = (&self.dense, &self.sparse) { Some(panels) } else { None }
+    pub fn panels(&self) -> Option<&Panels> {
+        if let Some(DenseWeights::Panels(panels)) = &self.dense { Some(panels) } else { None }
     }
 
     pub fn bytes(&self) -> usize {
-        let dense = self.dense.as_ref().map_or(0, |dense| match dense {
+        let dense = self.dense.as_ref().map(|dense| match dense {
             DenseWeights::Rows(rows) => rows.bytes(),
             DenseWeights::Panels(panels) => panels.bytes(),
         });
-        self.layer.bytes() + dense + self.sparse.as_ref().map_or(0, Compressed::bytes)
+        let sparse = [
+            self.compressed.as_ref().map(Compressed::bytes),
+            self.windows.as_ref().map(Windows::bytes),
+            self.bundles.as_ref().map(Bundles::bytes),
+        ];
+        self.layer.bytes() + sparse.into_iter().chain([dense]).flatten().sum::<usize>()
     }
 
     /// `layer` is this one's, and the products are of the use that it was prepared for.
     #[inline(always)]
     pub fn run(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path> {
-        let (kernels, pixels, channels) =
-            (self.kernels, products.outputs.matrices.rows, products.outputs.matrices.columns);
+        let (pixels, channels) = (products.outputs.matrices.rows, products.outputs.matrices.columns);
         if products.outputs.is_empty() {
             return Ok("empty");
         }
-        if let Some(weights) = self.sparse_for(pixels) {
-            let (depth, right_offset, row_sums, inputs) =
-                (layer.depth, -layer.input_zero_point, weights.sums(), products.inputs);
-            let product = |item| sparse::Product { kernels, depth, right: inputs.item(item), right_offset, row_sums };
-            return sparse::multiply(threads, (weights, &self.costs), &product, products.outputs.transposed());
+        match (self.format_for(pixels), &self.dense) {
+            (Format::Dense, Some(dense)) => products.run_dense(
+                self.kernels,
+                threads,
+                layer,
+                #[inline(always)]
+                |group| match dense {
+                    DenseWeights::Panels(panels) => panels.factor(group, &layer.weight_zero_points),
+                    DenseWeights::Rows(rows) => {
+                        rows.factor(group * channels..(group + 1) * channels, &layer.weight_zero_points)
+                    }
+                },
+            ),
+            (format, _) => self.run_sparse(format, threads, products),
         }
-        products.run_dense(
-            kernels,
-            threads,
-            layer,
-            #[inline(always)]
-            |group| match &self.dense {
-                Some(DenseWeights::Panels(panels)) => panels.factor(group, &layer.weight_zero_points),
-                Some(DenseWeights::Rows(rows)) => {
-                    rows.factor(group * channels..(group + 1) * channels, &layer.weight_zero_points)
-                }
-                None => unreachable!("an operator keeps some weights"),
-            },
-        )
+    }
+
+    fn run_sparse(
+        &self,
+        format: Format,
+        threads: &Threads,
+        Products { inputs, outputs, .. }: Products,
+    ) -> Result<Path> {
+        let (kernels, depth, offset) = (self.kernels, self.layer.bare.depth, -self.layer.bare.input_zero_point);
+        let cycles = outputs.matrices.count() as f32 * self.costs.of(format, outputs.matrices.rows);
+        match (format, &self.compressed, &self.windows, &self.bundles) {
+            (Format::Compressed, Some(weights), ..) => {
+                let row_sums = weights.sums();
+                let product =
+                    |item| sparse::Product { kernels, depth, right: inputs.item(item), right_offset: offset, row_sums };
+                sparse::multiply(threads, (weights, &self.costs), &product, outputs.transposed())
+            }
+            (Format::Windows, _, Some(weights), _) => {
+                weights.product(kernels, inputs, offset).multiply(threads, cycles, outputs)
+            }
+            (Format::Bundles, .., Some(weights)) => {
+                bundle::multiply(kernels, threads, cycles, (weights, inputs), outputs.transposed())
+            }
+            _ => unreachable!("an operator has the formats that it kept"),
+        }
     }
 }

@@ -147,7 +147,7 @@ impl TestLayer {
         let (bias, output_zero_point) =
             (Unaligned::slice(self.bias.as_deref().unwrap_or_default()), self.output_zero_point);
         let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
-        (Layer::new((input, self.input_zero_point), &weights, conversion), weights)
+        (Layer::new((input, self.input_zero_point), (&weights.layout, zero_points), conversion), weights)
     }
 
     /// `input` gives the element that meets each of the channel's weights, or nothing where that is padding.

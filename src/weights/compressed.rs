@@ -1,4 +1,4 @@
-//! The format of prepared operators: CSR with a table of where each row crosses into each block of the depth.
+//! The compressed format: CSR with a table of where each row crosses into each block of the depth.
 //!
 //! ```text
 //! cuts[block][row]    the row's first entry in that block; one more block holds the rows' ends
@@ -8,14 +8,14 @@
 //! An index is the depth modulo 2^16, and no block crosses a multiple of that. An integer weight, less its zero point,
 //! is stored as one i8 or as several at the same index.
 
-use super::Given;
+use super::source::{List, PIECE_DEPTH, Source};
 use crate::buffer::Buffer;
 use crate::engine::sparse::Weights;
 use crate::engine::tuning::{sparse_panel_depth, widest_sparse_panel};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::sparse::{INDEX_RANGE, Positions, Rows};
-use crate::os::OutOfMemory;
+use crate::os::{OutOfMemory, with_scratch};
 use crate::view::{Layout, blocks, even_block_size};
 use std::ops::Range;
 
@@ -32,67 +32,74 @@ pub struct Compressed {
     sums: Buffer<i32>,
 }
 
-/// The i8 that add up to an integer.
-fn pieces(value: i32) -> usize {
-    value.unsigned_abs().div_ceil(if value < 0 { 128 } else { 127 }) as usize
-}
-
 impl Compressed {
     /// The entries that weights with so many non-zeros take.
-    pub fn entries(weights: &Given, nonzeros: usize) -> usize {
-        let mut entries = nonzeros;
-        for channel in (0..weights.layout.rows)
-            .filter(|&channel| !weights.layout.element.is_float() && !weights.is_centred(channel))
-        {
-            weights.for_each(channel, 0..weights.layout.columns, |_, bits| {
-                entries += pieces(bits as i32).saturating_sub(1)
-            });
-        }
-        entries
+    pub fn entries(kernels: &Kernels, source: &dyn Source, nonzeros: usize) -> Result<usize> {
+        let (layout, mut entries) = (source.layout(), nonzeros);
+        with_scratch(|mut scratch| {
+            let mut scratch = scratch.rest();
+            let mut list = List::new(kernels, PIECE_DEPTH, false, &mut scratch);
+            for channel in (0..layout.rows).filter(|&channel| !source.fits_one_entry(channel)) {
+                for piece in blocks(0..layout.columns, PIECE_DEPTH) {
+                    list.fill(source, channel, piece);
+                    entries += list.count;
+                }
+                entries -= source.nonzeros(channel);
+            }
+        })?;
+        Ok(entries)
+    }
+
+    fn block_depth(kernels: &Kernels, layout: &Layout, entries: usize) -> usize {
+        let (depth, is_float) = (layout.columns, layout.element.is_float());
+        let line_bytes = kernels.sparse(is_float).line_bytes(widest_sparse_panel(kernels.sparse(is_float), depth));
+        let most = sparse_panel_depth(line_bytes, entries as f32 / (layout.rows * depth) as f32, is_float);
+        if depth > INDEX_RANGE { 1 << most.ilog2() } else { even_block_size(depth, most, 4) }
+    }
+
+    pub fn bytes_for(kernels: &Kernels, layout: &Layout, entries: usize) -> usize {
+        let cuts = layout.columns.div_ceil(Self::block_depth(kernels, layout, entries)) * layout.rows;
+        4 * cuts + entries * if layout.element.is_float() { 6 } else { 3 }
     }
 
     /// The weights are not empty, and take that many entries.
-    pub fn new(kernels: &Kernels, weights: &Given, entries: usize) -> Result<Compressed> {
-        let Layout { rows, columns: depth, element, .. } = weights.layout;
+    pub fn new(kernels: &Kernels, source: &dyn Source, entries: usize) -> Result<Compressed> {
+        let layout @ Layout { rows, columns: depth, element, .. } = source.layout();
         u32::try_from(entries).map_err(|_| OutOfMemory)?;
-        let (is_float, density) = (element.is_float(), entries as f32 / (rows * depth) as f32);
-        let sparse = kernels.sparse(is_float);
-        let most = sparse_panel_depth(sparse.line_bytes(widest_sparse_panel(sparse, depth)), density, is_float);
-        let block_depth = if depth > INDEX_RANGE { 1 << most.ilog2() } else { even_block_size(depth, most, 4) };
+        let (is_float, block_depth) = (element.is_float(), Self::block_depth(kernels, &layout, entries));
         let mut cuts = Buffer::zeroed((depth.div_ceil(block_depth) + 1) * rows)?;
-        // With an entry to spare, zeros are written too and then overwritten, which needs no unpredictable branch.
         let (mut indices, mut values) =
-            (Buffer::zeroed(entries + 1)?, Buffer::zeroed((entries + 1) * if is_float { 4 } else { 1 })?);
-        let (mut sums, mut next) = (Buffer::zeroed(if is_float { 0 } else { rows })?, 0);
-        for row in 0..rows {
-            let (indices, values, mut sum) = (&mut indices[..], &mut values[..], 0i32);
-            cuts[row] = next as u32;
-            for (number, block) in blocks(0..depth, block_depth).enumerate() {
-                weights.for_each(
-                    row,
-                    block,
-                    #[inline(always)]
-                    |step, bits| {
+            (Buffer::zeroed(entries)?, Buffer::zeroed(entries * if is_float { 4 } else { 1 })?);
+        let (mut sums, mut next) = (Buffer::<i32>::zeroed(if is_float { 0 } else { rows })?, 0);
+        with_scratch(|mut scratch| {
+            let mut scratch = scratch.rest();
+            let mut list = List::new(kernels, PIECE_DEPTH, is_float, &mut scratch);
+            for row in 0..rows {
+                cuts[row] = next as u32;
+                for (number, block) in blocks(0..depth, block_depth).enumerate() {
+                    for piece in blocks(block, PIECE_DEPTH) {
+                        list.fill(source, row, piece.clone());
+                        let (first, bits) = (piece.start as u16, &list.values[..list.count]);
+                        indices[next..][..list.count]
+                            .iter_mut()
+                            .zip(&*list.positions)
+                            .for_each(|(to, &at)| *to = first.wrapping_add(at));
                         if is_float {
-                            (indices[next], values.as_chunks_mut().0[next]) = (step as u16, bits.to_ne_bytes());
-                            return next += usize::from(bits << 1 != 0);
+                            values.as_chunks_mut().0[next..]
+                                .iter_mut()
+                                .zip(bits)
+                                .for_each(|(to, bits)| *to = bits.to_ne_bytes());
+                        } else {
+                            values[next..].iter_mut().zip(bits).for_each(|(to, &bits)| *to = bits as u8);
+                            sums[row] = sums[row].wrapping_add(list.sum());
                         }
-                        let mut left = bits as i32;
-                        sum = sum.wrapping_add(left);
-                        loop {
-                            let piece = left.clamp(-128, 127);
-                            (indices[next], values[next]) = (step as u16, piece as u8);
-                            (next, left) = (next + usize::from(piece != 0), left - piece);
-                            if left == 0 {
-                                break;
-                            }
-                        }
-                    },
-                );
-                cuts[(number + 1) * rows + row] = next as u32;
+                        next += list.count;
+                    }
+                    cuts[(number + 1) * rows + row] = next as u32;
+                }
             }
-            sums.get_mut(row).into_iter().for_each(|to| *to = sum);
-        }
+        })?;
+        let density = entries as f32 / (rows * depth) as f32;
         Ok(Compressed { rows, depth, block_depth, is_float, density, cuts, indices, values, sums })
     }
 

@@ -1,7 +1,9 @@
 //! A layer's weights as the caller holds them.
 
+use super::source::{List, Source};
 use crate::engine::Operand;
 use crate::engine::dense::Factor;
+use crate::error::Result;
 use crate::view::{Element, Layout, Matrix, Number, Unaligned, part_if_any};
 use std::ops::Range;
 
@@ -31,6 +33,11 @@ impl<T: Number> PerChannel<'_, T> {
 }
 
 impl<'a> PerChannel<'a, i32> {
+    /// Whether any weight of the type is a float or, less this channel's zero point, an i8.
+    pub fn centres(&self, channel: usize, element: Element) -> bool {
+        self.get(channel) == if element == Element::U8 { 128 } else { 0 }
+    }
+
     /// These as the zero points of a factor, which has some of the channels.
     #[inline(always)]
     pub fn subtracted_from(&self, channels: Range<usize>, factor: Factor<'a>) -> Factor<'a> {
@@ -93,9 +100,14 @@ impl<'a> Given<'a> {
             Element::I8 => each!(I8),
         }
     }
+}
 
-    /// How many of a channel's weights are not zero.
-    pub fn nonzeros(&self, channel: usize) -> usize {
+impl Source for Given<'_> {
+    fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    fn nonzeros(&self, channel: usize) -> usize {
         /// Counters of one byte fill a vector best.
         fn count<T: Number>(line: &[u8], test: impl Fn(T) -> bool) -> usize {
             let in_piece = |piece: &[Unaligned<T>]| {
@@ -120,12 +132,26 @@ impl<'a> Given<'a> {
         }
     }
 
-    pub fn all_nonzeros(&self) -> usize {
-        (0..if self.layout.is_empty() { 0 } else { self.layout.rows }).map(|channel| self.nonzeros(channel)).sum()
+    fn fits_one_entry(&self, channel: usize) -> bool {
+        self.zero_points.centres(channel, self.layout.element)
     }
 
-    /// Whether any integer of the type, less this channel's zero point, is an i8.
-    pub fn is_centred(&self, channel: usize) -> bool {
-        self.zero_points.get(channel) == if self.layout.element == Element::U8 { 128 } else { 0 }
+    fn list(&self, channel: usize, depth: Range<usize>, list: &mut List) {
+        let (Layout { element, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        let row = self.matrix().block(channel..channel + 1, depth.clone());
+        if !row_major {
+            self.for_each(channel, depth.clone(), |step, bits| list.spare[step - depth.start] = bits);
+        } else if !element.is_float() {
+            let flip = if element == Element::I8 { 0x80 } else { 0 };
+            list.spare
+                .iter_mut()
+                .zip(row.line(0))
+                .for_each(|(to, byte)| *to = (i32::from(byte ^ flip) - i32::from(flip) - zero_point) as u32);
+        }
+        list.compress((row_major && element.is_float()).then_some(row), depth.len());
+    }
+
+    fn with_dense(&self, work: &mut dyn FnMut(&Given) -> Result) -> Result {
+        work(self)
     }
 }

@@ -3,6 +3,8 @@
 use super::Caches;
 use super::fitted::*;
 use crate::isa::{Words, is_intel};
+use crate::kernels::Kernels;
+use crate::kernels::bundle::BUNDLE_VECTORS;
 use crate::kernels::dense::Dense;
 use crate::kernels::sparse::{Sparse, TILE_VECTORS};
 use crate::os::CACHE_LINE;
@@ -110,6 +112,16 @@ pub const DEPTHWISE_STRIDE_PER_TAP: usize = 4;
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
 
-/// A prepared operator at or below this density keeps its sparse weights alone, even if the dense engine would be
-/// faster for a few rows. That holds it to 40% of the dense weights' bytes at 90% zeros.
-pub const MOST_DENSITY_FOR_ONE_COPY: f64 = 0.115;
+/// The channels of the window format that are sorted together, and finished at a time.
+pub const WINDOW_BLOCK: usize = 256;
+
+/// Whether sorting so many channels saves enough steps to repay putting each row's sums back in order.
+pub fn sorting_pays(saved_steps: usize, channels: usize) -> bool {
+    saved_steps as f32 > WINDOW_STEPS_TO_SORT.get() * channels as f32
+}
+
+/// The depth of a block of bundles: its widest lines leave a quarter of L1, and its lengths fit a byte.
+pub fn bundle_depth(kernels: &Kernels, depth: usize) -> usize {
+    let line_bytes = 4 * BUNDLE_VECTORS * kernels.sparse_floats.words.lanes();
+    even_block_size(depth, (Caches::get().l1 * 3 / 4 / line_bytes).min(u8::MAX.into()), 16)
+}

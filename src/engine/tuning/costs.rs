@@ -1,10 +1,12 @@
 //! Estimates of time on one core, in cycles. Every choice between the engines, and among the sparse paths, compares them.
 
 use super::fitted::*;
-use super::{Caches, looks_up_partners};
+use super::{Caches, bundle_depth, looks_up_partners};
 use crate::isa::{Words, passes};
 use crate::kernels::Kernels;
+use crate::kernels::bundle::{BUNDLE_OUTPUTS, BUNDLE_VECTORS};
 use crate::kernels::sparse::TILE_VECTORS;
+use crate::kernels::window::TILE_ROWS;
 use crate::view::Element;
 
 /// A dense product, only to tell how many threads it is worth: two multiply-adds a cycle, and a pass over each matrix.
@@ -16,6 +18,24 @@ pub fn dense_cycles(words: Words, rows: usize, columns: usize, depth: usize) -> 
 /// A depthwise convolution, to the same end.
 pub fn stencil_cycles(words: Words, outputs: usize, taps: usize) -> f32 {
     outputs as f32 * (0.75 * taps as f32 + 5.0) / words.lanes() as f32
+}
+
+/// A form in which an operator keeps its weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Every weight, zero or not.
+    Dense,
+    /// Each channel's non-zeros with their indices, for many zeros.
+    Compressed,
+    /// A few non-zeros of each of several channels from one window of the input, for any number of rows.
+    Windows,
+    /// Float channels with equally many non-zeros, three at a time, for many rows.
+    Bundles,
+}
+
+impl Format {
+    pub(crate) const ALL: [Format; 4] = [Format::Dense, Format::Compressed, Format::Windows, Format::Bundles];
 }
 
 /// Each way to multiply some weights by a number of pixels.
@@ -31,6 +51,13 @@ pub struct Costs {
     /// Lines in memory are pixels, so the sparse engine transposes its input and its output.
     transposed: bool,
     weight_size: f32,
+    /// Of the window format: its steps, the bytes and each row's instructions in one, and whether it is sorted.
+    steps: f32,
+    step_bytes: f32,
+    step_instructions: f32,
+    is_sorted: bool,
+    /// Of the bundle format.
+    depth_blocks: f32,
 }
 
 impl Costs {
@@ -40,18 +67,92 @@ impl Costs {
         let ([channels, depth, entries], sparse) = (sizes.map(|size| size as f32), kernels.sparse(weights.is_float()));
         let (words, looks_up) = (sparse.words, looks_up_partners(sparse, sizes[1], entries / (channels * depth)));
         let (passes, weight_size) = (passes(words.lanes()), weights.size() as f32);
-        Costs { words, passes, looks_up, channels, depth, entries, transposed, weight_size }
+        let (steps, step_bytes, step_instructions, is_sorted, depth_blocks) = (0.0, 0.0, 0.0, false, 0.0);
+        #[rustfmt::skip]
+        return Costs {
+            words, passes, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
+            step_instructions, is_sorted, depth_blocks,
+        };
+    }
+
+    /// With what the prepared formats need too. The windows have so many steps and bytes.
+    pub fn prepared(self, kernels: &Kernels, [steps, bytes]: [usize; 2], is_sorted: bool) -> Costs {
+        let step_instructions = kernels.window(self.words.is_float()).instructions;
+        let depth_blocks = (self.depth / bundle_depth(kernels, self.depth as usize) as f32).ceil();
+        Costs {
+            steps: steps as f32,
+            step_bytes: bytes as f32 / steps.max(1) as f32,
+            step_instructions,
+            is_sorted,
+            depth_blocks,
+            ..self
+        }
+    }
+
+    pub fn of(&self, format: Format, pixels: usize) -> f32 {
+        match format {
+            Format::Dense => self.dense(pixels),
+            Format::Compressed => self.sparse(pixels),
+            Format::Windows => self.windows(pixels),
+            Format::Bundles => self.bundles(pixels),
+        }
+    }
+
+    /// Arithmetic that takes `cycles`, on weights of so many bytes. The two overlap, but not wholly.
+    fn beside_memory(&self, cycles: f32, bytes: f32) -> f32 {
+        let vector_bytes = 4.0 * self.words.lanes() as f32;
+        let in_l2 = DENSE_L2_PASSES_PER_CYCLE.get() * vector_bytes / self.passes;
+        let in_l3 = DENSE_L3_VECTORS_PER_CYCLE.get() * vector_bytes + DENSE_L3_BYTES_PER_CYCLE.get();
+        // From the share of L2 in which weights stay to twice that, more and more of them come from further away.
+        let missed = (bytes / (DENSE_L2_SHARE.get() * Caches::get().l2 as f32) - 1.0).clamp(0.0, 1.0);
+        let reading = bytes * (missed / in_l3 + (1.0 - missed) / in_l2);
+        cycles.max(reading) + UNHIDDEN_SHARE.get() * cycles.min(reading)
     }
 
     pub fn dense(&self, pixels: usize) -> f32 {
-        let (weights, lanes) = (self.channels * self.depth, self.words.lanes() as f32);
-        let bytes_per_cycle = if weights * self.weight_size <= DENSE_L2_SHARE.get() * Caches::get().l2 as f32 {
-            DENSE_L2_PASSES_PER_CYCLE.get() * 4.0 * lanes / self.passes
+        let (weights, group) = (self.channels * self.depth, self.words.group() as f32);
+        // Narrow weights are widened for each few rows.
+        let widening = if self.weight_size * group < 4.0 { DENSE_WIDENING_ROWS.get() } else { 0.0 };
+        let vectors = ((pixels as f32 + widening) * weights / group + 2.0 * pixels as f32 * self.channels)
+            / self.words.lanes() as f32;
+        self.beside_memory(DENSE_PER_PASS.get() * self.passes * vectors, weights * self.weight_size) + DENSE_FIXED.get()
+    }
+
+    fn windows(&self, pixels: usize) -> f32 {
+        let (tiles, pixels, vectors) =
+            (pixels.div_ceil(TILE_ROWS) as f32, pixels as f32, self.channels / self.words.lanes() as f32);
+        let instruction =
+            if self.words.is_float() { &WINDOW_PER_FLOAT_INSTRUCTION } else { &WINDOW_PER_BYTE_INSTRUCTION };
+        let step = WINDOW_STEP.get() * tiles + instruction.get() * self.step_instructions * self.passes * pixels;
+        let unsorting = if self.is_sorted { WINDOW_UNSORT_PER_OUTPUT.get() * self.channels } else { 0.0 };
+        let transposing =
+            if self.transposed { 0.0 } else { WINDOW_TRANSPOSE_PER_WORD.get() * (self.channels + self.depth / 2.0) };
+        self.beside_memory(self.steps * step, self.steps * self.step_bytes)
+            + vectors * (WINDOW_VECTOR_START.get() * tiles + WINDOW_VECTOR_ROW.get() * self.passes * pixels)
+            + (unsorting + transposing) * pixels
+            + WINDOW_FIXED.get()
+    }
+
+    fn bundles(&self, pixels: usize) -> f32 {
+        let vectors = pixels.div_ceil(self.words.lanes());
+        let (panels, passes) = (vectors.div_ceil(BUNDLE_VECTORS) as f32, self.passes * vectors as f32);
+        let bundles = (self.channels / BUNDLE_OUTPUTS as f32).ceil() * self.depth_blocks;
+        let (line, row) = self.line_and_row();
+        self.beside_memory(
+            self.entries * (BUNDLE_ENTRY.get() * panels + BUNDLE_PER_PASS.get() * passes),
+            self.entries * (1.0 + self.weight_size),
+        ) + bundles * (BUNDLE_START.get() * panels + BUNDLE_START_PER_PASS.get() * passes)
+            + passes * (self.depth * line + self.channels * row)
+            + PANEL_FIXED.get()
+    }
+
+    /// For each pass of a line that is packed, and of a row that is written.
+    fn line_and_row(&self) -> (f32, f32) {
+        if self.transposed {
+            (PANEL_LINE_TRANSPOSED.get(), PANEL_ROW_TRANSPOSED.get())
         } else {
-            DENSE_L3_VECTORS_PER_CYCLE.get() * 4.0 * lanes + DENSE_L3_BYTES_PER_CYCLE.get()
-        };
-        let vectors = pixels as f32 * (weights / self.words.group() as f32 + 2.0 * self.channels) / lanes;
-        (DENSE_PER_PASS.get() * self.passes * vectors).max(weights * self.weight_size / bytes_per_cycle)
+            (PANEL_LINE.get(), PANEL_ROW.get())
+        }
     }
 
     /// The dense engine, on weights that it must first expand from their entries and pack.
@@ -72,12 +173,11 @@ impl Costs {
             2 => PANEL_PAIRS_PER_PANEL.get() * panels + PANEL_PAIRS_PER_PASS.get() * passes,
             _ => PANEL_QUADS_PER_PANEL.get() * panels + PANEL_QUADS_PER_PASS.get() * passes,
         };
-        let (line, row) =
-            if self.transposed { (&PANEL_LINE_TRANSPOSED, &PANEL_ROW_TRANSPOSED) } else { (&PANEL_LINE, &PANEL_ROW) };
+        let (line, row) = self.line_and_row();
         let line_vectors = if self.words.is_float() { vectors } else { PANEL_BYTE_LINE_FACTOR.get() * byte_vectors };
         self.entries * per_entry
-            + self.depth * line_vectors * self.passes * line.get()
-            + self.channels * (passes * row.get() + PANEL_ROW_START.get() * panels)
+            + self.depth * line_vectors * self.passes * line
+            + self.channels * (passes * row + PANEL_ROW_START.get() * panels)
             + PANEL_FIXED.get()
     }
 
@@ -105,9 +205,5 @@ impl Costs {
 
     pub fn sparse(&self, pixels: usize) -> f32 {
         self.vectors(pixels).min(self.panels(pixels))
-    }
-
-    pub fn prefers_sparse(&self, pixels: usize) -> bool {
-        self.sparse(pixels) < self.dense(pixels)
     }
 }

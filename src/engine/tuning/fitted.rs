@@ -85,6 +85,33 @@ fitted! {
     "Zen 3 (AVX2)" {
         /// The most rows for which the tile widens narrow weights itself. More rows share a widened copy.
         MOST_ROWS_TO_WIDEN_IN_TILE = 24.0;
+        /// The share of the shorter of arithmetic and reading the weights that is not hidden behind the other.
+        UNHIDDEN_SHARE = 0.2;
+        /// What widening narrow weights costs, in rows.
+        DENSE_WIDENING_ROWS = 0.5;
+        DENSE_FIXED = 250.0;
+
+        /// The steps that sorting must save for each channel.
+        WINDOW_STEPS_TO_SORT = 1.0;
+
+        /// For each step of the window tile: in each tile of rows, and for each instruction of each row.
+        WINDOW_STEP = 1.4;
+        WINDOW_PER_BYTE_INSTRUCTION = 0.31;
+        WINDOW_PER_FLOAT_INSTRUCTION = 0.45;
+        /// For each vector of channels: in each tile of rows, and in each row.
+        WINDOW_VECTOR_START = 10.0;
+        WINDOW_VECTOR_ROW = 1.5;
+        WINDOW_UNSORT_PER_OUTPUT = 1.0;
+        /// For each word of an input, and of an output, whose lines are channels.
+        WINDOW_TRANSPOSE_PER_WORD = 0.6;
+        WINDOW_FIXED = 400.0;
+
+        /// For each entry of the bundle tile, in each panel and for each pass.
+        BUNDLE_ENTRY = 0.7;
+        BUNDLE_PER_PASS = 0.6;
+        /// For each bundle, likewise.
+        BUNDLE_START = 10.0;
+        BUNDLE_START_PER_PASS = 4.0;
     }
     "Skylake (AVX-512)" {
         /// Intel's L2 nearly keeps up with the tile, and starting a row takes longer there.

@@ -62,6 +62,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if LEVEL == PLAIN { 7 } else { 2 }, 2];
 
     fn is_detected() -> bool {
         [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]()
@@ -116,6 +117,12 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             DOTPROD => sdot(sum, a, b),
             I8MM => usdot(sum, a, b),
             _ => unreachable!(),
+        };
+        fn dot_bytes(sum: V, a: V, b: V) -> V = if LEVEL == PLAIN {
+            let (low, high) = (vmull_s8(vget_low_s8(a.cast()), vget_low_s8(b.cast())), vmull_high_s8(a.cast(), b.cast()));
+            vaddq_s32(sum, vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high)))
+        } else {
+            Neon::<LEVEL>(()).dot_quads(sum, a, b)
         };
 
         fn add_f32(a: V, b: V) -> V = vaddq_f32(a.cast(), b.cast()).cast();
@@ -202,6 +209,23 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             } else {
                 vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d)).cast()
             }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the token proves NEON, and the load is of the window.
+        unsafe { vqtbl1q_u8(vld1q_u8(window), indices.cast()).cast() }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up_floats(self, window: *const u8, indices: V) -> V {
+        // SAFETY: the window is the same 16 bytes.
+        unsafe {
+            self.look_up_bytes(
+                window,
+                vmlaq_s32(self.splat(0x0302_0100), self.and(indices, self.splat(3)), self.splat(0x0404_0404)),
+            )
         }
     }
 

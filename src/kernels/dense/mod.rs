@@ -43,7 +43,7 @@ impl Dense {
                 multiply: |tile| tile.run::<S, A>(S::assume()),
                 add_dot_products: |a, b, shift, sums| dots::add_dot_products::<S, A>(S::assume(), a, b, shift, sums),
                 pack_rows: |rows, shift, room, rest| {
-                    pack_rows::<_, A::Packed>(S::assume().base(), rows, shift, room, rest)
+                    pack_rows::<_, A::Packed>(S::assume().base(), &(*rows).into(), shift, room, rest)
                 },
                 sum_rows: |rows, sums| {
                     if const { A::FLOAT } { unreachable!() } else { sum_rows::<S, A>(S::assume(), rows, sums) }

@@ -40,6 +40,11 @@ impl<'a> Block<'a> {
         self.matrix
     }
 
+    #[inline(always)]
+    pub(super) fn rows(self, rows: std::ops::Range<usize>) -> Self {
+        Block { matrix: self.matrix.block(rows, 0..self.matrix.columns), ..self }
+    }
+
     /// The block without any columns past the first `depth`.
     #[inline(always)]
     pub fn trimmed(self, depth: usize) -> Self {
@@ -47,7 +52,7 @@ impl<'a> Block<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn layout(&self) -> &crate::view::Layout {
+    pub fn layout(&self) -> &crate::view::Layout {
         &self.matrix
     }
 

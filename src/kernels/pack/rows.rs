@@ -1,6 +1,6 @@
 //! Packing into rows of words, and the sums of such rows.
 
-use super::{Reader, Source, Target, pack_panels, with_source};
+use super::{Block, Reader, Source, Target, pack_panels, with_source};
 use crate::isa::{Arithmetic, Float, Isa, kernel};
 use crate::os::{CACHE_LINE, Scratch};
 use crate::view::{Element, Layout, Matrix, blocks};
@@ -11,15 +11,16 @@ pub fn row_stride(words: usize) -> usize {
     (4 * words).next_multiple_of(CACHE_LINE) | CACHE_LINE
 }
 
-/// Packs a matrix into `room`, `row_stride` bytes for each row, adding `shift` to integers. Each row is filled up to a
+/// Packs a block into `room`, `row_stride` bytes for each row, adding `shift` to integers. Each row is filled up to a
 /// whole vector with zeros.
 pub fn pack_rows<'a, S: Isa, A: Arithmetic>(
     isa: S,
-    matrix: &Matrix,
+    block: &Block,
     shift: i32,
     room: &'a mut [u8],
     mut scratch: Scratch,
 ) -> Matrix<'a> {
+    let matrix = &block.matrix;
     let (outer, depth, words) = (matrix.rows, matrix.columns, matrix.columns.div_ceil(A::GROUP));
     let stride = row_stride(words);
     assert!(outer.saturating_mul(stride) <= room.len());
@@ -44,13 +45,13 @@ pub fn pack_rows<'a, S: Isa, A: Arithmetic>(
         // Transposing takes whole words, so integers are first interleaved into words, a cache line of rows at a time.
         let buffer = scratch.take::<u8>(if A::FLOAT { 0 } else { words * CACHE_LINE });
         for rows in blocks(0..outer, CACHE_LINE / 4) {
-            let part = matrix.block(rows.clone(), 0..depth);
+            let part = block.rows(rows.clone());
             // SAFETY: the buffer has a cache line for each word, and the room has whole vectors for these rows.
             unsafe {
                 let lines = if const { A::FLOAT } {
-                    part.transposed()
+                    part.strided().transposed()
                 } else {
-                    pack_panels::<S, A>(isa, &part.into(), shift, Target::matrix::<S>(buffer.as_mut_ptr(), CACHE_LINE));
+                    pack_panels::<S, A>(isa, &part, shift, Target::matrix::<S>(buffer.as_mut_ptr(), CACHE_LINE));
                     Matrix::words(&*buffer, [words, rows.len()], CACHE_LINE / 4)
                 };
                 pack_panels::<S, Float>(

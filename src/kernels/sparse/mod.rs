@@ -54,6 +54,15 @@ impl Sparse {
         }
     }
 
+    /// For floats: lists the words of a single row that are not zero, and tells how many they are.
+    pub fn list_nonzeros(&self, row: &Matrix, positions: &mut [u16], values: &mut [u32]) -> usize {
+        let (mut starts, depth) = ([0; 2], usize::from(u16::try_from(row.columns).expect("positions have 16 bits")));
+        let (positions, values) = (positions[..depth].as_mut_ptr(), values[..depth].as_mut_ptr().cast());
+        // SAFETY: the arrays were just cut to one row of this depth, and are borrowed beyond the writer's use.
+        (self.compress)(row, &mut unsafe { RowWriter::new(starts.as_mut_ptr(), positions, values, [1, depth]) });
+        starts[1].into()
+    }
+
     /// Columns in one vector of a line.
     #[inline(always)]
     pub fn span(&self) -> usize {

@@ -45,9 +45,9 @@ impl Gathers {
                 words: Words::of::<S, A>(),
                 pack: |row, line, mut scratch| {
                     let (isa, shift) = (S::assume().base(), Words::of::<S, A>().vector_shift(row.element));
-                    pack_rows::<_, A>(isa, row, shift, line.elements, scratch.rest());
+                    pack_rows::<_, A>(isa, &(*row).into(), shift, line.elements, scratch.rest());
                     if const { S::TABLE_BYTES > 0 } {
-                        pack_rows::<_, Quads<false>>(isa, row, shift, line.bytes, scratch);
+                        pack_rows::<_, Quads<false>>(isa, &(*row).into(), shift, line.bytes, scratch);
                     }
                 },
                 add: |rows, line, sums| {

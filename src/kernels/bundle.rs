@@ -1,0 +1,109 @@
+//! The bundle tile: sparse float weights with the lanes across the pixels, as in the sparse tile.
+//!
+//! Within a block of outputs and of the depth, the outputs are sorted by their number of non-zeros. Each three are a
+//! *bundle*, whose entries alternate and run in one loop. That shares out the loop's unpredictable exit, and keeps enough
+//! multiply-adds in flight for few pixels.
+
+use super::pack::{Source, source};
+use crate::isa::{Isa, in_register, kernel, prefetch, with_const};
+use crate::os::CACHE_LINE;
+use crate::view::{Element, Matrix};
+
+pub const BUNDLE_OUTPUTS: usize = 3;
+/// The most vectors across a tile.
+pub const BUNDLE_VECTORS: usize = 4;
+/// The outputs that are sorted together: whole bundles, and whole strips.
+pub const BLOCK_OUTPUTS: usize = 192;
+
+/// A bundle's length, and then its outputs.
+pub type Head = [u8; 1 + BUNDLE_OUTPUTS];
+
+/// The bundles of one block.
+#[derive(Clone, Copy)]
+pub struct Bundled<'a> {
+    element: Element,
+    depth: usize,
+    heads: &'a [Head],
+    indices: &'a [u8],
+    values: &'a [u8],
+}
+
+impl<'a> Bundled<'a> {
+    /// The values start two bytes before the first entry's, so that a bf16 is read as the upper half of a word.
+    ///
+    /// # Safety
+    /// The arrays have every bundle's entries, each index is below `depth`, and each output below `BLOCK_OUTPUTS`.
+    #[inline(always)]
+    pub unsafe fn new(element: Element, depth: usize, heads: &'a [Head], indices: &'a [u8], values: &'a [u8]) -> Self {
+        Bundled { element, depth, heads, indices, values }
+    }
+
+    /// Sets each output's row of `sums`, which is as long as a line, or with `continues` adds to it.
+    #[inline(always)]
+    pub(super) fn multiply<S: Isa>(&self, isa: S, lines: &Matrix, sums: &mut [u32], continues: bool) {
+        assert!(!lines.row_major && lines.columns >= self.depth && lines.stride == lines.line_bytes());
+        assert!(lines.stride.is_multiple_of(S::BYTES) && 4 * sums.len() >= BLOCK_OUTPUTS * lines.stride);
+        let (from, to) = (lines.as_ptr(), sums.as_mut_ptr().cast());
+        // SAFETY: there is a line for each index and a row for each output, both of these vectors.
+        with_const!(VECTORS = lines.stride / S::BYTES, [1, 2, 3, 4] if true, unsafe {
+            match self.element {
+                Element::Bf16 => kernel!(isa, (*self).sweep::<S, source::Bf16, VECTORS>(isa, from, to, continues)),
+                _ => kernel!(isa, (*self).sweep::<S, source::F32, VECTORS>(isa, from, to, continues)),
+            }
+        })
+    }
+
+    /// # Safety
+    /// The values are `T`. The lines and the rows of sums are `VECTORS` long, and adjoin.
+    #[inline(always)]
+    unsafe fn sweep<S: Isa, T: Source, const VECTORS: usize>(
+        self,
+        isa: S,
+        lines: *const u8,
+        all_sums: *mut u8,
+        continues: bool,
+    ) {
+        let (mut indices, mut values, bytes) =
+            (self.indices.as_ptr(), self.values.as_ptr().wrapping_add(T::SIZE - 2), VECTORS * S::BYTES);
+        for (number, head) in self.heads.iter().enumerate() {
+            let (mut sums, mut homes) = ([[isa.zero(); VECTORS]; BUNDLE_OUTPUTS], [all_sums; BUNDLE_OUTPUTS]);
+            let next = &self.heads[(number + 1).min(self.heads.len() - 1)];
+            // SAFETY: each output has its row of sums, and each of the bundle's entries exists and has its line.
+            unsafe {
+                for output in 0..BUNDLE_OUTPUTS {
+                    homes[output] = all_sums.add(usize::from(head[1 + output]) * bytes);
+                    for line in 0..bytes / CACHE_LINE {
+                        prefetch(all_sums.wrapping_add(usize::from(next[1 + output]) * bytes + line * CACHE_LINE));
+                    }
+                }
+                if continues {
+                    for output in 0..BUNDLE_OUTPUTS {
+                        for vector in 0..VECTORS {
+                            sums[output][vector] = isa.load(homes[output].add(vector * S::BYTES));
+                        }
+                    }
+                }
+                let end = indices.add(BUNDLE_OUTPUTS * usize::from(head[0]));
+                while indices < end {
+                    for output in 0..BUNDLE_OUTPUTS {
+                        let line = lines.add(usize::from(*indices.add(output)) * bytes);
+                        // With a base and an index, Intel cores would split each multiply-add from its load.
+                        let line = if VECTORS > 2 { in_register(line) } else { line };
+                        let word = isa.splat(values.add(output * T::SIZE).cast::<u32>().read_unaligned());
+                        let weight = if T::SIZE == 2 { isa.and(word, isa.splat(0xFFFF_0000)) } else { word };
+                        for vector in 0..VECTORS {
+                            sums[output][vector] =
+                                isa.mul_add_f32(sums[output][vector], isa.load(line.add(vector * S::BYTES)), weight);
+                        }
+                    }
+                    (indices, values) = (indices.add(BUNDLE_OUTPUTS), values.add(BUNDLE_OUTPUTS * T::SIZE));
+                }
+                for output in 0..BUNDLE_OUTPUTS {
+                    for vector in 0..VECTORS {
+                        isa.store(homes[output].add(vector * S::BYTES), sums[output][vector]);
+                    }
+                }
+            }
+        }
+    }
+}

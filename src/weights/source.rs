@@ -1,0 +1,89 @@
+//! What the builders of sparse formats read: each channel's non-zeros, a piece of the depth at a time.
+
+use super::Given;
+use crate::error::Result;
+use crate::kernels::Kernels;
+use crate::os::Scratch;
+use crate::view::{Layout, Matrix};
+use std::ops::Range;
+
+/// The most of the depth that is listed at a time.
+pub const PIECE_DEPTH: usize = 2048;
+/// The most i8 that one integer takes: sparse formats serve only those within 512 of zero.
+const MOST_PARTS: usize = 5;
+
+pub trait Source {
+    /// As if the weights were dense, with a row for each output channel.
+    fn layout(&self) -> Layout;
+
+    fn nonzeros(&self, channel: usize) -> usize;
+
+    /// Whether all of a channel's weights are floats or, less their zero point, sure to be i8.
+    fn fits_one_entry(&self, channel: usize) -> bool;
+
+    /// Lists the non-zeros within `depth`, each as one entry.
+    fn list(&self, channel: usize, depth: Range<usize>, list: &mut List);
+
+    /// Lends the weights as a dense matrix.
+    fn with_dense(&self, work: &mut dyn FnMut(&Given) -> Result) -> Result;
+
+    fn all_nonzeros(&self) -> usize {
+        (0..if self.layout().is_empty() { 0 } else { self.layout().rows }).map(|channel| self.nonzeros(channel)).sum()
+    }
+}
+
+/// Entries in rising order of position, which counts from the start of their piece. A value is an f32, or an i32.
+pub struct List<'a> {
+    kernels: &'a Kernels,
+    pub count: usize,
+    /// Both have room for four more.
+    pub positions: &'a mut [u16],
+    pub values: &'a mut [u32],
+    /// Room for a piece with its zeros.
+    pub spare: &'a mut [u32],
+}
+
+impl<'a> List<'a> {
+    /// For pieces up to this depth.
+    pub fn new(kernels: &'a Kernels, depth: usize, is_float: bool, scratch: &mut Scratch<'a>) -> Self {
+        let room = depth * if is_float { 1 } else { MOST_PARTS } + 4;
+        List {
+            kernels,
+            count: 0,
+            positions: scratch.take(room),
+            values: scratch.take(room),
+            spare: scratch.take(depth),
+        }
+    }
+
+    /// Lists a single row of floats, or if there is none so many words of the spare room.
+    pub fn compress(&mut self, row: Option<Matrix>, depth: usize) {
+        let row = row.unwrap_or_else(|| Matrix::words(&*self.spare, [1, depth], 0));
+        self.count = self.kernels.sparse_floats.list_nonzeros(&row, self.positions, self.values);
+    }
+
+    /// Lists a piece of a channel. An integer that is no i8 becomes several at the same position.
+    pub fn fill(&mut self, source: &dyn Source, channel: usize, depth: Range<usize>) {
+        source.list(channel, depth, self);
+        if source.fits_one_entry(channel) {
+            return;
+        }
+        let parts =
+            |value: u32| (value as i32).unsigned_abs().div_ceil(if (value as i32) < 0 { 128 } else { 127 }) as usize;
+        let (whole, mut next) = (self.count, self.values[..self.count].iter().map(|&value| parts(value)).sum());
+        self.count = next;
+        for entry in (0..whole).rev() {
+            let (position, mut left) = (self.positions[entry], self.values[entry] as i32);
+            while left != 0 {
+                next -= 1;
+                (self.positions[next], self.values[next]) = (position, left.clamp(-128, 127) as u32);
+                left -= left.clamp(-128, 127);
+            }
+        }
+    }
+
+    /// The wrapping sum of the integers.
+    pub fn sum(&self) -> i32 {
+        self.values[..self.count].iter().fold(0, |sum, &value| value.wrapping_add(sum)) as i32
+    }
+}

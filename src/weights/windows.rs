@@ -1,0 +1,292 @@
+//! The window format, whose steps `kernels::window` describes, and its builder.
+//!
+//! The builder is greedy: each window starts at the first non-zero that is left in any lane, and every lane takes what it
+//! can. A vector has as many steps as its busiest lane needs, so an uneven layer's channels are sorted within blocks.
+
+use super::source::{List, PIECE_DEPTH, Source};
+use crate::buffer::Buffer;
+use crate::engine::tuning::{WINDOW_BLOCK, sorting_pays};
+use crate::engine::{Operands, window};
+use crate::error::Result;
+use crate::isa::MAX_LANES;
+use crate::kernels::Kernels;
+use crate::kernels::window::{StepForm, Steps};
+use crate::os::{OutOfMemory, with_scratch};
+use crate::view::{Element, blocks};
+use std::ops::Range;
+
+/// What the format of some weights would be.
+#[derive(Clone, Copy)]
+pub struct WindowPlan {
+    form: StepForm,
+    element: Element,
+    groups: usize,
+    channels: usize,
+    pub is_sorted: bool,
+    /// Of steps.
+    pub pairs: usize,
+}
+
+impl WindowPlan {
+    /// A plan that no weights with so many entries can better.
+    pub fn at_best(kernels: &Kernels, weights: &dyn Source, groups: usize, entries: usize) -> WindowPlan {
+        let (layout, form) = (weights.layout(), kernels.window(weights.layout().element.is_float()).form);
+        let element = if layout.element.is_float() { layout.element } else { Element::I8 };
+        WindowPlan {
+            form,
+            element,
+            groups,
+            channels: layout.rows / groups,
+            is_sorted: false,
+            pairs: entries / (2 * form.lanes * form.slots),
+        }
+    }
+
+    /// The true plan, from a dry run of the builder.
+    pub fn counted(mut self, kernels: &Kernels, weights: &dyn Source) -> Result<WindowPlan> {
+        let (form, mut saved) = (self.form, 0);
+        let fewest = weights.layout().columns / form.window;
+        let steps = |keys: &[u64]| {
+            keys.chunks(form.lanes)
+                .map(|keys| fewest.max((keys.iter().fold(0, |a, &b| b.max(a)) >> 8) as usize / form.slots))
+                .sum::<usize>()
+        };
+        for block in self.blocks() {
+            let keys = &mut keys(weights, block.clone())[..block.len()];
+            saved += steps(keys);
+            keys.sort_unstable();
+            keys.reverse();
+            saved -= steps(keys);
+        }
+        self.is_sorted = sorting_pays(saved, self.groups * self.channels);
+        let mut pairs = 0;
+        self.for_each_vector(kernels, weights, |_, lanes| {
+            pairs += lanes.build::<false>(&mut Arrays::default()).div_ceil(2)
+        })?;
+        Ok(WindowPlan { pairs, ..self })
+    }
+
+    pub fn bytes(&self) -> usize {
+        let [step, indices] = self.form.bytes(self.element);
+        self.pairs * (2 * step + indices + 2 * size_of::<u16>())
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        blocks(0..self.groups * self.channels, self.channels).flat_map(|group| blocks(group, WINDOW_BLOCK))
+    }
+
+    /// Gives each vector's first lane within its block, and its channels.
+    fn for_each_vector(
+        &self,
+        kernels: &Kernels,
+        weights: &dyn Source,
+        mut visit: impl FnMut(usize, &mut Lanes),
+    ) -> Result {
+        Ok(with_scratch(|mut scratch| {
+            let mut scratch = scratch.rest();
+            let lists = [(); MAX_LANES].map(|_| List::new(kernels, PIECE_DEPTH, self.element.is_float(), &mut scratch));
+            let mut lanes = Lanes { plan: self, weights, lists, channels: [0; _], count: 0, sums: [0; _] };
+            for block in self.blocks() {
+                let mut order: [u64; WINDOW_BLOCK] = std::array::from_fn(|index| index as u64);
+                if self.is_sorted {
+                    order = keys(weights, block.clone());
+                    order[..block.len()].sort_unstable_by(|a, b| b.cmp(a));
+                }
+                for own in blocks(0..block.len(), self.form.lanes) {
+                    lanes.count = own.len();
+                    lanes
+                        .channels
+                        .iter_mut()
+                        .zip(&order[own.clone()])
+                        .for_each(|(to, &key)| *to = block.start + usize::from(key as u8));
+                    visit(own.start, &mut lanes);
+                }
+            }
+        })?)
+    }
+}
+
+/// For each channel of a block: its number of non-zeros, and in the low byte its place.
+fn keys(weights: &dyn Source, block: Range<usize>) -> [u64; WINDOW_BLOCK] {
+    std::array::from_fn(|index| {
+        if index < block.len() { (weights.nonzeros(block.start + index) as u64) << 8 | index as u64 } else { 0 }
+    })
+}
+
+pub struct Windows {
+    plan: WindowPlan,
+    depth: usize,
+    ends: Buffer<u32>,
+    weights: Buffer<u8>,
+    indices: Buffer<u8>,
+    starts: Buffer<u16>,
+    places: Buffer<u8>,
+    sums: Buffer<i32>,
+}
+
+impl Windows {
+    /// The plan was counted for these weights, whose depth is from 1 to 2^16.
+    pub fn new(kernels: &Kernels, source: &dyn Source, plan: WindowPlan) -> Result<Windows> {
+        let (WindowPlan { form, element, groups, channels, pairs, .. }, depth) = (plan, source.layout().columns);
+        assert!(depth <= 1 << 16);
+        u32::try_from(pairs).map_err(|_| OutOfMemory)?;
+        let [step_bytes, index_bytes] = form.bytes(element);
+        let (mut weights, mut indices) =
+            (Buffer::zeroed(2 * pairs * step_bytes)?, Buffer::zeroed(pairs * index_bytes)?);
+        let (mut starts, mut ends) =
+            (Buffer::zeroed(2 * pairs)?, Buffer::zeroed(groups * channels.div_ceil(form.lanes) + 1)?);
+        let mut places = Buffer::zeroed(if plan.is_sorted { groups * channels } else { 0 })?;
+        let (mut sums, mut vector) = (Buffer::zeroed(if element.is_float() { 0 } else { groups * channels })?, 0);
+        plan.for_each_vector(kernels, source, |first_lane, lanes| {
+            let pair = ends[vector] as usize;
+            let (weights, indices) = (&mut weights[2 * pair * step_bytes..], &mut indices[pair * index_bytes..]);
+            let steps = lanes.build::<true>(&mut Arrays { weights, indices, starts: &mut starts[2 * pair..] });
+            vector += 1;
+            ends[vector] = (pair + steps.div_ceil(2)) as u32;
+            for (lane, &channel) in lanes.channels[..lanes.count].iter().enumerate() {
+                places.get_mut(channel).into_iter().for_each(|place| *place = (first_lane + lane) as u8);
+                sums.get_mut(channel).into_iter().for_each(|sum| *sum = lanes.sums[lane]);
+            }
+        })?;
+        Ok(Windows { plan, depth, ends, weights, indices, starts, places, sums })
+    }
+
+    pub fn product<'a>(&'a self, kernels: &'a Kernels, inputs: Operands<'a>, input_offset: i32) -> window::Product<'a> {
+        let (WindowPlan { form, element, .. }, depth) = (self.plan, self.depth);
+        // SAFETY: `new` wrote each vector's pairs after the last's, within the arrays, and kept every window within that reach.
+        let steps = unsafe {
+            Steps::new(form, element, depth.max(form.window), &self.ends, [&self.weights, &self.indices], &self.starts)
+        };
+        window::Product { kernels, depth, inputs, input_offset, steps, places: &self.places, sums: &self.sums }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.ends.bytes()
+            + self.weights.bytes()
+            + self.indices.bytes()
+            + self.starts.bytes()
+            + self.places.bytes()
+            + self.sums.bytes()
+    }
+}
+
+/// Zeroed room for one vector's steps.
+#[derive(Default)]
+struct Arrays<'a> {
+    weights: &'a mut [u8],
+    indices: &'a mut [u8],
+    starts: &'a mut [u16],
+}
+
+/// The channels of one vector.
+struct Lanes<'a> {
+    plan: &'a WindowPlan,
+    weights: &'a dyn Source,
+    lists: [List<'a>; MAX_LANES],
+    channels: [usize; MAX_LANES],
+    count: usize,
+    sums: [i32; MAX_LANES],
+}
+
+/// Follows the last entry of a list, and is in no window.
+const NO_POSITION: u16 = u16::MAX;
+
+impl Lanes<'_> {
+    /// Counts the steps, and with `WRITE` stores them.
+    fn build<const WRITE: bool>(&mut self, arrays: &mut Arrays) -> usize {
+        let (form, depth, mut steps) = (self.plan.form, self.weights.layout().columns, 0);
+        self.sums = [0; _];
+        for piece in blocks(0..depth, PIECE_DEPTH) {
+            for (lane, list) in self.lists[..self.count].iter_mut().enumerate() {
+                list.fill(self.weights, self.channels[lane], piece.clone());
+                list.positions[list.count..][..4].fill(NO_POSITION);
+                self.sums[lane] = self.sums[lane].wrapping_add(if WRITE { list.sum() } else { 0 });
+            }
+            // No load may leave a row, so the last windows start early, and perhaps before the piece.
+            let bounds = [piece.start, depth.saturating_sub(form.window)];
+            steps = match self.plan.element {
+                Element::I8 if form.is_paired => self.take_steps::<WRITE, 4, 1, true>(arrays, bounds, steps),
+                Element::I8 => self.take_steps::<WRITE, 4, 1, false>(arrays, bounds, steps),
+                Element::Bf16 => self.take_steps::<WRITE, 1, 2, false>(arrays, bounds, steps),
+                _ => self.take_steps::<WRITE, 1, 4, false>(arrays, bounds, steps),
+            };
+        }
+        steps
+    }
+
+    /// Empties the lists of a piece into steps from `step` on, for weights of `SIZE` bytes. Masks stand in for branches,
+    /// which would be mispredicted.
+    fn take_steps<const WRITE: bool, const SLOTS: usize, const SIZE: usize, const PAIRED: bool>(
+        &self,
+        arrays: &mut Arrays,
+        [origin, last_start]: [usize; 2],
+        mut step: usize,
+    ) -> usize {
+        let (form, lists, mut next) = (self.plan.form, &self.lists[..self.count], [0; MAX_LANES]);
+        let mut first = lists.iter().map(|list| list.positions[0]).fold(NO_POSITION, u16::min);
+        while first != NO_POSITION {
+            let start = last_start.min(origin + usize::from(first));
+            let (mut weights, mut indices, mut shift): (&mut [[u8; SIZE]], &mut [u8], _) = (&mut [], &mut [], 0);
+            if WRITE {
+                let slots = form.lanes * SLOTS;
+                arrays.starts[step] = start as u16;
+                weights = &mut arrays.weights.as_chunks_mut().0[step * slots..][..lists.len() * SLOTS];
+                (indices, shift) = (
+                    &mut arrays.indices[if form.has_nibbles() { step / 2 } else { step } * slots..][..weights.len()],
+                    4 * (step % 2),
+                );
+                shift *= usize::from(form.has_nibbles());
+            }
+            first = NO_POSITION;
+            for (lane, (list, next)) in lists.iter().zip(&mut next).enumerate() {
+                let (positions, entries) = (&list.positions[*next..][..SLOTS + 1], &list.values[*next..][..SLOTS]);
+                let (mut values, mut offsets, mut inside) = ([0; 5], [0; 5], 0);
+                for slot in 0..SLOTS {
+                    let offset = origin + usize::from(positions[slot]) - start;
+                    let mask = u32::from(offset < form.window).wrapping_neg();
+                    (values[slot], offsets[slot], inside) =
+                        (entries[slot] & mask, offset as u8 & mask as u8, inside + (mask & 1) as usize);
+                }
+                let (order, most) = if PAIRED { pairing(&values) } else { ([0, 1, 2, 3], 4) };
+                let taken = inside.min(most.into());
+                (*next, first) = (*next + taken, first.min(positions[taken]));
+                for slot in 0..if WRITE { SLOTS } else { 0 } {
+                    let chosen = usize::from(order[slot]).min(4);
+                    let bytes = values[chosen].to_le_bytes();
+                    weights[lane * SLOTS + slot].copy_from_slice(if SIZE == 2 { &bytes[2..] } else { &bytes[..SIZE] });
+                    indices[lane * SLOTS + slot] |= offsets[chosen] << shift;
+                }
+            }
+            step += 1;
+        }
+        step
+    }
+}
+
+/// For a lane's next four weights: which goes to each slot, where 4 is none, and how many of the first are taken. Two
+/// clash if their products with u8 could saturate an i16.
+#[inline(always)]
+fn pairing(values: &[u32; 5]) -> ([u8; 4], u8) {
+    const COUPLES: [[usize; 2]; 6] = [[0, 1], [2, 3], [0, 2], [1, 3], [0, 3], [1, 2]];
+    /// From best to worst, each with the couples that it makes, as bits.
+    const CHOICES: [([u8; 4], u8, usize); 7] = [
+        ([0, 1, 2, 3], 4, 0b11),
+        ([0, 2, 1, 3], 4, 0b1100),
+        ([0, 3, 1, 2], 4, 0b11_0000),
+        ([0, 1, 2, 4], 3, 0b1),
+        ([0, 2, 1, 4], 3, 0b100),
+        ([1, 2, 0, 4], 3, 0b10_0000),
+        ([0, 4, 1, 4], 2, 0),
+    ];
+    static BEST: [([u8; 4], u8); 64] = {
+        let (mut best, mut clashes, mut choice) = ([([0; 4], 0); 64], 0, 0);
+        while clashes < 64 {
+            let (order, taken, couples) = CHOICES[choice];
+            best[clashes] = (order, taken);
+            (clashes, choice) = if clashes & couples == 0 { (clashes + 1, 0) } else { (clashes, choice + 1) };
+        }
+        best
+    };
+    let clash = |[a, b]: [usize; 2]| usize::from(values[a].wrapping_add(values[b]).wrapping_add(128) > 256);
+    BEST[COUPLES.iter().rev().fold(0, |clashes, &couple| 2 * clashes + clash(couple))]
+}
