@@ -5,9 +5,9 @@
 
 use std::{ffi::CStr, hint::black_box, rc::Rc, time::Instant};
 
-use sparq::Strategy::{self, Auto, Dense, Sparse};
+use sparq::Strategy::{self, Auto, Dense, Only};
 use sparq::ffi::{csc::*, library::*};
-use sparq::{Context, Conv, ConvLayout, ConvShape, FITTED, Fitted, Layer, Linear, Scalar, bf16};
+use sparq::{Context, Conv, ConvLayout, ConvShape, FITTED, Fitted, Format, Layer, Linear, Scalar, bf16};
 
 /// The weights' type. Int8 is u8 times i8 into i32.
 #[derive(Clone, Copy)]
@@ -25,18 +25,27 @@ type Probe = fn() -> Vec<Job>;
 const SHAPES: [[usize; 2]; 8] =
     [[32, 64], [256, 64], [48, 768], [256, 256], [128, 1024], [1000, 200], [640, 640], [1000, 1536]];
 const ROWS: [usize; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
-const ZEROS: [u64; 5] = [50, 75, 90, 95, 98];
+const ZEROS: [u64; 4] = [50, 75, 90, 97];
+
+const COMPRESSED: Strategy = Only(Format::Compressed);
+const SPARSE: [Strategy; 3] = [COMPRESSED, Only(Format::Windows), Only(Format::Bundles)];
 
 /// Numbers, and calls on both sides of the choice that they make.
 const PROBES: &[(&[&str], Probe)] = &[
     (&["CYCLES_PER_THREAD"], || [2, 4, 8, 16, 32, 64].map(|rows| linear(F32, Dense, [rows, 256, 256], 0, 0)).into()),
     (&["JOINED_GROUP_CHANNELS"], || [2, 4, 8, 16].map(grouped).into()),
     (&["FEWEST_FLOATS_FOR_L1", "FEWEST_FLOATS_FOR_L1_ON_INTEL"], || {
-        [80, 90, 95, 98, 99].map(|zeros| linear(F32, Sparse, [64, 512, 2048], zeros, 1)).into()
+        [80, 90, 95, 98, 99].map(|zeros| linear(F32, COMPRESSED, [64, 512, 2048], zeros, 1)).into()
     }),
-    (&["FEWEST_BYTES_FOR_L1"], || [50, 80, 90, 95, 98].map(|z| linear(Int8, Sparse, [128, 512, 4096], z, 1)).into()),
-    (&["FEWEST_USES_TO_PACK"], || [8, 16, 32, 64, 128].map(|outputs| planes(Sparse, [784, outputs, 256], 90)).into()),
-    (&["FEWEST_USES_TO_PACK_CLOSE_LINES"], || [88, 95, 98].map(|zeros| planes(Sparse, [64, 512, 1024], zeros)).into()),
+    (&["FEWEST_BYTES_FOR_L1"], || {
+        [50, 80, 90, 95, 98].map(|z| linear(Int8, COMPRESSED, [128, 512, 4096], z, 1)).into()
+    }),
+    (&["FEWEST_USES_TO_PACK"], || {
+        [8, 16, 32, 64, 128].map(|outputs| planes(COMPRESSED, [784, outputs, 256], 90)).into()
+    }),
+    (&["FEWEST_USES_TO_PACK_CLOSE_LINES"], || {
+        [88, 95, 98].map(|zeros| planes(COMPRESSED, [64, 512, 1024], zeros)).into()
+    }),
     (&["MOST_ROWS_TO_WIDEN_IN_TILE"], || {
         let both = |rows| [Bf16, Int8].map(|weights| linear(weights, Dense, [rows, 512, 512], 0, 1));
         [6, 12, 24, 48, 96].into_iter().flat_map(both).collect()
@@ -203,9 +212,11 @@ fn main() {
     }
     let (hertz, mut grid) = (clock(), Vec::new());
     for (shape, kind) in SHAPES.into_iter().flat_map(|shape| [F32, Bf16, Int8].map(|kind| (shape, kind))) {
-        for (strategy, zeros) in ZEROS.map(|zeros| (Sparse, zeros)).into_iter().chain([(Dense, 0)]) {
+        for (strategy, zeros) in SPARSE.into_iter().flat_map(|it| ZEROS.map(|zeros| (it, zeros))).chain([(Dense, 0)]) {
             let layer = prepare(kind, strategy, shape, zeros);
-            grid.extend(ROWS.map(|rows| (layer.clone(), kind, rows)));
+            if strategy == Dense || strategy == Only(layer.info(1).format) {
+                grid.extend(ROWS.map(|rows| (layer.clone(), kind, rows)));
+            }
         }
     }
     // SAFETY: the name is a static C string.
@@ -229,7 +240,7 @@ fn main() {
     let errors = [(); 2].map(|()| {
         // Each run's least time over several passes, so that a busy moment spoils none.
         let pass = |least: Vec<f32>, _| (0..grid.len()).map(|at| least[at].min(cycles(at))).collect();
-        let timed = (0..8).fold(vec![f32::MAX; grid.len()], pass);
+        let timed = (0..4).fold(vec![f32::MAX; grid.len()], pass);
         let before = error(&timed);
         descend(&costs, || error(&timed) + drift());
         [before, error(&timed)].map(|sum| (sum / grid.len() as f32).sqrt().exp())

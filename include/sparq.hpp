@@ -72,6 +72,10 @@ class Linear : public Handle<sparq_linear, sparq_linear_destroy> {
   Linear(const sparq_layer& layer, std::int64_t out_features, std::int64_t in_features) {
     create(sparq_linear_create, &layer, out_features, in_features);
   }
+  // The layer's weights are the values of the CSR matrix's entries.
+  Linear(const sparq_layer& layer, const sparq_csr& csr, std::int64_t out_features, std::int64_t in_features) {
+    create(sparq_linear_create_csr, &layer, &csr, out_features, in_features);
+  }
 
   // Strides are in elements.
   void run(std::int64_t rows, const void* input, std::int64_t input_stride, void* output, std::int64_t output_stride,

@@ -35,8 +35,12 @@ static void check_operator(problem p) {
                                 : p.percent_zeros ? SPARQ_STRATEGY_SPARSE
                                                   : SPARQ_STRATEGY_DENSE;
   CHECK_MSG(info.strategy == engine, "%s: engine %d at %d%% zeros", j.name, info.strategy, p.percent_zeros);
-  if (p.percent_zeros && engine == SPARQ_STRATEGY_SPARSE)
-    CHECK_MSG(info.bytes < 0.4 * j.weights.bytes, "%s: holds %zu of %zu bytes", j.name, info.bytes, j.weights.bytes);
+  const double most = engine == SPARQ_STRATEGY_DENSE ? 1.1 : 1.5;
+  if (p.strategy != SPARQ_STRATEGY_SPARSE || p.percent_zeros)
+    CHECK_MSG(info.bytes < most * j.weights.bytes, "%s: holds %zu of %zu bytes", j.name, info.bytes, j.weights.bytes);
+#if !RELEASED_HEADERS
+  CHECK((info.format == SPARQ_FORMAT_DENSE) == (engine == SPARQ_STRATEGY_DENSE) && info.format <= SPARQ_FORMAT_BUNDLES);
+#endif
   release(&operator);
   free_job(&j);
 }
@@ -53,7 +57,23 @@ static void check_narrow_layer(int outputs, double most_growth) {
   free_job(&j);
 }
 
+/* Around the crossovers, several formats would each win at some number of rows. */
+static void check_memory_bound(problem p) {
+  for (p.percent_zeros = 20; p.percent_zeros < 100; p.percent_zeros += 13) {
+    job j = make_job(p);
+    prepared operator;
+    sparq_operator_info info = {.struct_size = sizeof info};
+    CHECK_OK(&j, prepare(&j, 1, &operator));
+    CHECK_OK(&j, sparq_linear_info(operator.linear, 1, &info));
+    const size_t terms = 16 * (size_t)p.outputs + 4096;
+    CHECK_MSG(info.bytes <= 1.5 * j.weights.bytes + terms, "%s: holds %zu bytes", j.name, info.bytes);
+    release(&operator);
+    free_job(&j);
+  }
+}
+
 int main(void) {
+  for (size_t i = 0; i < 4; i++) check_memory_bound(layers[i]);
   check_narrow_layer(1, 3);
   check_narrow_layer(16, 1.1);
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {

@@ -101,7 +101,7 @@ impl<'a> Layer<'a> {
         Layer { scales: (scales.into(), scales.len()), ..self }
     }
 
-    /// For an 8-bit output. The scale is finite and not zero, and the zero point is within the type.
+    /// For an 8-bit output. The scale and its reciprocal are finite, and the zero point is within the type.
     pub fn output_quantization(self, output_scale: f32, output_zero_point: i32, rounding: Rounding) -> Self {
         Layer { output_scale, output_zero_point, rounding, ..self }
     }

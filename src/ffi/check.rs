@@ -100,17 +100,24 @@ pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
 }
 
 /// The number that C passed for an enum.
+///
+/// # Safety
+/// It is initialised.
 #[inline(always)]
-pub fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
+pub unsafe fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
     const { assert!(size_of::<T>() == 4) };
-    // SAFETY: C initialised it, and any bits are a u32.
+    // SAFETY: it has four bytes, and any bits are a u32.
     unsafe { raw.as_ptr().cast::<u32>().read() }
 }
 
 /// The choice that it numbers.
+///
+/// # Safety
+/// It is initialised.
 #[inline(always)]
-pub fn enumerator<T, U: Copy>(name: &'static str, raw: MaybeUninit<T>, choices: &[U]) -> Result<U> {
-    let value = raw_enumerator(raw);
+pub unsafe fn enumerator<T, U: Copy>(name: &'static str, raw: MaybeUninit<T>, choices: &[U]) -> Result<U> {
+    // SAFETY: it is initialised.
+    let value = unsafe { raw_enumerator(raw) };
     let Some(&choice) = choices.get(value as usize) else {
         refuse!(InvalidArgument, "{name} = {} is not a known value", value as i32)
     };

@@ -52,10 +52,14 @@ impl sparq_conv_shape {
     /// # Safety
     /// The pointer is null, or readable.
     unsafe fn read(shape: *const Self) -> Result<ConvShape> {
-        // SAFETY: the struct has the size that it says.
-        let Self { layout, in_channels, out_channels, groups, kernel, stride, dilation, padding, .. } =
-            unsafe { read_sized("shape", shape) }?;
-        let layout = enumerator("layout", layout, &[ConvLayout::Nchw, ConvLayout::Nhwc, ConvLayout::NhwcDepthwise])?;
+        // SAFETY: the struct is initialised to the size that it says.
+        let (Self { in_channels, out_channels, groups, kernel, stride, dilation, padding, .. }, layout) = unsafe {
+            let shape = read_sized("shape", shape)?;
+            (
+                shape,
+                enumerator("layout", shape.layout, &[ConvLayout::Nchw, ConvLayout::Nhwc, ConvLayout::NhwcDepthwise])?,
+            )
+        };
         Ok(ConvShape { layout, in_channels, out_channels, groups, kernel, stride, dilation, padding })
     }
 }

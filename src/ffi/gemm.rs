@@ -22,12 +22,12 @@ struct Batched(*const u8, MaybeUninit<sparq_major>, i64, i64);
 
 impl Batched {
     /// # Safety
-    /// The terms of [`Memory::of_caller`] hold for the matrices that are read or written through it.
+    /// The major is initialised. The terms of [`Memory::of_caller`] hold for the matrices that are read or written through it.
     #[inline(always)]
     unsafe fn strided<'a, const WRITABLE: bool>(self) -> Strided<Memory<'a, WRITABLE>> {
         // SAFETY: these are this function's terms.
-        let data = unsafe { Memory::of_caller(self.0) };
-        Strided { data, row_major: raw_enumerator(self.1) == 0, leading: self.2, batch_stride: self.3 }
+        let (data, row_major) = unsafe { (Memory::of_caller(self.0), raw_enumerator(self.1) == 0) };
+        Strided { data, row_major, leading: self.2, batch_stride: self.3 }
     }
 }
 
@@ -47,7 +47,8 @@ unsafe fn run(
         move |f| write!(f, "batch={batch} m={m} n={n} k={k}"),
         move || {
             for (name, major) in [("a_major", a.1), ("b_major", b.1), ("c_major", c.1)] {
-                enumerator(name, major, &[(); 2])?;
+                // SAFETY: C initialises its arguments.
+                unsafe { enumerator(name, major, &[(); 2]) }?;
             }
             // SAFETY: the matrices have these sizes, C overlaps neither of the others, and the context is null or live.
             unsafe { gemm.run_on(&sparq_context::get(context), element, (a.strided(), b.strided(), c.strided())) }
@@ -88,7 +89,8 @@ pub unsafe extern "C" fn sparq_gemm_f32(
     let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
     let gemm = Gemm { sizes: [batch, m, n, k], alpha, beta };
-    let majors = raw_enumerator(a_major) | raw_enumerator(b_major) | raw_enumerator(c_major);
+    // SAFETY: C initialises its arguments.
+    let majors = unsafe { raw_enumerator(a_major) | raw_enumerator(b_major) | raw_enumerator(c_major) };
     let is_plain = majors <= 1 && (batch == 1 || context.is_null()) && !os::verbose();
     // SAFETY: the matrices have these sizes, C overlaps neither of the others, and the context is null or live.
     unsafe {

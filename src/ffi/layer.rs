@@ -92,7 +92,7 @@ pub struct sparq_layer {
     pub scales: *const f32,
     /// 1, or one for each output channel.
     pub scale_count: usize,
-    /// For an 8-bit output: finite, and not zero.
+    /// For an 8-bit output: finite, like its reciprocal.
     pub output_scale: f32,
     pub rounding: MaybeUninit<sparq_rounding>,
     pub activation: MaybeUninit<sparq_activation>,
@@ -126,9 +126,9 @@ impl sparq_layer {
     /// The pointer is null or readable. For `'a`, so are the layer's arrays, at the sizes that it is used with.
     pub(super) unsafe fn read<'a>(layer: *const Self) -> Result<Layer<'a>> {
         use Element::*;
-        let element = |name, raw| enumerator(name, raw, &[F32, Bf16, U8, I8, I32]);
-        // SAFETY: the struct has the size that it says, and its arrays the sizes that they are used with.
+        // SAFETY: the struct is initialised to the size that it says, and its arrays have the sizes that they are used with.
         unsafe {
+            let element = |name, raw| enumerator(name, raw, &[F32, Bf16, U8, I8, I32]);
             let layer = read_sized("layer", layer)?;
             let (input, weight) =
                 (element("input_type", layer.input_type)?, element("weight_type", layer.weight_type)?);

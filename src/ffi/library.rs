@@ -34,6 +34,7 @@ pub extern "C" fn sparq_isa() -> *const c_char {
 }
 
 /// The message of this thread's last error, or "" if it has had none. The next error replaces the text.
+/// Once a message has been lost for lack of memory, a thread that has none reads "out of memory".
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_last_error() -> *const c_char {
     os::last_error()

@@ -1,7 +1,6 @@
 //! 128-bit vectors as arrays, which the compiler maps to the baseline's instructions. Lanes are little-endian.
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES};
-use std::array::from_fn;
 use std::mem::transmute;
 use std::ptr::copy_nonoverlapping;
 
@@ -20,6 +19,16 @@ macro_rules! reinterpret {
     )+};
 }
 reinterpret!(bytes: V => [u8; 16], of_bytes: [u8; 16] => V, halves: V => [u16; 8], of_halves: [u16; 8] => V);
+
+/// The standard library's is not always inlined.
+#[inline(always)]
+fn from_fn<T: Copy, const N: usize>(element: impl Fn(usize) -> T) -> [T; N] {
+    let mut array = [element(0); N];
+    for index in 1..N {
+        array[index] = element(index);
+    }
+    array
+}
 
 #[inline(always)]
 fn integers(a: V, b: V, operation: impl Fn(i32, i32) -> i32) -> V {
@@ -115,10 +124,10 @@ impl Isa for Portable {
         fn even_elements<const SIZE: usize>(a: V, b: V) -> V =
             if SIZE == 1 { of_bytes(evens(bytes(a), bytes(b))) } else { evens(a, b) };
 
-        fn zip<const SIZE: usize>(a: V, b: V) -> [V; 2] = from_fn(|half| match SIZE {
-            1 => of_bytes(alternate(bytes(a), bytes(b), half)),
-            _ => of_halves(alternate(halves(a), halves(b), half)),
-        });
+        fn zip<const SIZE: usize>(a: V, b: V) -> [V; 2] = match SIZE {
+            1 => [of_bytes(alternate(bytes(a), bytes(b), 0)), of_bytes(alternate(bytes(a), bytes(b), 1))],
+            _ => [of_halves(alternate(halves(a), halves(b), 0)), of_halves(alternate(halves(a), halves(b), 1))],
+        };
         fn spread(a: V, _parts: usize) -> V = a;
         fn pick_bytes(a: V, _lanes: V, picks: V) -> V = of_bytes(from_fn(|at| bytes(a)[usize::from(bytes(picks)[at] % 16)]));
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
@@ -136,13 +145,13 @@ impl Isa for Portable {
     #[inline(always)]
     unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
         // SAFETY: each index is cut down to the window.
-        unsafe { of_bytes(bytes(indices).map(|index| *window.add(usize::from(index % 16)))) }
+        unsafe { of_bytes(from_fn(|at| *window.add(usize::from(bytes(indices)[at] % 16)))) }
     }
 
     #[inline(always)]
     unsafe fn look_up_floats(self, window: *const u8, indices: V) -> V {
         // SAFETY: each index is cut down to the window.
-        unsafe { indices.map(|index| window.cast::<u32>().add(index as usize % 4).read_unaligned()) }
+        unsafe { from_fn(|lane| window.cast::<u32>().add(indices[lane] as usize % 4).read_unaligned()) }
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 
 use crate::engine::dense::{self, Factor};
 use crate::engine::sparse::Product;
+use crate::engine::tuning::fitted::SCALAR_CONV_FACTOR;
 use crate::engine::tuning::{Caches, Costs, sparse_panel_columns};
 use crate::engine::{Images, Operand, Outputs, Path};
 use crate::error::Result;
@@ -112,11 +113,11 @@ pub fn convolve(
     let depth = kernel_height * kernel_width * group_channels;
     let fits =
         depth <= INDEX_RANGE.min(PANEL_BYTES / kernels.sparse_integers.span()) && (1..=MOST_ENTRIES).contains(&entries);
-    // Testing each tap against the borders slows the scalar loop twice as much as gathering does the tile.
     let costs = Costs::new(kernels, Element::I8, [count, depth, entries], true);
-    let (true, Ok(padding)) =
-        (fits && costs.panels(pixels.len()) < 2.0 * costs.scalar(pixels.len()), u8::try_from(zero_point))
-    else {
+    let (true, Ok(padding)) = (
+        fits && costs.panels(pixels.len()) < SCALAR_CONV_FACTOR.get() * costs.scalar(pixels.len()),
+        u8::try_from(zero_point),
+    ) else {
         weights.convolve_singly(image, zero_point, pixels, target);
         return Ok("scalar");
     };

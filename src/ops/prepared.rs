@@ -95,14 +95,7 @@ impl Prepared {
         let (Use { groups, channels_last, few_pixels, given_bytes }, layout) = (usage, weights.layout());
         let engines_apply = !layout.is_empty() && !layer.wide;
         let may_be_sparse = engines_apply && strategy != Strategy::Dense;
-        let entries = if may_be_sparse { Compressed::entries(kernels, weights, nonzeros)? } else { nonzeros };
-        let costs = Costs::new(
-            kernels,
-            layout.element,
-            [layer.channels / groups, layer.depth, entries / groups],
-            channels_last,
-        );
-        let choose_with = |plan: &WindowPlan| {
+        let choose_with = |entries: usize, plan: &WindowPlan| {
             let candidates: Candidates = [
                 Some(layout.extent()),
                 may_be_sparse.then(|| Compressed::bytes_for(kernels, &layout, entries)),
@@ -110,17 +103,27 @@ impl Prepared {
                 (may_be_sparse && layer.input.is_float())
                     .then(|| Bundles::bytes_for(kernels, &layout, groups, nonzeros)),
             ];
-            let costs = costs.prepared(kernels, [2 * plan.pairs / groups, plan.bytes() / groups], plan.is_sorted);
+            let sizes = [layer.channels / groups, layer.depth, entries / groups];
+            let costs = Costs::new(kernels, layout.element, sizes, channels_last).prepared(
+                kernels,
+                [2 * plan.pairs / groups, plan.bytes() / groups],
+                plan.is_sorted,
+            );
             let (pixels, budget) =
                 (if few_pixels { ANY_ROWS } else { &[MANY_PIXELS] }, given_bytes / 2 * 3 + SLACK_BYTES);
             (choose(strategy.allowed(candidates), &costs, pixels, budget, strategy != Strategy::Auto), costs)
         };
-        // Counting the windows' steps takes half as long as building them, so it is done only if they may be chosen.
-        let mut plan = WindowPlan::at_best(kernels, weights, groups, entries);
-        let (mut kept, mut costs) = choose_with(&plan);
+        // Exact counts take a pass over the weights, so a lower bound serves for as long as it rules a format out.
+        let (mut entries, mut plan) = (nonzeros, WindowPlan::at_best(kernels, weights, groups, nonzeros));
+        let (mut kept, mut costs) = choose_with(entries, &plan);
+        if kept[1..].contains(&true) {
+            entries = Compressed::entries(kernels, weights, nonzeros)?;
+            plan = WindowPlan::at_best(kernels, weights, groups, entries);
+            (kept, costs) = choose_with(entries, &plan);
+        }
         if kept[Format::Windows as usize] {
             plan = plan.counted(kernels, weights)?;
-            (kept, costs) = choose_with(&plan);
+            (kept, costs) = choose_with(entries, &plan);
         }
         let mut dense = None;
         if kept[Format::Dense as usize] {

@@ -104,9 +104,13 @@ impl TestLayer {
                 _ => any_of(I32) * 20_000,
             });
         let values = Values::random(random, weight, channels * depth);
+        // Half of the layers are uneven, as pruned ones are.
+        let spread = random.between(0, 1) * percent;
+        let percents: Vec<i64> = (0..channels).map(|_| percent + random.between(-spread, spread)).collect();
         let weights = Values::from_fn(weight, channels * depth, |at| {
-            let zero_point = zero_points.get(if along_depth { at / depth } else { at % channels } % zero_points.count);
-            if random.between(0, 99) < percent { values.get(at) } else { zero_point }
+            let channel = if along_depth { at / depth } else { at % channels };
+            let zero_point = zero_points.get(channel % zero_points.count);
+            if random.between(0, 99) < percents[channel] { values.get(at) } else { zero_point }
         });
         let bias = match quantization.bias {
             0 => None,

@@ -11,13 +11,15 @@ use crate::view::Element;
 
 /// A dense product, only to tell how many threads it is worth: two multiply-adds a cycle, and a pass over each matrix.
 pub fn dense_cycles(words: Words, rows: usize, columns: usize, depth: usize) -> f32 {
+    /// Reading or writing a word takes about as long as this many multiply-adds.
+    const PASS_WORDS: f32 = 4.0;
     let (rows, columns, depth) = (rows as f32, columns as f32, words.count(depth) as f32);
-    (rows * columns * (depth + 4.0) + 4.0 * (rows + columns) * depth) / (2 * words.lanes()) as f32
+    (rows * columns * (depth + PASS_WORDS) + PASS_WORDS * (rows + columns) * depth) / (2 * words.lanes()) as f32
 }
 
 /// A depthwise convolution, to the same end.
 pub fn stencil_cycles(words: Words, outputs: usize, taps: usize) -> f32 {
-    outputs as f32 * (0.75 * taps as f32 + 5.0) / words.lanes() as f32
+    outputs as f32 * (STENCIL_PER_TAP.get() * taps as f32 + STENCIL_PER_VECTOR.get()) / words.lanes() as f32
 }
 
 /// A form in which an operator keeps its weights.

@@ -79,6 +79,11 @@ fitted! {
         VECTOR_ROW_START = 12.0;
         VECTOR_FIXED = 100.0;
 
+        /// For each vector of depthwise outputs.
+        STENCIL_PER_TAP = 0.75;
+        STENCIL_PER_VECTOR = 5.0;
+        /// How much more the borders' tests slow the scalar loop than gathering patches slows the tile.
+        SCALAR_CONV_FACTOR = 2.0;
         /// For each column with entries, in each eight rows of the scalar loop.
         SCALAR_COLUMN_START = 4.0;
     }

@@ -83,6 +83,7 @@ impl<const COUNT: usize> EdgeTerms<COUNT> {
         strip: &Strip,
         takes_product: bool,
     ) {
+        assert!(count <= COUNT);
         let offset_sum = isa.splat(edge.offset.wrapping_mul(strip.depth as i64) as u32);
         let bias = channels.filter(|_| !strip.converted).map_or(&[][..], |channels| channels.bias);
         /// Sets each vector of an array to `value`, in which `load!` reads that vector of another array.
@@ -94,8 +95,8 @@ impl<const COUNT: usize> EdgeTerms<COUNT> {
                             isa.load_up_to($from[..count].as_ptr().add(first), 4 * (count - first))
                         };
                     }
-                    // SAFETY: the slices are cut to `count` words, and `COUNT` is a whole number of vectors.
-                    unsafe { isa.store(self.$array[..count].as_mut_ptr().add(first), $value) };
+                    // SAFETY: the sources are cut to `count` words, and `COUNT` is no fewer and a whole number of vectors.
+                    unsafe { isa.store(self.$array.as_mut_ptr().add(first), $value) };
                 }
             };
         }

@@ -102,7 +102,10 @@ impl Entries<'_> {
                     }
                     for done in (0..length).step_by(2 * S::LANES) {
                         let (from, left) = (rows.values.add(4 * (start + done)), rows.total - start - done);
-                        isa.store(indices.add(total + done), isa.load_up_to(rows.indices.add(start + done), 2 * left));
+                        isa.store(
+                            indices.add(total + done),
+                            isa.load_up_to(rows.indices.wrapping_add(start + done), 2 * left),
+                        );
                         isa.store(values.add(total + done), isa.load_up_to(from, 4 * left));
                         if left > S::LANES {
                             let rest = isa.load_up_to(from.add(S::BYTES), 4 * (left - S::LANES));

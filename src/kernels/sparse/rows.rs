@@ -143,7 +143,7 @@ impl Rows<'_> {
                 let mut reached = 0;
                 for part in 0..WINDOW / (2 * S::LANES) {
                     let first = part * 2 * S::LANES;
-                    reached |= isa.at_least_u16(isa.load(self.indices.add(cut + first)), limit) << first;
+                    reached |= isa.at_least_u16(isa.load(self.indices.wrapping_add(cut + first)), limit) << first;
                 }
                 cut += reached.trailing_zeros() as usize;
                 if reached != 0 || cut >= end {
@@ -161,7 +161,7 @@ impl Rows<'_> {
     #[inline(always)]
     pub(super) unsafe fn four_indices(&self, entry: usize) -> FourIndices {
         // SAFETY: four u16 are 64 bits, at any alignment.
-        FourIndices(unsafe { self.indices.add(entry).cast::<u64>().read_unaligned() })
+        FourIndices(unsafe { self.indices.wrapping_add(entry).cast::<u64>().read_unaligned() })
     }
 
     /// # Safety
@@ -169,6 +169,6 @@ impl Rows<'_> {
     #[inline(always)]
     pub(super) unsafe fn index(&self, entry: usize) -> usize {
         // SAFETY: each entry has an index, at any alignment.
-        unsafe { self.indices.add(entry).read_unaligned().into() }
+        unsafe { self.indices.wrapping_add(entry).read_unaligned().into() }
     }
 }

@@ -145,7 +145,7 @@ impl<S: Isa> Dots<'_, S> {
             if const { S::TABLE_BYTES > 0 } {
                 let first = rows.index(entry) / S::BYTES * S::BYTES;
                 let positions =
-                    isa.add_i16(isa.load(rows.indices.add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
+                    isa.add_i16(isa.load(rows.indices.wrapping_add(entry)), isa.splat_u16(first.wrapping_neg() as u16));
                 if isa.at_least_u16(positions, S::TABLE_BYTES as u16).trailing_zeros() as usize >= count {
                     let weights = counted!(isa.widen_bytes_to_i16::<false>(isa.load_part(rows.values.add(entry), 2)));
                     return isa.dot_looked_up(sum, self.bytes.add(first), positions, weights);
