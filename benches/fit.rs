@@ -21,9 +21,9 @@ use Type::*;
 type Job = Box<dyn FnMut()>;
 type Probe = fn() -> Vec<Job>;
 
-/// The grid: outputs and inputs, from well inside L1 to beyond L2; rows; and the sparse layers' percentages of zeros.
-const SHAPES: [[usize; 2]; 8] =
-    [[32, 64], [256, 64], [48, 768], [256, 256], [128, 1024], [1000, 200], [640, 640], [1000, 1536]];
+/// The grid: outputs and inputs, from well inside L1 to beyond L3's share; rows; and the sparse layers' percentages of zeros.
+const SHAPES: [[usize; 2]; 9] =
+    [[32, 64], [256, 64], [48, 768], [256, 256], [128, 1024], [1000, 200], [640, 640], [1000, 1536], [2560, 1280]];
 const ROWS: [usize; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 const ZEROS: [u64; 4] = [50, 75, 90, 97];
 

@@ -49,7 +49,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
     const PAIRS_SATURATE: bool = !VNNI;
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 2 } else { 4 }, 2];
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 3 } else { 4 }, 2];
 
     fn is_detected() -> bool {
         if VNNI { vnni::detect() } else { plain::detect() }

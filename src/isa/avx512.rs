@@ -42,7 +42,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     const BYTE_WINDOW: usize = if VBMI { 64 } else { 16 };
     const FLOAT_WINDOW: usize = 16;
     const PAIRS_SATURATE: bool = !VNNI;
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 2 } else { 4 }, 2];
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 3 } else { 4 }, 2];
 
     fn is_detected() -> bool {
         if VBMI {

@@ -50,6 +50,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
+    /// Whether `multiply_rows` takes bytes two rows at a time, in half the instructions.
+    const BYTE_SQUARES: bool = false;
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
@@ -58,7 +60,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const FLOAT_WINDOW: usize = 4;
     /// Whether `dot_bytes` adds neighbouring products in 16 bits, with saturation.
     const PAIRS_SATURATE: bool = false;
-    /// The vector instructions of a look-up and its multiply-add: for bytes, and for floats.
+    /// What a look-up and its multiply-add cost, in simple vector instructions: for bytes, and for floats.
     const WINDOW_INSTRUCTIONS: [usize; 2];
 
     /// Whether this CPU has the instructions.
@@ -311,6 +313,9 @@ pub trait Isa: Copy + Send + Sync + 'static {
         self.and(vector, unsafe { self.load(WINDOW.as_flattened().as_ptr().add(start)) })
     }
 }
+
+/// How many bytes ahead a loop that waits for memory asks for its weights.
+pub const STREAM_AHEAD: usize = 2048;
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

@@ -11,7 +11,7 @@
 //! ```
 
 use super::pack::{Reader, Source, pack_rows, source};
-use crate::isa::{ByteDot, Float, Isa, Quads, in_register, kernel, prefetch, with_const};
+use crate::isa::{ByteDot, Float, Isa, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::kernels::pack::Block;
 use crate::os::{CACHE_LINE, Scratch};
 use crate::view::{Element, Matrix, MatrixMut};
@@ -148,8 +148,6 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
     input: Matrix,
     (mut to, stride): (*mut u8, usize),
 ) {
-    /// Few rows run at the memory's pace, and want the weights from further ahead than the hardware fetches them.
-    const AHEAD: usize = 2048;
     let (form, is_float) = (const { StepForm::of::<S>(T::SIZE > 1) }, T::SIZE > 1);
     let ([step_bytes, index_bytes], first) = (form.bytes(T::ELEMENT), steps.ends[0] as usize);
     let mut rows = [input.as_ptr(); ROWS];
@@ -165,11 +163,12 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
             // With few rows each step of a pair has its own sums, or it would wait for the other's multiply-adds.
             let (mut sums, end) = ([[isa.zero(); ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
             while starts < end {
+                // A few rows run at the memory's pace.
                 if ROWS <= 4 {
                     for line in 0..(2 * step_bytes).div_ceil(CACHE_LINE) {
-                        prefetch(weights.wrapping_add(AHEAD + line * CACHE_LINE));
+                        prefetch(weights.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
                     }
-                    prefetch(indices.wrapping_add(AHEAD / 2));
+                    prefetch(indices.wrapping_add(STREAM_AHEAD / 2));
                 }
                 let both = if is_float {
                     isa.widen_bytes_to_i32::<false>(isa.load_part(indices, 4))

@@ -13,6 +13,7 @@ use crate::kernels::Kernels;
 use crate::kernels::window::{StepForm, Steps};
 use crate::os::{OutOfMemory, with_scratch};
 use crate::view::{Element, blocks};
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 /// What the format of some weights would be.
@@ -214,48 +215,51 @@ impl Lanes<'_> {
         steps
     }
 
-    /// Empties the lists of a piece into steps from `step` on, for weights of `SIZE` bytes. Masks stand in for branches,
-    /// which would be mispredicted.
+    /// Empties the lists of a piece into steps from `step` on, for weights of `SIZE` bytes.
     fn take_steps<const WRITE: bool, const SLOTS: usize, const SIZE: usize, const PAIRED: bool>(
         &self,
         arrays: &mut Arrays,
         [origin, last_start]: [usize; 2],
         mut step: usize,
     ) -> usize {
-        let (form, lists, mut next) = (self.plan.form, &self.lists[..self.count], [0; MAX_LANES]);
-        let mut first = lists.iter().map(|list| list.positions[0]).fold(NO_POSITION, u16::min);
+        let (form, count) = (self.plan.form, self.count.min(MAX_LANES));
+        // What is left of each list.
+        let mut rests = self.lists.each_ref().map(|list| (&list.positions[..], &list.values[..]));
+        let mut first = rests[..count].iter().map(|rest| rest.0[0]).fold(NO_POSITION, u16::min);
         while first != NO_POSITION {
             let start = last_start.min(origin + usize::from(first));
-            let (mut weights, mut indices, mut shift): (&mut [[u8; SIZE]], &mut [u8], _) = (&mut [], &mut [], 0);
-            if WRITE {
-                let slots = form.lanes * SLOTS;
-                arrays.starts[step] = start as u16;
-                weights = &mut arrays.weights.as_chunks_mut().0[step * slots..][..lists.len() * SLOTS];
-                (indices, shift) = (
-                    &mut arrays.indices[if form.has_nibbles() { step / 2 } else { step } * slots..][..weights.len()],
-                    4 * (step % 2),
-                );
-                shift *= usize::from(form.has_nibbles());
-            }
+            let (mut weights, mut indices) = ([[[0; SIZE]; SLOTS]; MAX_LANES], [[0u8; SLOTS]; MAX_LANES]);
             first = NO_POSITION;
-            for (lane, (list, next)) in lists.iter().zip(&mut next).enumerate() {
-                let (positions, entries) = (&list.positions[*next..][..SLOTS + 1], &list.values[*next..][..SLOTS]);
-                let (mut values, mut offsets, mut inside) = ([0; 5], [0; 5], 0);
+            for lane in 0..count {
+                let (positions, entries) = rests[lane];
+                assert!(positions.len() > SLOTS && entries.len() > SLOTS);
+                let (mut values, mut offsets, mut inside) = ([0; 8], [0; 8], 0);
                 for slot in 0..SLOTS {
                     let offset = origin + usize::from(positions[slot]) - start;
-                    let mask = u32::from(offset < form.window).wrapping_neg();
-                    (values[slot], offsets[slot], inside) =
-                        (entries[slot] & mask, offset as u8 & mask as u8, inside + (mask & 1) as usize);
+                    let is_inside = offset < form.window;
+                    (values[slot], offsets[slot]) =
+                        select_unpredictable(is_inside, (entries[slot], offset as u8), (0, 0));
+                    inside += usize::from(is_inside);
                 }
                 let (order, most) = if PAIRED { pairing(&values) } else { ([0, 1, 2, 3], 4) };
                 let taken = inside.min(most.into());
-                (*next, first) = (*next + taken, first.min(positions[taken]));
+                (rests[lane], first) = ((&positions[taken..], &entries[taken..]), first.min(positions[taken]));
                 for slot in 0..if WRITE { SLOTS } else { 0 } {
-                    let chosen = usize::from(order[slot]).min(4);
-                    let bytes = values[chosen].to_le_bytes();
-                    weights[lane * SLOTS + slot].copy_from_slice(if SIZE == 2 { &bytes[2..] } else { &bytes[..SIZE] });
-                    indices[lane * SLOTS + slot] |= offsets[chosen] << shift;
+                    let bytes = values[usize::from(order[slot] % 8)].to_le_bytes();
+                    weights[lane][slot].copy_from_slice(if SIZE == 2 { &bytes[2..] } else { &bytes[..SIZE] });
+                    indices[lane][slot] = offsets[usize::from(order[slot] % 8)];
                 }
+            }
+            if WRITE {
+                let (slots, (place, shift)) =
+                    (form.lanes * SLOTS, if form.has_nibbles() { (step / 2, 4 * (step % 2)) } else { (step, 0) });
+                arrays.starts[step] = start as u16;
+                arrays.weights[step * slots * SIZE..][..slots * SIZE]
+                    .copy_from_slice(&weights.as_flattened().as_flattened()[..slots * SIZE]);
+                arrays.indices[place * slots..][..slots]
+                    .iter_mut()
+                    .zip(indices.as_flattened())
+                    .for_each(|(to, index)| *to |= index << shift);
             }
             step += 1;
         }
@@ -266,7 +270,7 @@ impl Lanes<'_> {
 /// For a lane's next four weights: which goes to each slot, where 4 is none, and how many of the first are taken. Two
 /// clash if their products with u8 could saturate an i16.
 #[inline(always)]
-fn pairing(values: &[u32; 5]) -> ([u8; 4], u8) {
+fn pairing(values: &[u32; 8]) -> ([u8; 4], u8) {
     const COUPLES: [[usize; 2]; 6] = [[0, 1], [2, 3], [0, 2], [1, 3], [0, 3], [1, 2]];
     /// From best to worst, each with the couples that it makes, as bits.
     const CHOICES: [([u8; 4], u8, usize); 7] = [

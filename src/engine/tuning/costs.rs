@@ -53,6 +53,7 @@ pub struct Costs {
     /// Lines in memory are pixels, so the sparse engine transposes its input and its output.
     transposed: bool,
     weight_size: f32,
+    dense_rows_at_once: f32,
     /// Of the window format: its steps, the bytes and each row's instructions in one, and whether it is sorted.
     steps: f32,
     step_bytes: f32,
@@ -69,11 +70,12 @@ impl Costs {
         let ([channels, depth, entries], sparse) = (sizes.map(|size| size as f32), kernels.sparse(weights.is_float()));
         let (words, looks_up) = (sparse.words, looks_up_partners(sparse, sizes[1], entries / (channels * depth)));
         let (passes, weight_size) = (passes(words.lanes()), weights.size() as f32);
+        let dense_rows_at_once = kernels.dense(weights.is_float(), false).rows_at_once.into();
         let (steps, step_bytes, step_instructions, is_sorted, depth_blocks) = (0.0, 0.0, 0.0, false, 0.0);
         #[rustfmt::skip]
         return Costs {
             words, passes, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
-            step_instructions, is_sorted, depth_blocks,
+            step_instructions, is_sorted, depth_blocks, dense_rows_at_once,
         };
     }
 
@@ -105,9 +107,10 @@ impl Costs {
         let vector_bytes = 4.0 * self.words.lanes() as f32;
         let in_l2 = DENSE_L2_PASSES_PER_CYCLE.get() * vector_bytes / self.passes;
         let in_l3 = DENSE_L3_VECTORS_PER_CYCLE.get() * vector_bytes + DENSE_L3_BYTES_PER_CYCLE.get();
-        // From the share of L2 in which weights stay to twice that, more and more of them come from further away.
-        let missed = (bytes / (DENSE_L2_SHARE.get() * Caches::get().l2 as f32) - 1.0).clamp(0.0, 1.0);
-        let reading = bytes * (missed / in_l3 + (1.0 - missed) / in_l2);
+        // From the bytes that stay in a cache to twice as many, more and more of them come from further away.
+        let missed = |kept: f32| (bytes / kept - 1.0).clamp(0.0, 1.0);
+        let (past_l2, past_l3) = (missed(DENSE_L2_SHARE.get() * Caches::get().l2 as f32), missed(KEPT_L3_BYTES.get()));
+        let reading = bytes * ((1.0 - past_l2) / in_l2 + past_l2 / in_l3 + past_l3 * MEMORY_PER_BYTE.get());
         cycles.max(reading) + UNHIDDEN_SHARE.get() * cycles.min(reading)
     }
 
@@ -115,7 +118,8 @@ impl Costs {
         let (weights, group) = (self.channels * self.depth, self.words.group() as f32);
         // Narrow weights are widened for each few rows.
         let widening = if self.weight_size * group < 4.0 { DENSE_WIDENING_ROWS.get() } else { 0.0 };
-        let vectors = ((pixels as f32 + widening) * weights / group + 2.0 * pixels as f32 * self.channels)
+        let vectors = (((pixels as f32 / self.dense_rows_at_once).max(1.0) + widening) * weights / group
+            + 2.0 * pixels as f32 * self.channels)
             / self.words.lanes() as f32;
         self.beside_memory(DENSE_PER_PASS.get() * self.passes * vectors, weights * self.weight_size) + DENSE_FIXED.get()
     }

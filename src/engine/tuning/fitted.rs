@@ -57,7 +57,7 @@ fitted! {
 
         /// For each entry of the sparse tile. A float's cost is that of a wide tile or a narrow one, whichever is more.
         PANEL_FLOAT_PER_VECTOR = 0.2;
-        PANEL_FLOAT_PER_PASS = 0.68;
+        PANEL_FLOAT_PER_PASS = 0.72;
         PANEL_NARROW_FLOAT_FIXED = 1.4;
         PANEL_NARROW_FLOAT_PER_PASS = 0.48;
         PANEL_PAIRS_PER_PANEL = 1.2;
@@ -76,7 +76,7 @@ fitted! {
 
         VECTOR_GATHER_PER_ENTRY = 0.8;
         VECTOR_LOOK_UP_PER_ENTRY = 0.24;
-        VECTOR_ROW_START = 12.0;
+        VECTOR_ROW_START = 16.0;
         VECTOR_FIXED = 100.0;
 
         /// For each vector of depthwise outputs.
@@ -91,32 +91,35 @@ fitted! {
         /// The most rows for which the tile widens narrow weights itself. More rows share a widened copy.
         MOST_ROWS_TO_WIDEN_IN_TILE = 24.0;
         /// The share of the shorter of arithmetic and reading the weights that is not hidden behind the other.
-        UNHIDDEN_SHARE = 0.2;
+        UNHIDDEN_SHARE = 0.16;
+        /// The weights that stay in a shared L3 from run to run, and what each byte beyond costs more.
+        KEPT_L3_BYTES = 4_000_000.0;
+        MEMORY_PER_BYTE = 0.04;
         /// What widening narrow weights costs, in rows.
-        DENSE_WIDENING_ROWS = 0.5;
-        DENSE_FIXED = 250.0;
+        DENSE_WIDENING_ROWS = 0.7;
+        DENSE_FIXED = 280.0;
 
         /// The steps that sorting must save for each channel.
         WINDOW_STEPS_TO_SORT = 1.0;
 
         /// For each step of the window tile: in each tile of rows, and for each instruction of each row.
-        WINDOW_STEP = 1.4;
-        WINDOW_PER_BYTE_INSTRUCTION = 0.31;
-        WINDOW_PER_FLOAT_INSTRUCTION = 0.45;
+        WINDOW_STEP = 0.75;
+        WINDOW_PER_BYTE_INSTRUCTION = 0.28;
+        WINDOW_PER_FLOAT_INSTRUCTION = 0.47;
         /// For each vector of channels: in each tile of rows, and in each row.
-        WINDOW_VECTOR_START = 10.0;
-        WINDOW_VECTOR_ROW = 1.5;
-        WINDOW_UNSORT_PER_OUTPUT = 1.0;
+        WINDOW_VECTOR_START = 6.0;
+        WINDOW_VECTOR_ROW = 1.1;
+        WINDOW_UNSORT_PER_OUTPUT = 0.85;
         /// For each word of an input, and of an output, whose lines are channels.
         WINDOW_TRANSPOSE_PER_WORD = 0.6;
-        WINDOW_FIXED = 400.0;
+        WINDOW_FIXED = 450.0;
 
         /// For each entry of the bundle tile, in each panel and for each pass.
-        BUNDLE_ENTRY = 0.7;
-        BUNDLE_PER_PASS = 0.6;
+        BUNDLE_ENTRY = 0.78;
+        BUNDLE_PER_PASS = 0.51;
         /// For each bundle, likewise.
-        BUNDLE_START = 10.0;
-        BUNDLE_START_PER_PASS = 4.0;
+        BUNDLE_START = 5.0;
+        BUNDLE_START_PER_PASS = 2.6;
     }
     "Skylake (AVX-512)" {
         /// Intel's L2 nearly keeps up with the tile, and starting a row takes longer there.

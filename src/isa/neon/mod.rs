@@ -62,7 +62,8 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if LEVEL == PLAIN { 7 } else { 2 }, 2];
+    const WINDOW_INSTRUCTIONS: [usize; 2] = [if LEVEL == PLAIN { 7 } else { 3 }, 2];
+    const BYTE_SQUARES: bool = LEVEL == I8MM;
 
     fn is_detected() -> bool {
         [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]()

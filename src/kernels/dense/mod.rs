@@ -23,6 +23,8 @@ pub struct Dense {
     panel_columns: u8,
     /// The tile multiplies by elements of a register, which it cannot do while it widens narrow panels.
     pub by_element: bool,
+    /// The rows that one multiply-add serves.
+    pub rows_at_once: u8,
     pub multiply: fn(&mut Tile),
     pub add_dot_products: fn(&Matrix, &Matrix, i32, &mut MatrixMut),
     pub pack_rows: for<'a> fn(&Matrix, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
@@ -40,6 +42,7 @@ impl Dense {
                 words: Words::of::<S, A>(),
                 panel_columns: (panel_vectors::<S>() * S::LANES).ilog2() as u8,
                 by_element: S::BY_ELEMENT,
+                rows_at_once: if S::BYTE_SQUARES && !A::FLOAT { 2 } else { 1 },
                 multiply: |tile| tile.run::<S, A>(S::assume()),
                 add_dot_products: |a, b, shift, sums| dots::add_dot_products::<S, A>(S::assume(), a, b, shift, sums),
                 pack_rows: |rows, shift, room, rest| {

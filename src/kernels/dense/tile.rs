@@ -2,8 +2,9 @@
 //! repeated word from each of a few rows of the left.
 
 use super::{Right, panel_vectors};
-use crate::isa::{Arithmetic, Float, Isa, in_register, kernel, with_const};
+use crate::isa::{Arithmetic, Float, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::kernels::pack::{Reader, Source, source};
+use crate::os::CACHE_LINE;
 use crate::view::{Element, Matrix, MatrixMut};
 use std::ptr::null_mut;
 
@@ -192,6 +193,12 @@ impl<'a> Tile<'a> {
                 (offset, vectors) = (4 * done, vectors.wrapping_add(done * right.word_stride));
             }
             for _ in done..right.words {
+                // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
+                for vector in 0..if ROWS <= 4 && VECTORS > 1 { VECTORS } else { 0 } {
+                    if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
+                        prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
+                    }
+                }
                 let mut loaded = [isa.zero(); VECTORS];
                 for vector in 0..VECTORS {
                     let from = vectors.add(offset!(vector));
