@@ -89,16 +89,41 @@ typedef enum sparq_activation {
 } sparq_activation;
 
 /**
- * Which engine runs a layer. Both give the same integer results.
+ * Which engine runs a layer. All give the same integer results.
  */
 typedef enum sparq_strategy {
   /**
-   * The faster one, judged from the weights' zeros, the shape and the CPU.
+   * The fastest format, judged from the weights' zeros, the shape and the CPU.
    */
   SPARQ_STRATEGY_AUTO = 0,
   SPARQ_STRATEGY_DENSE,
+  /**
+   * The fastest format that skips zeros.
+   */
   SPARQ_STRATEGY_SPARSE,
 } sparq_strategy;
+
+/**
+ * A form in which an operator keeps its weights. Later releases may add more.
+ */
+typedef enum sparq_format {
+  /**
+   * Every weight, zero or not.
+   */
+  SPARQ_FORMAT_DENSE = 0,
+  /**
+   * Each channel's non-zeros with their indices, for many zeros.
+   */
+  SPARQ_FORMAT_COMPRESSED,
+  /**
+   * A few non-zeros of each of several channels from one window of the input, for any number of rows.
+   */
+  SPARQ_FORMAT_WINDOWS,
+  /**
+   * Float channels with equally many non-zeros, three at a time, for many rows.
+   */
+  SPARQ_FORMAT_BUNDLES,
+} sparq_format;
 
 /**
  * How a matrix is stored. With the leading dimension ld, element (i, j) is at i * ld + j, or at j * ld + i.
@@ -206,7 +231,7 @@ typedef struct sparq_layer {
    */
   size_t scale_count;
   /**
-   * For an 8-bit output: finite, and not zero.
+   * For an 8-bit output: finite, like its reciprocal.
    */
   float output_scale;
   enum sparq_rounding rounding;
@@ -234,6 +259,10 @@ typedef struct sparq_operator_info {
    * The memory that the operator holds.
    */
   size_t bytes;
+  /**
+   * The format that the run reads.
+   */
+  enum sparq_format format;
 } sparq_operator_info;
 
 /**
@@ -305,6 +334,33 @@ typedef struct sparq_csc_image {
    */
   int32_t zero_point;
 } sparq_csc_image;
+
+/**
+ * Where the entries of CSR weights lie, as in scipy's `indptr` and `indices`, or PyTorch's `crow_indices` and
+ * `col_indices`.
+ */
+typedef struct sparq_csr {
+  /**
+   * sizeof(sparq_csr).
+   */
+  size_t struct_size;
+  /**
+   * 4 if both arrays hold int32_t, or 8 for int64_t.
+   */
+  size_t index_bytes;
+  /**
+   * `out_features` + 1 positions, from 0: output i has the entries from `row_starts[i]` up to `row_starts[i + 1]`.
+   */
+  const void *row_starts;
+  /**
+   * Each entry's input.
+   */
+  const void *column_indices;
+  /**
+   * The length of `column_indices`, and of the layer's `weights`.
+   */
+  size_t entry_count;
+} sparq_csr;
 
 #ifdef __cplusplus
 extern "C" {
@@ -811,6 +867,7 @@ const char *sparq_isa(void);
 
 /**
  * The message of this thread's last error, or "" if it has had none. The next error replaces the text.
+ * Once a message has been lost for lack of memory, a thread that has none reads "out of memory".
  */
 const char *sparq_last_error(void);
 
@@ -835,6 +892,21 @@ enum sparq_status sparq_linear_create(const struct sparq_layer *layer,
                                       struct sparq_linear **out);
 
 /**
+ * Like `sparq_linear_create`, where the layer's `weights` are the values of a CSR matrix's entries.
+ *
+ * A row's entries may be in any order. Repeated ones are added, and an integer sum that leaves the weights' type is
+ * refused. An absent integer equals its zero point, which must lie within the type.
+ *
+ * # Safety
+ * The arrays have their sizes, and `out` is null or writable.
+ */
+enum sparq_status sparq_linear_create_csr(const struct sparq_layer *layer,
+                                          const struct sparq_csr *csr,
+                                          int64_t out_features,
+                                          int64_t in_features,
+                                          struct sparq_linear **out);
+
+/**
  * Runs `rows` rows. Strides are in elements, from one row to the next, and no less than a row's length.
  *
  * # Safety
@@ -849,7 +921,7 @@ enum sparq_status sparq_linear_run(const struct sparq_linear *linear,
                                    int64_t output_stride);
 
 /**
- * Tells which engine a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
+ * Tells which format a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
  *
  * # Safety
  * The operator is null or live, and `out` is null or writable.

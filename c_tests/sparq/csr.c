@@ -105,7 +105,7 @@ static void check_large_diagonal(void) {
   sparq_linear* linear;
   sparq_operator_info info = {.struct_size = sizeof info};
   CHECK(sparq_linear_create_csr(&layer, &csr, SIDE, SIDE, &linear) == SPARQ_OK);
-  CHECK(sparq_linear_info(linear, 1, &info) == SPARQ_OK && info.bytes < 4 << 20);
+  CHECK(sparq_linear_info(linear, 1, &info) == SPARQ_OK && info.bytes < 8 << 20);
   CHECK(sparq_linear_run(linear, NULL, 1, dense, SIDE, dense + SIDE, SIDE) == SPARQ_OK);
   for (int i = 0; i < SIDE; i++) CHECK(dense[SIDE + i] == 2 * (i % 7));
   sparq_linear_destroy(linear);

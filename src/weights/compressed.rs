@@ -53,7 +53,9 @@ impl Compressed {
     fn block_depth(kernels: &Kernels, layout: &Layout, entries: usize) -> usize {
         let (depth, is_float) = (layout.columns, layout.element.is_float());
         let line_bytes = kernels.sparse(is_float).line_bytes(widest_sparse_panel(kernels.sparse(is_float), depth));
-        let most = sparse_panel_depth(line_bytes, entries as f32 / (layout.rows * depth) as f32, is_float);
+        let density = entries as f32 / (layout.rows * depth) as f32;
+        // Blocks in which most rows are empty would cost more in cuts than in entries. The deepest lines fit the scratch.
+        let most = sparse_panel_depth(line_bytes, density, is_float).max((density.recip() as usize).min(4096));
         if depth > INDEX_RANGE { 1 << most.ilog2() } else { even_block_size(depth, most, 4) }
     }
 
