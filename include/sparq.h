@@ -57,6 +57,16 @@ typedef enum sparq_dtype {
   SPARQ_U8,
   SPARQ_I8,
   SPARQ_I32,
+  /**
+   * IEEE half precision, for weights.
+   */
+  SPARQ_F16,
+  /**
+   * Weights of a linear layer in GGUF's blocks, as they lie in the file.
+   */
+  SPARQ_Q4_0,
+  SPARQ_Q8_0,
+  SPARQ_Q4_K,
 } sparq_dtype;
 
 /**
@@ -83,9 +93,25 @@ typedef enum sparq_activation {
    */
   SPARQ_ACTIVATION_RELU,
   /**
-   * From 0 to 6. Not for i32 outputs, which have no scale.
+   * From 0 to 6. Like those below, it is not for i32 outputs, which have no scale.
    */
   SPARQ_ACTIVATION_RELU6,
+  /**
+   * x (1 + erf(x / sqrt(2))) / 2.
+   */
+  SPARQ_ACTIVATION_GELU,
+  /**
+   * x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2.
+   */
+  SPARQ_ACTIVATION_GELU_TANH,
+  /**
+   * x / (1 + exp(-x)).
+   */
+  SPARQ_ACTIVATION_SILU,
+  /**
+   * x clamp(x + 3, 0, 6) / 6.
+   */
+  SPARQ_ACTIVATION_HARD_SWISH,
 } sparq_activation;
 
 /**
@@ -102,6 +128,24 @@ typedef enum sparq_strategy {
    */
   SPARQ_STRATEGY_SPARSE,
 } sparq_strategy;
+
+/**
+ * How a linear layer with 8-bit weights gets its input's scale and zero point.
+ */
+typedef enum sparq_input_quantization {
+  /**
+   * They are part of the layer.
+   */
+  SPARQ_INPUT_FIXED = 0,
+  /**
+   * Each row of a float input gets its own. An integer input's come with each run.
+   */
+  SPARQ_INPUT_PER_ROW,
+  /**
+   * A float input gets one pair for all rows. An integer input's come with each run.
+   */
+  SPARQ_INPUT_PER_TENSOR,
+} sparq_input_quantization;
 
 /**
  * A form in which an operator keeps its weights. Later releases may add more.
@@ -123,6 +167,10 @@ typedef enum sparq_format {
    * Float channels with equally many non-zeros, three at a time, for many rows.
    */
   SPARQ_FORMAT_BUNDLES,
+  /**
+   * Weights that were given in quantized blocks.
+   */
+  SPARQ_FORMAT_BLOCKS,
 } sparq_format;
 
 /**
@@ -192,7 +240,7 @@ typedef struct sparq_conv_shape {
 /**
  * A layer's types, weights and quantization. Start from all zeros. Fields that the types do not use are not read.
  *
- * Float layers take f32 inputs with f32 or bf16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
+ * Float layers take f32 inputs with float weights or blocks, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
  * weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
  * modulo 2^32 for i32, scale * (float)S for f32, and for u8 and i8 as `sparq_rounding` says, clamped to the type.
  */
@@ -206,7 +254,7 @@ typedef struct sparq_layer {
   enum sparq_dtype output_type;
   const void *weights;
   /**
-   * Null, or one for each output channel: int32_t for integer inputs, else float.
+   * Null, or one for each output channel: int32_t for integer inputs whose quantization is fixed, else float.
    */
   const void *bias;
   /**
@@ -237,7 +285,46 @@ typedef struct sparq_layer {
   enum sparq_rounding rounding;
   enum sparq_activation activation;
   enum sparq_strategy strategy;
+  /**
+   * Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with each
+   * run. `scales` are then the weights' alone.
+   */
+  enum sparq_input_quantization input_quantization;
 } sparq_layer;
+
+/**
+ * What one run adds to its layer. Start from all zeros.
+ */
+typedef struct sparq_run_options {
+  /**
+   * sizeof(sparq_run_options).
+   */
+  size_t struct_size;
+  /**
+   * Only for an integer input whose `input_quantization` is not `SPARQ_INPUT_FIXED`, which needs them.
+   */
+  const float *input_scales;
+  /**
+   * 1, or one for each row.
+   */
+  size_t input_scale_count;
+  /**
+   * Within the input's type.
+   */
+  const int32_t *input_zero_points;
+  /**
+   * 0, 1, or one for each row.
+   */
+  size_t input_zero_point_count;
+  /**
+   * Null, or added to an f32 output before the activation. It is the output itself, or else does not overlap it.
+   */
+  const float *residual;
+  /**
+   * From one row to the next. A convolution's residual has no gaps, and this is not read.
+   */
+  int64_t residual_stride;
+} sparq_run_options;
 
 /**
  * What a prepared operator chose. Set `struct_size` before asking.
@@ -362,6 +449,39 @@ typedef struct sparq_csr {
   size_t entry_count;
 } sparq_csr;
 
+/**
+ * The attributes and the small arrays of ONNX Runtime's `MatMulNBits`. A row has `in_features` / `block_size` blocks,
+ * rounded up.
+ */
+typedef struct sparq_nbits {
+  /**
+   * sizeof(sparq_nbits).
+   */
+  size_t struct_size;
+  /**
+   * 4 or 8.
+   */
+  int32_t bits;
+  /**
+   * A power of two from 16 to 256.
+   */
+  int32_t block_size;
+  /**
+   * `SPARQ_F32` or `SPARQ_F16`.
+   */
+  enum sparq_dtype scale_type;
+  const void *scales;
+  /**
+   * One for each block of each row.
+   */
+  size_t scale_count;
+  /**
+   * Null for 8 or 128. Otherwise one for each block, packed like the weights, with each row starting a byte.
+   */
+  const uint8_t *zero_points;
+  size_t zero_point_bytes;
+} sparq_nbits;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -432,6 +552,21 @@ enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
                                  int64_t width,
                                  const void *input,
                                  void *output);
+
+/**
+ * `sparq_conv_run` with options, which may be null. Only the residual applies to a convolution.
+ *
+ * # Safety
+ * As for `sparq_conv_run`, and any residual has the output's size.
+ */
+enum sparq_status sparq_conv_run_with(const struct sparq_conv *conv,
+                                      struct sparq_context *context,
+                                      int64_t batch,
+                                      int64_t height,
+                                      int64_t width,
+                                      const void *input,
+                                      void *output,
+                                      const struct sparq_run_options *options);
 
 /**
  * Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
@@ -907,6 +1042,19 @@ enum sparq_status sparq_linear_create_csr(const struct sparq_layer *layer,
                                           struct sparq_linear **out);
 
 /**
+ * Like `sparq_linear_create`, where the layer's `weights` are the input B of `MatMulNBits`, in whole blocks. Its
+ * `weight_type` is `SPARQ_U8`, and its input and output are f32.
+ *
+ * # Safety
+ * The arrays have their sizes, and `out` is null or writable.
+ */
+enum sparq_status sparq_linear_create_nbits(const struct sparq_layer *layer,
+                                            const struct sparq_nbits *nbits,
+                                            int64_t out_features,
+                                            int64_t in_features,
+                                            struct sparq_linear **out);
+
+/**
  * Runs `rows` rows. Strides are in elements, from one row to the next, and no less than a row's length.
  *
  * # Safety
@@ -919,6 +1067,21 @@ enum sparq_status sparq_linear_run(const struct sparq_linear *linear,
                                    int64_t input_stride,
                                    void *output,
                                    int64_t output_stride);
+
+/**
+ * `sparq_linear_run` with options, which may be null.
+ *
+ * # Safety
+ * As for `sparq_linear_run`, and the options' arrays have their sizes.
+ */
+enum sparq_status sparq_linear_run_with(const struct sparq_linear *linear,
+                                        struct sparq_context *context,
+                                        int64_t rows,
+                                        const void *input,
+                                        int64_t input_stride,
+                                        void *output,
+                                        int64_t output_stride,
+                                        const struct sparq_run_options *options);
 
 /**
  * Tells which format a run of `rows` rows uses, how dense the weights are, and how much memory the operator holds.
@@ -935,6 +1098,25 @@ enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t r
  * The operator is null, or live and not in use.
  */
 void sparq_linear_destroy(struct sparq_linear *linear);
+
+/**
+ * Rounds floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would. One result can
+ * then feed several layers.
+ *
+ * It writes one scale and one zero point, or one for each row. A scale is NaN if its values are not all finite.
+ *
+ * # Safety
+ * The arrays have their sizes, and none overlaps another.
+ */
+enum sparq_status sparq_quantize(enum sparq_input_quantization mode,
+                                 int64_t rows,
+                                 int64_t columns,
+                                 const float *input,
+                                 int64_t input_stride,
+                                 uint8_t *output,
+                                 int64_t output_stride,
+                                 float *scales,
+                                 int32_t *zero_points);
 
 #ifdef __cplusplus
 }  // extern "C"

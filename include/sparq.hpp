@@ -76,11 +76,20 @@ class Linear : public Handle<sparq_linear, sparq_linear_destroy> {
   Linear(const sparq_layer& layer, const sparq_csr& csr, std::int64_t out_features, std::int64_t in_features) {
     create(sparq_linear_create_csr, &layer, &csr, out_features, in_features);
   }
+  // The layer's weights are MatMulNBits' input B.
+  Linear(const sparq_layer& layer, const sparq_nbits& nbits, std::int64_t out_features, std::int64_t in_features) {
+    create(sparq_linear_create_nbits, &layer, &nbits, out_features, in_features);
+  }
 
   // Strides are in elements.
   void run(std::int64_t rows, const void* input, std::int64_t input_stride, void* output, std::int64_t output_stride,
            const Context& context = Context()) const {
     check(sparq_linear_run(get(), context.get(), rows, input, input_stride, output, output_stride));
+  }
+  void run_with(std::int64_t rows, const void* input, std::int64_t input_stride, void* output,
+                std::int64_t output_stride, const sparq_run_options& options,
+                const Context& context = Context()) const {
+    check(sparq_linear_run_with(get(), context.get(), rows, input, input_stride, output, output_stride, &options));
   }
 
   sparq_operator_info info(std::int64_t rows) const {
@@ -100,6 +109,10 @@ class Conv : public Handle<sparq_conv, sparq_conv_destroy> {
            const Context& context = Context()) const {
     check(sparq_conv_run(get(), context.get(), batch, height, width, input, output));
   }
+  void run_with(std::int64_t batch, std::int64_t height, std::int64_t width, const void* input, void* output,
+                const sparq_run_options& options, const Context& context = Context()) const {
+    check(sparq_conv_run_with(get(), context.get(), batch, height, width, input, output, &options));
+  }
 
   sparq_operator_info info() const {
     auto info = sized<sparq_operator_info>();
@@ -116,6 +129,13 @@ inline Size conv_output_size(const sparq_conv_shape& shape, std::int64_t height,
   Size size = {0, 0};
   check(sparq_conv_output_size(&shape, height, width, &size.height, &size.width));
   return size;
+}
+
+// Writes one scale and one zero point, or one for each row.
+inline void quantize(sparq_input_quantization mode, std::int64_t rows, std::int64_t columns, const float* input,
+                     std::int64_t input_stride, std::uint8_t* output, std::int64_t output_stride, float* scales,
+                     std::int32_t* zero_points) {
+  check(sparq_quantize(mode, rows, columns, input, input_stride, output, output_stride, scales, zero_points));
 }
 
 }  // namespace sparq

@@ -44,12 +44,15 @@ mod view;
 mod testing;
 
 pub use api::{
-    Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, Rounding, Scalar, Strided,
+    Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, NBits, Rounding, RunOptions,
+    Scalar, Strided, quantize,
 };
 pub use engine::tuning::Format;
 #[doc(hidden)]
 pub use engine::tuning::fitted::{ALL as FITTED, Fitted};
 pub use error::{Error, ErrorKind, Result};
-pub use half::bf16;
+pub use half::{bf16, f16};
 pub use kernels::output::Activation;
 pub use ops::choice::Strategy;
+pub use ops::quantized::InputQuantization;
+pub use weights::GgufType;

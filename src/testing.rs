@@ -56,6 +56,8 @@ impl Values {
             for (index, bytes) in values.chunks_exact_mut(element.size()).enumerate() {
                 let (value, size) = (value(index), bytes.len());
                 let bits = if element.is_float() { (value as f32).to_bits() >> (32 - 8 * size) } else { value as u32 };
+                let bits =
+                    if element == Element::F16 { half::f16::from_f32(value as f32).to_bits().into() } else { bits };
                 bytes.copy_from_slice(&bits.to_le_bytes()[..size]);
             }
             values
@@ -69,7 +71,7 @@ impl Values {
     /// About `percent` of the elements are random, and the others are `zero`.
     pub fn sparse(random: &mut Random, element: Element, count: usize, percent: i64, zero: i64) -> Values {
         let (low, high) = match element {
-            Element::F32 | Element::Bf16 => (-8, 8),
+            Element::F32 | Element::Bf16 | Element::F16 => (-8, 8),
             Element::U8 => (0, 255),
             Element::I8 => (-128, 127),
             Element::I32 => (-100_000, 100_000),
@@ -85,6 +87,7 @@ impl Values {
         match (self.element, &self[index * self.element.size()..]) {
             (Element::F32, &[a, b, c, d, ..]) => f32::from_le_bytes([a, b, c, d]).into(),
             (Element::Bf16, &[a, b, ..]) => f32::from_le_bytes([0, 0, a, b]).into(),
+            (Element::F16, &[a, b, ..]) => half::f16::from_le_bytes([a, b]).into(),
             (Element::I32, &[a, b, c, d, ..]) => i32::from_le_bytes([a, b, c, d]).into(),
             (Element::U8, bytes) => bytes[0].into(),
             (_, bytes) => (bytes[0] as i8).into(),

@@ -18,7 +18,7 @@ macro_rules! numbers {
         unsafe impl Number for $type {}
     )+};
 }
-numbers!(u8, i8, u16, i16, u32, i32, u64, i64, usize, i128, f32, half::bf16);
+numbers!(u8, i8, u16, i16, u32, i32, u64, i64, usize, i128, f32, half::bf16, half::f16);
 // SAFETY: an array adds no padding.
 unsafe impl<T: Number, const COUNT: usize> Number for [T; COUNT] {}
 // SAFETY: a packed wrapper adds no padding.
@@ -30,6 +30,11 @@ unsafe impl<T: Number> Number for Unaligned<T> {}
 pub struct Unaligned<T>(T);
 
 impl<T: Number> Unaligned<T> {
+    #[inline(always)]
+    pub fn new(value: T) -> Self {
+        Unaligned(value)
+    }
+
     #[inline(always)]
     pub fn get(&self) -> T {
         self.0
@@ -64,6 +69,7 @@ pub fn recast<T: Number, U: Number>(values: &mut [T]) -> &mut [U] {
 pub enum Element {
     F32 = 4,
     Bf16 = 2,
+    F16 = 8 + 2,
     U8 = 1,
     I8 = 8 + 1,
     I32 = 8 + 4,
@@ -77,7 +83,24 @@ impl Element {
 
     #[inline(always)]
     pub const fn is_float(self) -> bool {
-        matches!(self, Element::F32 | Element::Bf16)
+        matches!(self, Element::F32 | Element::Bf16 | Element::F16)
+    }
+
+    /// Whether an integer is a value of this 8-bit type.
+    #[inline(always)]
+    pub fn holds(self, value: i32) -> bool {
+        self.word(&[value as u8]) == value as u32
+    }
+
+    /// The inverse of `word`, in the low bytes. Floats are rounded to nearest, unless they fit.
+    #[inline(always)]
+    pub fn narrowed(self, word: u32) -> [u8; 4] {
+        u32::to_le_bytes(match self {
+            Element::Bf16 if word as u16 == 0 => word >> 16,
+            Element::Bf16 => half::bf16::from_f32(f32::from_bits(word)).to_bits().into(),
+            Element::F16 => half::f16::from_f32(f32::from_bits(word)).to_bits().into(),
+            _ => word,
+        })
     }
 
     /// The element that `bytes` start with, as the bits of an f32 or an i32.
@@ -86,6 +109,7 @@ impl Element {
         match self {
             Element::F32 | Element::I32 => Unaligned::<u32>::slice(bytes)[0].get(),
             Element::Bf16 => Unaligned::<half::bf16>::slice(bytes)[0].get().to_f32().to_bits(),
+            Element::F16 => Unaligned::<half::f16>::slice(bytes)[0].get().to_f32().to_bits(),
             Element::U8 => bytes[0].into(),
             Element::I8 => bytes[0] as i8 as u32,
         }
@@ -320,6 +344,32 @@ impl<'a> Matrix<'a> {
 }
 
 impl<'a> MatrixMut<'a> {
+    /// Lends a line to be written. It is zeroed first, since a caller's output may be uninitialised.
+    #[inline(always)]
+    pub fn fill_line<T: Number>(&mut self, index: usize, fill: impl FnOnce(&mut [Unaligned<T>])) {
+        assert!(index < self.lines());
+        if !self.is_empty() {
+            // SAFETY: the view alone reaches each of its lines, and this one is initialised before it is lent.
+            fill(unsafe {
+                let line = self.data.add(index * self.stride);
+                line.write_bytes(0, self.line_bytes());
+                std::slice::from_raw_parts_mut(line.cast(), self.line_bytes() / size_of::<T>())
+            })
+        }
+    }
+
+    pub fn copy_from(&mut self, source: &Matrix) {
+        assert!(source.lines() == self.lines() && source.line_bytes() == self.line_bytes());
+        for index in 0..if self.is_empty() { 0 } else { self.lines() } {
+            // SAFETY: both have this line, at this length, and nothing but this view reaches its own.
+            unsafe {
+                self.data
+                    .add(index * self.stride)
+                    .copy_from_nonoverlapping(source.line(index).as_ptr(), self.line_bytes())
+            };
+        }
+    }
+
     /// The memory of a single line, to be given another shape.
     #[inline(always)]
     pub fn into_line(self) -> Memory<'a, true> {

@@ -182,12 +182,17 @@ static void csc(entry e) {
 
 static void layer(job base) {
   SPOILED("layer->struct_size = 0", j.layer.struct_size = 0);
-  SPOILED("input_type = 5", j.layer.input_type = 5);
+  SPOILED("input_type = 9", j.layer.input_type = 9);
   SPOILED("weight_type = -1", j.layer.weight_type = -1);
   SPOILED("output_type = 256", j.layer.output_type = 256);
   SPOILED("rounding = 2", j.layer.rounding = 2);
-  SPOILED("activation = 3", j.layer.activation = 3);
+  SPOILED("activation = 7", j.layer.activation = 7);
   SPOILED("strategy = 3", j.layer.strategy = 3);
+#if !RELEASED_HEADERS
+  SPOILED("input_quantization = 3", j.layer.input_quantization = 3);
+#endif
+  UNSUPPORTED("input_type F16", j.layer.input_type = SPARQ_F16);
+  UNSUPPORTED("output_type F16", j.layer.output_type = SPARQ_F16);
   UNSUPPORTED("weight_type F32", j.layer.weight_type = SPARQ_F32);
   UNSUPPORTED("RELU6", (j.layer.output_type = SPARQ_I32, j.layer.activation = SPARQ_ACTIVATION_RELU6));
   SPOILED("weights is null", j.layer.weights = NULL);

@@ -13,6 +13,7 @@ static float values[MOST], dense[OUTPUTS * INPUTS], input[ROWS * INPUTS], output
 static void put(sparq_dtype type, void* array, size_t at, int value) {
   if (type == SPARQ_F32) ((float*)array)[at] = (float)value;
   else if (type == SPARQ_BF16) ((uint16_t*)array)[at] = bf16_from_float((float)value);
+  else if (type == SPARQ_F16) ((uint16_t*)array)[at] = f16_from_float((float)value);
   else ((uint8_t*)array)[at] = (uint8_t)value;
 }
 
@@ -40,7 +41,7 @@ static size_t draw(uint64_t* state, sparq_dtype type, int zero, int percent) {
 }
 
 static void check_equal(sparq_dtype type, int32_t zero, int percent, size_t index_bytes) {
-  const bool floats = type == SPARQ_F32 || type == SPARQ_BF16;
+  const bool floats = type != SPARQ_U8 && type != SPARQ_I8;
   uint64_t state = 7;
   const size_t count = draw(&state, type, zero, percent);
   const sparq_csr csr = {sizeof csr, index_bytes, index_bytes == 4 ? (void*)narrow[0] : (void*)wide[0],
@@ -115,6 +116,7 @@ int main(void) {
   for (int percent = 0; percent <= 100; percent += too_large(1e7) ? 100 : 50) {
     check_equal(SPARQ_F32, 0, percent, 4);
     check_equal(SPARQ_BF16, 0, percent, 8);
+    check_equal(SPARQ_F16, 0, percent, 4);
     check_equal(SPARQ_I8, 0, percent, 8);
     check_equal(SPARQ_U8, 110, percent, 4);
   }

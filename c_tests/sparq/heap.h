@@ -28,6 +28,7 @@ static pthread_mutex_t heap_lock = PTHREAD_MUTEX_INITIALIZER;
 static int threads_asked_for, threads_allowed = NEVER;
 static __thread bool starting_thread; /* What libc allocates for a new thread is its own affair. */
 static __thread void (*interruption)(void);
+static __thread volatile int requests_of_this_thread; /* Watched or not. */
 
 /* Runs this thread's `interruption`, if it has one. Each request for memory or a thread starts with this. */
 static void interrupt(void) {
@@ -50,6 +51,7 @@ static inline heap_record stop_watching(void) {
 
 static bool grant(size_t bytes) {
   interrupt();
+  requests_of_this_thread++;
   if (!heap.watching || starting_thread) return true;
   __sync_fetch_and_add(&heap.requested_bytes, bytes);
   if (__sync_fetch_and_add(&heap.requests, 1) != heap.failing && heap.failing != ALWAYS) return true;

@@ -8,6 +8,10 @@
 #include <math.h>
 #include <sparq.h>
 
+#if RELEASED_HEADERS
+#define SPARQ_F16 ((sparq_dtype)5) /* The library knows it. */
+#endif
+
 /* META is the multi-threaded family and META_SINGLE the other. With one pixel, they call their gemv. */
 typedef enum { GEMM, SPMDM, META, META_SINGLE, EIGHT_BIT, CSC, LINEAR, CSC_CONV, CONV, CONV_ONCE, ENTRIES } entry;
 typedef enum { AT_END, AT_START, MISALIGNED } placement;
@@ -55,9 +59,9 @@ typedef struct {
 enum { OUTPUT_ZERO_POINT = 9 };
 
 static inline size_t type_bytes(sparq_dtype type) {
-  return type == SPARQ_BF16 ? 2 : type == SPARQ_U8 || type == SPARQ_I8 ? 1 : 4;
+  return type == SPARQ_BF16 || type == SPARQ_F16 ? 2 : type == SPARQ_U8 || type == SPARQ_I8 ? 1 : 4;
 }
-static inline bool is_float(sparq_dtype type) { return type == SPARQ_F32 || type == SPARQ_BF16; }
+static inline bool is_float(sparq_dtype type) { return type == SPARQ_F32 || type_bytes(type) == 2; }
 static inline bool is_layer(entry e) { return e == LINEAR || e == CONV || e == CONV_ONCE; }
 static inline bool is_csc(entry e) { return e == CSC || e == CSC_CONV; }
 static inline int64_t elements(const tensor* t) { return t->size[0] * t->size[1] * t->size[2] * t->size[3]; }
@@ -76,8 +80,9 @@ static inline double get(const tensor* t, const int64_t at[4]) {
     float f32;
     uint16_t halves[2];
   } word = {0};
-  if (t->type == SPARQ_BF16) memcpy(&word.halves[1], from, 2);
+  if (type_bytes(t->type) == 2) memcpy(&word.halves[1], from, 2);
   else memcpy(&word, from, 4);
+  if (t->type == SPARQ_F16) return float_from_f16(word.halves[1]);
   return t->type == SPARQ_I32 ? (double)word.i32 : word.f32;
 }
 
@@ -89,8 +94,9 @@ static inline void set(const tensor* t, const int64_t at[4], double value) {
   } word;
   if (is_float(t->type)) word.f32 = (float)value;
   else word.i32 = (int32_t)value;
+  if (t->type == SPARQ_F16) word.halves[1] = f16_from_float((float)value);
   if (type_bytes(t->type) == 1) *address(t, at) = (char)word.i32;
-  else if (t->type == SPARQ_BF16) memcpy(address(t, at), &word.halves[1], 2);
+  else if (type_bytes(t->type) == 2) memcpy(address(t, at), &word.halves[1], 2);
   else memcpy(address(t, at), &word, 4);
 }
 
@@ -182,22 +188,20 @@ static inline sparq_csc compress(job* j) {
 static inline void describe_layer(job* j) {
   const problem* p = &j->p;
   const size_t count = p->per_channel || p->outputs == 0 ? (size_t)p->outputs : 1;
-  j->layer = (sparq_layer){sizeof(sparq_layer),
-                           p->input_type,
-                           p->weight_type,
-                           p->output_type,
-                           j->weights.data,
-                           p->per_channel ? j->bias.data : NULL,
-                           j->input_zero_point,
-                           OUTPUT_ZERO_POINT,
-                           j->zero_points.data,
-                           count,
-                           j->scales.data,
-                           count,
-                           0.5f,
-                           SPARQ_ROUND_EVEN,
-                           SPARQ_ACTIVATION_NONE,
-                           p->strategy};
+  j->layer = (sparq_layer){.struct_size = sizeof(sparq_layer),
+                           .input_type = p->input_type,
+                           .weight_type = p->weight_type,
+                           .output_type = p->output_type,
+                           .weights = j->weights.data,
+                           .bias = p->per_channel ? j->bias.data : NULL,
+                           .input_zero_point = j->input_zero_point,
+                           .output_zero_point = OUTPUT_ZERO_POINT,
+                           .weight_zero_points = j->zero_points.data,
+                           .weight_zero_point_count = count,
+                           .scales = j->scales.data,
+                           .scale_count = count,
+                           .output_scale = 0.5f,
+                           .strategy = p->strategy};
   j->shape = (sparq_conv_shape){sizeof(sparq_conv_shape),
                                 p->layout,
                                 p->channels,

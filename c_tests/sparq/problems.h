@@ -48,12 +48,14 @@ static const problem typical[] = {
     {LINEAR, FLOATS, SIZES(50, 200, 300), .per_channel = true},
     {LINEAR, FLOATS, SIZES(100, 300, 400), SPARSE},
     {LINEAR, TYPES(F32, BF16, F32), SIZES(1, 800, 600), SPARSE},
+    {LINEAR, TYPES(F32, F16, F32), SIZES(3, 210, 301), .per_channel = true},
     {LINEAR, TYPES(U8, I8, U8), SIZES(2, 300, 400), .percent_zeros = 70, .per_channel = true},
     {LINEAR, TYPES(I8, I8, I8), SIZES(200, 200, 300), SPARSE, .per_channel = true},
     {LINEAR, TYPES(U8, U8, F32), SIZES(20, 30, 1500), .weight_zero_point = 70000},
     {CONV, FLOATS, SIZES(20, 40, 24), SQUARE(20, 3), .per_channel = true},
     {CONV, FLOATS, SIZES(24, 70, 16), SQUARE(24, 3), SPARSE},
     {CONV, FLOATS, SIZES(40, 48, 48), SQUARE(40, 3), .groups = 48},
+    {CONV, TYPES(F32, F16, F32), SIZES(11, 35, 18), SQUARE(11, 3), NHWC},
     {CONV, TYPES(U8, I8, U8), SIZES(14, 16, 12), SQUARE(14, 3), NHWC, .groups = 2, .per_channel = true},
     {CONV, TYPES(I8, I8, I32), SIZES(12, 20, 24), SQUARE(12, 3), NHWC, SPARSE},
     {CONV_ONCE, FLOATS, SIZES(30, 48, 16), SQUARE(30, 3), NHWC, .stride = {2, 1}},
@@ -82,7 +84,7 @@ static inline void draw_types(uint64_t* state, problem* p) {
     p->output_type = results[uniform(state, 0, p->entry == EIGHT_BIT ? 1 : 2)];
   } else if (one_in(state, 3)) {
     p->input_type = p->output_type = SPARQ_F32;
-    p->weight_type = real;
+    p->weight_type = one_in(state, 3) ? SPARQ_F16 : real;
   } else {
     p->input_type = uniform(state, SPARQ_U8, SPARQ_I8);
     p->weight_type = uniform(state, SPARQ_U8, SPARQ_I8);

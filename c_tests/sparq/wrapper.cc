@@ -47,6 +47,39 @@ void linear_runs_and_moves() {
   THROWS("threads = -1", sparq::Context(-1));
 }
 
+void linear_takes_a_quantized_input() {
+  const std::int8_t weights[] = {1, 2};
+  const float input[] = {-110, 400};
+  float scale, output[1];
+  std::uint8_t bytes[2];
+  std::int32_t zero_point;
+  sparq::quantize(SPARQ_INPUT_PER_ROW, 1, 2, input, 2, bytes, 2, &scale, &zero_point);
+  CHECK(bytes[0] == 0 && bytes[1] == 255 && scale == 2 && zero_point == 55);
+
+  auto layer = sparq::sized<sparq_layer>();
+  layer.input_type = SPARQ_U8, layer.weight_type = SPARQ_I8, layer.weights = weights;
+  layer.scales = &scale, layer.scale_count = 1, layer.input_quantization = SPARQ_INPUT_PER_ROW;
+  const sparq::Linear linear(layer, 1, 2);
+  const sparq_run_options options = {sizeof options, &scale, 1, &zero_point, 1, nullptr, 0};
+  linear.run_with(1, bytes, 2, output, 1, options);
+  CHECK(output[0] == 2 * 690);
+  THROWS("input_scales", linear.run(1, bytes, 2, output, 1));
+  THROWS("rows = -1", sparq::quantize(SPARQ_INPUT_PER_ROW, -1, 2, input, 2, bytes, 2, output, &zero_point));
+}
+
+void linear_takes_blocks() {
+  const std::vector<std::uint8_t> weights(8, 0xA9);
+  const float scale = 0.5f, input[] = {127, 10};
+  float output[1];
+  auto layer = sparq::sized<sparq_layer>();
+  layer.weight_type = SPARQ_U8, layer.weights = weights.data();
+  sparq_nbits nbits = {sizeof nbits, 4, 16, SPARQ_F32, &scale, 1, nullptr, 0};
+  sparq::Linear(layer, nbits, 1, 2).run(1, input, 2, output, 1);
+  CHECK(output[0] == 73.5f);
+  nbits.bits = 3;
+  THROWS("bits = 3", sparq::Linear(layer, nbits, 1, 2));
+}
+
 void run_in_turn(void* calls, int64_t count, sparq_task task, void* task_data) {
   ++*static_cast<int*>(calls);
   for (int64_t i = 0; i < count; ++i) task(task_data, i);
@@ -68,6 +101,10 @@ void conv_runs_on_each_kind_of_context() {
     std::vector<float> output(channels * size.height * size.width);
     conv.run(1, side, side, input.data(), output.data(), context);
     CHECK(output.front() == channels * 9 * 6 && output.back() == channels * 3 * 6);
+    auto options = sparq::sized<sparq_run_options>();
+    options.residual = output.data();
+    conv.run_with(1, side, side, input.data(), output.data(), options, context);
+    CHECK(output.front() == channels * 9 * 12 && output.back() == channels * 3 * 12);
   }
   CHECK(calls > 0);
 }
@@ -76,5 +113,7 @@ void conv_runs_on_each_kind_of_context() {
 
 int main() {
   linear_runs_and_moves();
+  linear_takes_a_quantized_input();
+  linear_takes_blocks();
   conv_runs_on_each_kind_of_context();
 }

@@ -75,6 +75,23 @@ static inline uint16_t bf16_from_float(float value) {
   return (uint16_t)(bits >> 16);
 }
 
+/* IEEE half precision, truncated too. A finite value must be below 65536 in size. */
+static inline uint16_t f16_from_float(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  const uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7FFFFFFF;
+  if (size >= 0x7F800000) return (uint16_t)(sign | (size == 0x7F800000 ? 0x7C00 : 0x7E00));
+  if (size < 0x38800000) return (uint16_t)(sign | (uint32_t)((sign ? -value : value) * (1 << 24)));
+  return (uint16_t)(sign | (size - 0x38000000) >> 13);
+}
+
+static inline float float_from_f16(uint16_t half) {
+  const uint32_t size = half & 0x7FFF, bits = (size << 13) + (size >= 0x7C00 ? 0x70000000 : 0x38000000);
+  float value = (float)size / (1 << 24);
+  if (size >= 0x400) memcpy(&value, &bits, sizeof value);
+  return half >> 15 ? -value : value;
+}
+
 /* Zeroed memory between two inaccessible pages, touching one of them. Pages cost nothing until they are written. */
 typedef enum { GUARD_AFTER, GUARD_BEFORE } guard_side;
 

@@ -1,13 +1,15 @@
 //! Convolution, prepared and one-shot.
 
 use super::check::{self, dimension, signed, tensor};
-use super::{Context, Info, Layer, Scalar};
+use super::{Context, Info, Layer, RunOptions, Scalar};
 use crate::engine::Path;
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
 use crate::kernels::image::{Dimension, Shape};
+use crate::ops::quantized::InputQuantization;
 use crate::ops::{conv, layer};
 use crate::view::{Layout, Memory};
+use crate::weights::Given;
 use std::fmt;
 
 /// The order of a convolution's tensors, which have no gaps. m is `in_channels / groups`.
@@ -108,6 +110,15 @@ impl ConvShape {
         Ok((Shape { channels_last, in_channels, groups, kernel, stride, dilation }, [out_channels, depth]))
     }
 
+    /// The shape, and the layer with its weights.
+    fn check_with<'a>(&self, layer: &Layer<'a>) -> Result<(Shape, layer::Layer<'a>, Given<'a>)> {
+        let ((shape, sizes), mode) = (self.check()?, layer.input_quantization);
+        if mode != InputQuantization::Fixed {
+            refuse!(Unsupported, "input_quantization {mode:?} is only for linear layers");
+        }
+        layer.check(sizes, self.layout != ConvLayout::NhwcDepthwise).map(|(checked, weights)| (shape, checked, weights))
+    }
+
     /// The height (axis 0) or the width (axis 1) of a checked shape, for an input of this size.
     fn dimension(&self, axis: usize, size: i64) -> Result<Dimension> {
         let (name, ConvShape { kernel, stride, dilation, padding, .. }) = (["height", "width"][axis], self);
@@ -129,16 +140,19 @@ impl ConvShape {
         sizes: [i64; 3],
         input: Memory<'a>,
         output: Memory<'a, true>,
+        options: &RunOptions,
     ) -> Result<conv::Tensors<'a>> {
         let (batch, height, width) =
             (dimension("batch", sizes[0])?, self.dimension(0, sizes[1])?, self.dimension(1, sizes[2])?);
         let inputs = tensor("input", [batch, self.in_channels as usize, height.input, width.input])?;
         let outputs = tensor("output", [batch, layer.channels, height.output, width.output])?;
-        let output = check::matrix("output", output, Layout::dense(layer.output, true, [1, outputs]))?.into_line();
+        let mut output = check::matrix("output", output, Layout::dense(layer.output, true, [1, outputs]))?;
         let input =
             check::matrix("input", input, Layout::dense(layer.input, true, [1, if outputs > 0 { inputs } else { 0 }]))?
                 .line(0);
-        Ok(conv::Tensors { batch, height, width, input, output })
+        options.check_input(None, 0)?;
+        let adds_old = options.place_residual(&mut output, false)?;
+        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), adds_old })
     }
 
     pub(crate) fn describe(&self, f: &mut fmt::Formatter, [batch, height, width]: [i64; 3]) -> fmt::Result {
@@ -171,11 +185,10 @@ pub struct Conv {
 impl Conv {
     /// Everything that the layer borrows is copied.
     pub fn new(layer: &Layer, shape: &ConvShape) -> Result<Conv> {
-        let (checked_shape, sizes) = shape.check()?;
-        let (checked, weights) = layer.check(sizes, shape.layout != ConvLayout::NhwcDepthwise)?;
+        let (checked_shape, checked, weights) = shape.check_with(layer)?;
         layer.check_scales(&checked)?;
         let operator = conv::Conv::new(Kernels::current(), &checked, &weights, checked_shape, layer.strategy)?;
-        Ok(Conv { operator, shape: *shape, weights: sizes[0] * sizes[1] })
+        Ok(Conv { operator, shape: *shape, weights: checked.channels * checked.depth })
     }
 
     /// `sizes` are the batch, and the input's height and width.
@@ -186,9 +199,21 @@ impl Conv {
         input: &[I],
         output: &mut [O],
     ) -> Result {
+        self.run_with(context, sizes, input, output, &RunOptions::default())
+    }
+
+    /// The same with a residual.
+    pub fn run_with<I: Scalar, O: Scalar>(
+        &self,
+        context: &Context,
+        sizes: [usize; 3],
+        input: &[I],
+        output: &mut [O],
+        options: &RunOptions,
+    ) -> Result {
         check::same_type("input", I::ELEMENT, self.operator.layer().bare.input)?;
         check::same_type("output", O::ELEMENT, self.operator.layer().bare.output)?;
-        self.run_on(context, sizes.map(signed), input.into(), output.into()).map(drop)
+        self.run_on(context, sizes.map(signed), input.into(), output.into(), options).map(drop)
     }
 
     /// Describes the operator.
@@ -206,8 +231,9 @@ impl Conv {
         sizes: [i64; 3],
         input: Memory<'a>,
         output: Memory<'a, true>,
+        options: &RunOptions,
     ) -> Result<Path> {
-        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer().bare, sizes, input, output)?)
+        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer().bare, sizes, input, output, options)?)
     }
 
     /// Convolves straight from the layer's own arrays. Like ExecuTorch's operator, it takes any scales.
@@ -219,9 +245,8 @@ impl Conv {
         input: Memory<'a>,
         output: Memory<'a, true>,
     ) -> Result<Path> {
-        let (checked_shape, weight_sizes) = shape.check()?;
-        let (checked, weights) = layer.check(weight_sizes, shape.layout != ConvLayout::NhwcDepthwise)?;
-        let tensors = shape.tensors(&checked, sizes, input, output)?;
+        let (checked_shape, checked, weights) = shape.check_with(layer)?;
+        let tensors = shape.tensors(&checked, sizes, input, output, &RunOptions::default())?;
         conv::Conv::once(Kernels::current(), &context.0, (&checked, &weights), checked_shape, layer.strategy, tensors)
     }
 }

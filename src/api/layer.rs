@@ -1,11 +1,12 @@
 //! The description of a layer, which linear and convolution operators share.
 
-use super::{Scalar, check};
+use super::{BlockType, Scalar, check};
 use crate::engine::tuning::Format;
 use crate::error::{Result, refuse, require};
 use crate::kernels::output::Activation;
 use crate::ops::choice::Strategy;
 use crate::ops::layer::{self, Conversion};
+use crate::ops::quantized::InputQuantization;
 use crate::view::{Element, Layout, Memory, Number, Unaligned};
 use crate::weights::{Given, PerChannel};
 
@@ -36,14 +37,15 @@ pub struct Info {
 
 impl Info {
     pub(super) fn new(format: Format, [nonzeros, weights]: [usize; 2], bytes: usize) -> Info {
-        let strategy = if format == Format::Dense { Strategy::Dense } else { Strategy::Sparse };
+        let strategy =
+            if matches!(format, Format::Dense | Format::Blocks) { Strategy::Dense } else { Strategy::Sparse };
         Info { strategy, format, density: nonzeros as f64 / weights.max(1) as f64, bytes }
     }
 }
 
 /// A layer's types, weights and quantization. Settings that the types do not use are not read.
 ///
-/// Float layers take f32 inputs with f32 or bf16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
+/// Float layers take f32 inputs with f32, bf16 or f16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
 /// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
 /// modulo 2^32 for i32, `scale * S` for f32, and for u8 and i8 as [`Rounding`] says, clamped to the type.
 #[derive(Clone, Copy)]
@@ -61,6 +63,9 @@ pub struct Layer<'a> {
     pub(crate) rounding: Rounding,
     pub(crate) activation: Activation,
     pub(crate) strategy: Strategy,
+    pub(crate) input_quantization: InputQuantization,
+    /// If there are blocks, the weights are their bytes.
+    pub(crate) blocks: Option<BlockType<'a>>,
 }
 
 impl<'a> Layer<'a> {
@@ -78,10 +83,12 @@ impl<'a> Layer<'a> {
             rounding: Rounding::Even,
             activation: Activation::None,
             strategy: Strategy::Auto,
+            input_quantization: InputQuantization::Fixed,
+            blocks: None,
         }
     }
 
-    /// One for each output channel: i32 for integer inputs, and otherwise f32.
+    /// One for each output channel: i32 for integer inputs whose quantization is fixed, and otherwise f32.
     pub fn bias<B: Scalar>(self, bias: &'a [B]) -> Self {
         Layer { bias: Some((bias.into(), B::ELEMENT)), ..self }
     }
@@ -111,6 +118,12 @@ impl<'a> Layer<'a> {
         Layer { activation, ..self }
     }
 
+    /// Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with each
+    /// run. Its scales are then the weights' alone.
+    pub fn input_quantization(self, input_quantization: InputQuantization) -> Self {
+        Layer { input_quantization, ..self }
+    }
+
     /// Which engine runs the layer.
     pub fn strategy(self, strategy: Strategy) -> Self {
         Layer { strategy, ..self }
@@ -118,6 +131,9 @@ impl<'a> Layer<'a> {
 
     /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.
     pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, Given<'a>)> {
+        if self.blocks.is_some() {
+            refuse!(Unsupported, "a weight_type of blocks is only for a linear layer from all its weights");
+        }
         let (layout, layer) = (Layout::dense(self.types[1], row_major, sizes), self.check_without_weights(sizes)?);
         Ok((
             layer,
@@ -131,16 +147,29 @@ impl<'a> Layer<'a> {
 
     pub(super) fn check_without_weights(&self, sizes: [usize; 2]) -> Result<layer::Layer<'a>> {
         use Element::*;
-        let (Layer { types: [input, weight, output], activation, output_scale, .. }, [channels, _]) = (*self, sizes);
-        if !matches!(self.types, [F32, F32 | Bf16, F32] | [U8 | I8, U8 | I8, U8 | I8 | I32 | F32]) {
+        let (Layer { types: [given, weight, output], activation, output_scale, .. }, [channels, depth]) =
+            (*self, sizes);
+        let is_dynamic = self.input_quantization != InputQuantization::Fixed;
+        let is_known = match (self.types, self.blocks) {
+            ([F32, U8, F32], Some(_)) => !is_dynamic,
+            (_, Some(_)) => false,
+            ([F32 | U8 | I8, U8 | I8, F32], _) if is_dynamic => true,
+            ([F32, F32 | Bf16 | F16, F32] | [U8 | I8, U8 | I8, U8 | I8 | I32 | F32], _) => !is_dynamic,
+            _ => false,
+        };
+        if !is_known {
+            let (mode, blocks) = (self.input_quantization, if self.blocks.is_some() { " in blocks" } else { "" });
             refuse!(
                 Unsupported,
-                "no layer has input_type {input:?}, weight_type {weight:?} and output_type {output:?}"
+                "no layer has input_type {given:?}, weight_type {weight:?}{blocks}, output_type {output:?} and input_quantization {mode:?}"
             );
         }
-        if activation == Activation::Relu6 && output == I32 {
-            refuse!(Unsupported, "activation RELU6 needs a scale, which output_type I32 does not have");
+        if output == I32 && !matches!(activation, Activation::None | Activation::Relu) {
+            let name =
+                ["RELU6", "GELU", "GELU_TANH", "SILU", "HARD_SWISH"][activation as usize - Activation::Relu6 as usize];
+            refuse!(Unsupported, "activation {name} needs a scale, which output_type I32 does not have");
         }
+        let input = if given == F32 && is_dynamic { U8 } else { given };
         let (mut zero_points, mut scales, mut bias) = (PerChannel::uniform(0), PerChannel::uniform(1.0), &[][..]);
         if input != F32 && self.weight_zero_points.1 != 0 {
             zero_points =
@@ -150,14 +179,22 @@ impl<'a> Layer<'a> {
             scales = per_channel(["scales", "scale_count"], self.scales, channels)?;
         }
         if let Some((memory, element)) = self.bias {
-            check::same_type("bias", element, if input == F32 { F32 } else { I32 })?;
+            check::same_type("bias", element, if input == F32 || is_dynamic { F32 } else { I32 })?;
             bias = check::array("bias", memory, element, channels)?;
         }
         let output_zero_point = zero_point("output_zero_point", self.output_zero_point, output)?;
         let round_away = self.rounding == Rounding::Away;
-        let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
-        let input = (input, zero_point("input_zero_point", self.input_zero_point, input)?);
-        Ok(layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion))
+        let conversion =
+            Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away, is_dynamic };
+        let input = (input, if is_dynamic { 0 } else { zero_point("input_zero_point", self.input_zero_point, input)? });
+        let layer = layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion);
+        if is_dynamic && layer.wide {
+            refuse!(
+                Unsupported,
+                "in_features = {depth} and weight_zero_points let sums leave i32, which only a FIXED input_quantization allows"
+            );
+        }
+        Ok(layer)
     }
 
     /// Refuses scales that would turn outputs into nonsense. `checked` is this layer.
@@ -176,13 +213,8 @@ impl<'a> Layer<'a> {
 
 /// The zero point, if the type has one.
 fn zero_point(name: &'static str, value: i32, element: Element) -> Result<i32> {
-    let low = match element {
-        Element::U8 => 0,
-        Element::I8 => -128,
-        _ => return Ok(0),
-    };
-    require!((low..=low + 255).contains(&value), "{name} = {value} is outside the range of {element:?}");
-    Ok(value)
+    require!(element.size() > 1 || element.holds(value), "{name} = {value} is outside the range of {element:?}");
+    Ok(if element.size() > 1 { 0 } else { value })
 }
 
 fn per_channel<'a, T: Number + Default + PartialEq>(

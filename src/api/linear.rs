@@ -1,11 +1,12 @@
 //! The prepared linear operator.
 
 use super::check::{self, MODEST, below, dimension, signed};
-use super::{Context, Info, Layer, Scalar};
+use super::{Context, Info, Layer, RunOptions, Scalar};
 use crate::engine::Path;
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
-use crate::ops::linear;
+use crate::ops::linear::{self, Extras};
+use crate::ops::quantized::InputQuantization;
 use crate::view::{Element, Layout, Memory, Number};
 use crate::weights::{Csr, Indices};
 
@@ -37,7 +38,12 @@ pub struct CsrArrays<'a> {
 /// assert_eq!(error.to_string(), "output has 4 elements, and its sizes need 6");
 /// # Ok::<(), sparq::Error>(())
 /// ```
-pub struct Linear(linear::Linear);
+pub struct Linear {
+    operator: linear::Linear,
+    input: Element,
+    /// Each run gives its input's scales.
+    takes_scales: bool,
+}
 
 impl Linear {
     /// The weights are row-major, `out_features` by `in_features`. Everything that the layer borrows is copied.
@@ -78,51 +84,74 @@ impl Linear {
 
     /// Runs `rows` rows that have no gaps between them.
     pub fn run<I: Scalar, O: Scalar>(&self, context: &Context, rows: usize, input: &[I], output: &mut [O]) -> Result {
-        self.run_strided(context, rows, (input, self.in_features()), (output, self.out_features()))
+        self.run_with(context, rows, (input, self.in_features()), (output, self.out_features()), &RunOptions::default())
     }
 
     /// Each slice comes with its stride, in elements from one row to the next.
-    pub fn run_strided<I: Scalar, O: Scalar>(
+    pub fn run_with<I: Scalar, O: Scalar>(
         &self,
         context: &Context,
         rows: usize,
         input: (&[I], usize),
         output: (&mut [O], usize),
+        options: &RunOptions,
     ) -> Result {
-        check::same_type("input", I::ELEMENT, self.0.prepared.layer.bare.input)?;
-        check::same_type("output", O::ELEMENT, self.0.prepared.layer.bare.output)?;
-        self.run_on(context, signed(rows), (input.0.into(), signed(input.1)), (output.0.into(), signed(output.1)))
-            .map(drop)
+        check::same_type("input", I::ELEMENT, self.input)?;
+        check::same_type("output", O::ELEMENT, self.operator.layer().bare.output)?;
+        self.run_on(
+            context,
+            signed(rows),
+            (input.0.into(), signed(input.1)),
+            (output.0.into(), signed(output.1)),
+            Some(options),
+        )
+        .map(drop)
     }
 
     /// The length of a row of the input.
     pub fn in_features(&self) -> usize {
-        self.0.prepared.layer.bare.depth
+        self.operator.layer().bare.depth
     }
 
     /// The length of a row of the output.
     pub fn out_features(&self) -> usize {
-        self.0.prepared.layer.bare.channels
+        self.operator.layer().bare.channels
     }
 
     /// Describes the operator, and a run of `rows` rows.
     pub fn info(&self, rows: usize) -> Info {
-        let (prepared, weights) = (&self.0.prepared, self.in_features() * self.out_features());
-        Info::new(prepared.format_for(rows), [self.0.nonzeros, weights], size_of::<Self>() + prepared.bytes())
+        let (operator, weights) = (&self.operator, self.in_features() * self.out_features());
+        Info::new(operator.format_for(rows).0, [operator.nonzeros, weights], size_of::<Self>() + operator.bytes())
     }
 
     /// What the fitted costs expect of a run.
     #[doc(hidden)]
     pub fn estimated_cycles(&self, rows: usize) -> f32 {
-        self.0.prepared.cycles(rows)
+        self.operator.format_for(rows).1
     }
 
     pub(crate) fn prepare(layer: &Layer, out_features: i64, in_features: i64) -> Result<Linear> {
         let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
         check::tensor("weights", [channels, depth, 1, 1])?;
+        if let Some(blocks) = layer.blocks {
+            let checked = layer.check_without_weights([channels, depth])?;
+            return Linear::wrap(
+                layer,
+                linear::Linear::of_blocks(Kernels::current(), &checked, blocks.build(layer, [channels, depth])?),
+            );
+        }
         let (checked, weights) = layer.check([channels, depth], true)?;
         layer.check_scales(&checked)?;
-        linear::Linear::new(Kernels::current(), &checked, (&weights, weights.bytes.len()), layer.strategy).map(Linear)
+        Linear::wrap(
+            layer,
+            linear::Linear::new(
+                Kernels::current(),
+                &checked,
+                (&weights, weights.bytes.len()),
+                layer.strategy,
+                layer.input_quantization,
+            ),
+        )
     }
 
     pub(crate) fn prepare_csr(layer: &Layer, out_features: i64, in_features: i64, arrays: CsrArrays) -> Result<Linear> {
@@ -131,6 +160,9 @@ impl Linear {
         require!(matches!(index_bytes, 4 | 8), "index_bytes = {index_bytes} is neither 4 nor 8");
         check::tensor("weights", [channels, depth, 1, 1])?;
         check::tensor("entry_count", [entry_count, index_bytes, 1, 1])?;
+        if layer.blocks.is_some() {
+            refuse!(Unsupported, "a weight_type of blocks has no CSR form");
+        }
         let checked = layer.check_without_weights([channels, depth])?;
         layer.check_scales(&checked)?;
         let indices = |name, memory, count: usize| match index_bytes {
@@ -143,7 +175,25 @@ impl Linear {
             (Layout::dense(layer.types[1], true, [channels, depth]), layer.weight_bytes(entry_count)?);
         let weights = Csr::new(layout, checked.weight_zero_points, arrays, values, entry_count)?;
         let given_bytes = layout.extent().min(values.len() + (entry_count + channels) * index_bytes);
-        linear::Linear::new(Kernels::current(), &checked, (&weights, given_bytes), layer.strategy).map(Linear)
+        Linear::wrap(
+            layer,
+            linear::Linear::new(
+                Kernels::current(),
+                &checked,
+                (&weights, given_bytes),
+                layer.strategy,
+                layer.input_quantization,
+            ),
+        )
+    }
+
+    fn wrap(layer: &Layer, operator: Result<linear::Linear>) -> Result<Linear> {
+        let input = layer.types[0];
+        Ok(Linear {
+            operator: operator?,
+            input,
+            takes_scales: layer.input_quantization != InputQuantization::Fixed && !input.is_float(),
+        })
     }
 
     #[inline(always)]
@@ -153,28 +203,36 @@ impl Linear {
         rows: i64,
         input: (Memory, i64),
         output: (Memory<true>, i64),
+        options: Option<&RunOptions>,
     ) -> Result<Path> {
-        let (layer, rows) = (&self.0.prepared.layer.bare, dimension("rows", rows)?);
+        let (layer, rows) = (&self.operator.layer().bare, dimension("rows", rows)?);
         let input_stride = check::stride("input_stride", input.1, rows, layer.depth)?;
         let output_stride = check::stride("output_stride", output.1, rows, layer.channels)?;
-        let output =
+        let mut output =
             check::matrix("output", output.0, Layout::new(layer.output, true, [rows, layer.channels], output_stride))?;
         if output.is_empty() {
             return Ok("empty");
         }
-        let input = check::matrix("input", input.0, Layout::new(layer.input, true, [rows, layer.depth], input_stride))?;
-        self.0.run(&context.0, &input, output)
+        let input = check::matrix("input", input.0, Layout::new(self.input, true, [rows, layer.depth], input_stride))?;
+        let mut extras = Extras::default();
+        if let Some(options) = options.or(self.takes_scales.then_some(&RunOptions::default())) {
+            extras.input = options.check_input(self.takes_scales.then_some(self.input), rows)?;
+            extras.adds_old = options.place_residual(&mut output, true)?;
+        }
+        self.operator.run(&context.0, &input, output, &extras)
     }
 
     /// Runs a call that is plainly valid, and so small that `run_on`'s checks would take as long as the arithmetic.
     #[inline(always)]
     pub(crate) fn run_if_small(&self, rows: i64, input: (Memory, i64), output: (Memory<true>, i64)) -> Option<()> {
         let (depth, channels) = (self.in_features() as u16 as usize, self.out_features() as u16 as usize);
-        (self.0.is_small(rows as usize) && below(MODEST, [rows, input.1, output.1]) && input.1 as usize >= depth)
+        (self.operator.is_small(rows as usize)
+            && below(MODEST, [rows, input.1, output.1])
+            && input.1 as usize >= depth)
             .then_some(())?;
         (output.1 as usize >= channels).then_some(())?;
         let input = input.0.matrix(Layout::new(Element::F32, true, [rows as usize, depth], input.1 as usize))?;
-        self.0.run_small(
+        self.operator.run_small(
             &input,
             output.0.matrix(Layout::new(Element::F32, true, [rows as usize, channels], output.1 as usize))?,
         );

@@ -2,17 +2,23 @@
 //!
 //! So each public method only wraps its slices as `Memory`, and calls the one that the C functions call.
 
+mod blocks;
 pub(crate) mod check;
 mod conv;
 mod gemm;
 mod layer;
 mod linear;
+mod options;
 
+pub(crate) use blocks::BlockType;
+pub use blocks::NBits;
 pub use conv::{Conv, ConvLayout, ConvShape};
 pub use gemm::{Gemm, Strided};
 pub use layer::{Info, Layer, Rounding};
 pub(crate) use linear::CsrArrays;
 pub use linear::{CsrIndex, Linear};
+pub(crate) use options::{Residual, quantize_memory};
+pub use options::{RunOptions, quantize};
 
 use crate::os::Threads;
 use crate::view::{Element, Number};
@@ -37,7 +43,7 @@ impl Default for Context {
     }
 }
 
-/// An element type: `f32`, [`bf16`](half::bf16), `u8`, `i8` or `i32`.
+/// An element type: `f32`, [`bf16`](half::bf16), [`f16`](half::f16), `u8`, `i8` or `i32`.
 pub trait Scalar: Number {
     #[doc(hidden)]
     const ELEMENT: Element;
@@ -53,7 +59,7 @@ macro_rules! scalars {
         }
     )+};
 }
-scalars!(f32 = F32, half::bf16 = Bf16, u8 = U8, i8 = I8, i32 = I32);
+scalars!(f32 = F32, half::bf16 = Bf16, half::f16 = F16, u8 = U8, i8 = I8, i32 = I32);
 impl Float for f32 {}
 impl Float for half::bf16 {}
 

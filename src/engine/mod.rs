@@ -1,5 +1,6 @@
 //! The loop nests, the cut into tasks and the cost estimates. All are compiled once, and call kernels through a table.
 
+pub mod block;
 pub mod bundle;
 pub mod dense;
 pub mod depthwise;

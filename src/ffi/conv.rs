@@ -4,7 +4,8 @@ use super::check::{Versioned, create, destroy, enumerator, guard, handle, not_nu
 use super::context::sparq_context;
 use super::layer::{sparq_layer, sparq_operator_info};
 use super::library::sparq_status;
-use crate::api::{Conv, ConvLayout, ConvShape};
+use super::options::sparq_run_options;
+use crate::api::{Conv, ConvLayout, ConvShape, RunOptions};
 use crate::error::Result;
 use crate::view::Memory;
 use std::ffi::c_void;
@@ -138,7 +139,48 @@ pub unsafe extern "C" fn sparq_conv_run(
             |f| (*conv).0.shape.describe(f, [batch, height, width]),
             || {
                 let (input, output) = (Memory::of_caller(input), Memory::of_caller(output));
-                handle("conv", conv)?.0.run_on(&sparq_context::get(context), [batch, height, width], input, output)
+                handle("conv", conv)?.0.run_on(
+                    &sparq_context::get(context),
+                    [batch, height, width],
+                    input,
+                    output,
+                    &RunOptions::default(),
+                )
+            },
+        )
+    }
+}
+
+/// `sparq_conv_run` with options, which may be null. Only the residual applies to a convolution.
+///
+/// # Safety
+/// As for `sparq_conv_run`, and any residual has the output's size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_conv_run_with(
+    conv: *const sparq_conv,
+    context: *mut sparq_context,
+    batch: i64,
+    height: i64,
+    width: i64,
+    input: *const c_void,
+    output: *mut c_void,
+    options: *const sparq_run_options,
+) -> sparq_status {
+    // SAFETY: the handles are null or live, and the tensors have their sizes. Only the residual may be the output.
+    unsafe {
+        guard(
+            "sparq_conv_run_with",
+            |f| (*conv).0.shape.describe(f, [batch, height, width]),
+            || {
+                let options = sparq_run_options::read(options, (output, None))?;
+                let (input, output) = (Memory::of_caller(input), Memory::of_caller(output));
+                handle("conv", conv)?.0.run_on(
+                    &sparq_context::get(context),
+                    [batch, height, width],
+                    input,
+                    output,
+                    &options,
+                )
             },
         )
     }

@@ -6,7 +6,7 @@ use crate::api::check::{batch, dimension, stride};
 use crate::engine::Outputs;
 use crate::error::{Result, require};
 use crate::kernels::Kernels;
-use crate::kernels::output::{Activation, Finish, Rule, Shift, Sum};
+use crate::kernels::output::{Activation, AddOld, Finish, Rule, Shift, Sum};
 use crate::ops::gemm;
 use crate::os::Threads;
 use crate::view::{Batch, Element, Layout, Memory};
@@ -88,7 +88,7 @@ impl Call {
                 let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
                 let (element, rule, scale) = match stage {
                     Stage::I32 => (Element::I32, Rule::Sum(Sum::PLAIN), 1.0),
-                    Stage::F(scale) => (Element::F32, Rule::Scaled(Activation::None), scale),
+                    Stage::F(scale) => (Element::F32, Rule::Scaled(AddOld(false), Activation::None), scale),
                     Stage::Q8([offset, multiplier, shift]) => {
                         (Element::U8, Rule::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
                     }

@@ -1,10 +1,12 @@
 //! The description of a layer, which linear and convolution operators share.
 
 use super::check::{Versioned, enumerator, read_sized, write_sized};
+use super::options::sparq_input_quantization;
+use crate::api::BlockType;
 use crate::engine::Path;
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::view::{Element, Memory};
-use crate::{Activation, Format, Info, Layer, Rounding, Strategy};
+use crate::{Activation, Format, GgufType, Info, InputQuantization, Layer, Rounding, Strategy};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
@@ -17,6 +19,12 @@ pub enum sparq_dtype {
     SPARQ_U8,
     SPARQ_I8,
     SPARQ_I32,
+    /// IEEE half precision, for weights.
+    SPARQ_F16,
+    /// Weights of a linear layer in GGUF's blocks, as they lie in the file.
+    SPARQ_Q4_0,
+    SPARQ_Q8_0,
+    SPARQ_Q4_K,
 }
 
 /// How an 8-bit output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
@@ -36,8 +44,16 @@ pub enum sparq_activation {
     SPARQ_ACTIVATION_NONE = 0,
     /// At least 0.
     SPARQ_ACTIVATION_RELU,
-    /// From 0 to 6. Not for i32 outputs, which have no scale.
+    /// From 0 to 6. Like those below, it is not for i32 outputs, which have no scale.
     SPARQ_ACTIVATION_RELU6,
+    /// x (1 + erf(x / sqrt(2))) / 2.
+    SPARQ_ACTIVATION_GELU,
+    /// x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2.
+    SPARQ_ACTIVATION_GELU_TANH,
+    /// x / (1 + exp(-x)).
+    SPARQ_ACTIVATION_SILU,
+    /// x clamp(x + 3, 0, 6) / 6.
+    SPARQ_ACTIVATION_HARD_SWISH,
 }
 
 /// Which engine runs a layer. All give the same integer results.
@@ -63,11 +79,13 @@ pub enum sparq_format {
     SPARQ_FORMAT_WINDOWS,
     /// Float channels with equally many non-zeros, three at a time, for many rows.
     SPARQ_FORMAT_BUNDLES,
+    /// Weights that were given in quantized blocks.
+    SPARQ_FORMAT_BLOCKS,
 }
 
 /// A layer's types, weights and quantization. Start from all zeros. Fields that the types do not use are not read.
 ///
-/// Float layers take f32 inputs with f32 or bf16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
+/// Float layers take f32 inputs with float weights or blocks, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
 /// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
 /// modulo 2^32 for i32, scale * (float)S for f32, and for u8 and i8 as `sparq_rounding` says, clamped to the type.
 #[repr(C)]
@@ -79,7 +97,7 @@ pub struct sparq_layer {
     pub weight_type: MaybeUninit<sparq_dtype>,
     pub output_type: MaybeUninit<sparq_dtype>,
     pub weights: *const c_void,
-    /// Null, or one for each output channel: int32_t for integer inputs, else float.
+    /// Null, or one for each output channel: int32_t for integer inputs whose quantization is fixed, else float.
     pub bias: *const c_void,
     /// Within the input's type.
     pub input_zero_point: i32,
@@ -97,6 +115,9 @@ pub struct sparq_layer {
     pub rounding: MaybeUninit<sparq_rounding>,
     pub activation: MaybeUninit<sparq_activation>,
     pub strategy: MaybeUninit<sparq_strategy>,
+    /// Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with each
+    /// run. `scales` are then the weights' alone.
+    pub input_quantization: MaybeUninit<sparq_input_quantization>,
 }
 
 /// What a prepared operator chose. Set `struct_size` before asking.
@@ -115,10 +136,51 @@ pub struct sparq_operator_info {
 }
 
 // SAFETY: its fields are numbers and pointers.
-unsafe impl Versioned for sparq_layer {}
+unsafe impl Versioned for sparq_layer {
+    const EARLIER_SIZES: &[usize] = &[std::mem::offset_of!(Self, input_quantization)];
+}
 // SAFETY: its fields are numbers.
 unsafe impl Versioned for sparq_operator_info {
     const EARLIER_SIZES: &[usize] = &[std::mem::offset_of!(Self, format)];
+}
+
+impl sparq_dtype {
+    /// The element, which for blocks is their bytes.
+    ///
+    /// # Safety
+    /// It is initialised.
+    unsafe fn read(name: &'static str, raw: MaybeUninit<Self>) -> Result<(Element, Option<GgufType>)> {
+        use {Element::*, GgufType::*};
+        let (plain, blocks) = (|element| (element, None), |kind| (U8, Some(kind)));
+        // SAFETY: it is initialised.
+        unsafe {
+            enumerator(
+                name,
+                raw,
+                &[
+                    plain(F32),
+                    plain(Bf16),
+                    plain(U8),
+                    plain(I8),
+                    plain(I32),
+                    plain(F16),
+                    blocks(Q4_0),
+                    blocks(Q8_0),
+                    blocks(Q4_K),
+                ],
+            )
+        }
+    }
+
+    /// # Safety
+    /// It is initialised.
+    pub(super) unsafe fn read_plain(name: &'static str, raw: MaybeUninit<Self>) -> Result<Element> {
+        // SAFETY: it is initialised.
+        match unsafe { Self::read(name, raw) }? {
+            (element, None) => Ok(element),
+            (_, Some(kind)) => refuse!(Unsupported, "{name} {kind:?} is only for weights"),
+        }
+    }
 }
 
 impl sparq_layer {
@@ -128,16 +190,23 @@ impl sparq_layer {
         use Element::*;
         // SAFETY: the struct is initialised to the size that it says, and its arrays have the sizes that they are used with.
         unsafe {
-            let element = |name, raw| enumerator(name, raw, &[F32, Bf16, U8, I8, I32]);
             let layer = read_sized("layer", layer)?;
-            let (input, weight) =
-                (element("input_type", layer.input_type)?, element("weight_type", layer.weight_type)?);
-            let output = element("output_type", layer.output_type)?;
+            let input = sparq_dtype::read_plain("input_type", layer.input_type)?;
+            let (weight, blocks) = sparq_dtype::read("weight_type", layer.weight_type)?;
+            let output = sparq_dtype::read_plain("output_type", layer.output_type)?;
+            let input_quantization =
+                enumerator("input_quantization", layer.input_quantization, &sparq_input_quantization::ALL)?;
             Ok(Layer {
                 types: [input, weight, output],
+                input_quantization,
+                blocks: blocks.map(BlockType::Gguf),
                 weights: Memory::of_caller(layer.weights),
-                bias: (!layer.bias.is_null())
-                    .then(|| (Memory::of_caller(layer.bias), if input == F32 { F32 } else { I32 })),
+                bias: (!layer.bias.is_null()).then(|| {
+                    (
+                        Memory::of_caller(layer.bias),
+                        if input == F32 || input_quantization != InputQuantization::Fixed { F32 } else { I32 },
+                    )
+                }),
                 input_zero_point: layer.input_zero_point,
                 output_zero_point: layer.output_zero_point,
                 weight_zero_points: (Memory::of_caller(layer.weight_zero_points), layer.weight_zero_point_count),
@@ -150,7 +219,15 @@ impl sparq_layer {
                 activation: enumerator(
                     "activation",
                     layer.activation,
-                    &[Activation::None, Activation::Relu, Activation::Relu6],
+                    &[
+                        Activation::None,
+                        Activation::Relu,
+                        Activation::Relu6,
+                        Activation::Gelu,
+                        Activation::GeluTanh,
+                        Activation::Silu,
+                        Activation::HardSwish,
+                    ],
                 )?,
                 strategy: enumerator("strategy", layer.strategy, &[Strategy::Auto, Strategy::Dense, Strategy::Sparse])?,
             })
@@ -171,6 +248,7 @@ impl sparq_operator_info {
             Format::Compressed => sparq_format::SPARQ_FORMAT_COMPRESSED,
             Format::Windows => sparq_format::SPARQ_FORMAT_WINDOWS,
             Format::Bundles => sparq_format::SPARQ_FORMAT_BUNDLES,
+            Format::Blocks => sparq_format::SPARQ_FORMAT_BLOCKS,
         });
         // SAFETY: `out` has the size that it says.
         unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes, format }) }.map(|()| "query")

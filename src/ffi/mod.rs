@@ -14,3 +14,4 @@ pub mod layer;
 pub mod library;
 pub mod libxsmm;
 pub mod linear;
+pub mod options;

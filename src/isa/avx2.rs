@@ -3,8 +3,8 @@
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use std::arch::x86_64::*;
 
-features!(plain, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt");
-features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avxvnni");
+features!(plain, is_x86_feature_detected, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt");
+features!(vnni, is_x86_feature_detected, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt", "avxvnni");
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -88,7 +88,13 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             true => _mm256_dpbusd_avx_epi32(sum, a, b),
             false => opaque(_mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))),
         };
+        fn dot_nibbles(sum: V, q: V, inputs: V) -> V =
+            if VNNI { _mm256_dpbusd_avx_epi32(sum, q, inputs) } else { opaque(_mm256_add_epi16(sum, _mm256_maddubs_epi16(q, inputs))) };
+        // With the signs moved to the inputs, no q is above 128, and no pair saturates.
+        fn dot_whole_bytes(sum: V, q: V, inputs: V) -> V =
+            if VNNI { Self(()).dot_bytes(sum, q, inputs) } else { Self(()).dot_bytes(sum, _mm256_abs_epi8(q), _mm256_sign_epi8(inputs, q)) };
 
+        fn div_f32(a: V, b: V) -> V = bits(_mm256_div_ps(floats(a), floats(b)));
         fn add_f32(a: V, b: V) -> V = bits(_mm256_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm256_mul_ps(floats(a), floats(b)));
         fn mul_add_f32(sum: V, a: V, b: V) -> V = bits(_mm256_fmadd_ps(floats(a), floats(b), floats(sum)));
@@ -104,6 +110,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
             if SIGNED { _mm256_cvtepi8_epi32(low_block(a)) } else { _mm256_cvtepu8_epi32(low_block(a)) };
         fn widen_bf16(a: V) -> V = _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(low_block(a)));
+        fn widen_f16(a: V) -> V = bits(_mm256_cvtph_ps(low_block(a)));
         fn narrow_to_bf16(a: V) -> V = {
             let halves = _mm256_srli_epi32::<16>(a);
             _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(halves, halves))

@@ -5,11 +5,11 @@ use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use std::arch::x86_64::*;
 
 #[rustfmt::skip]
-features!(plain, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl");
+features!(plain, is_x86_feature_detected, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl");
 #[rustfmt::skip]
-features!(vnni, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
+features!(vnni, is_x86_feature_detected, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
 #[rustfmt::skip]
-features!(vbmi, is_x86_feature_detected, "avx2", "fma", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512vbmi");
+features!(vbmi, is_x86_feature_detected, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512vbmi");
 
 /// `VBMI` comes with `VNNI`, and only widens the window of bytes.
 #[derive(Clone, Copy)]
@@ -106,7 +106,17 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
             true => _mm512_dpbusd_epi32(sum, a, b),
             false => opaque(_mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))),
         };
+        fn dot_nibbles(sum: V, q: V, inputs: V) -> V =
+            if VNNI { _mm512_dpbusd_epi32(sum, q, inputs) } else { opaque(_mm512_add_epi16(sum, _mm512_maddubs_epi16(q, inputs))) };
+        // With the signs moved to the inputs, no q is above 128, and no pair saturates.
+        fn dot_whole_bytes(sum: V, q: V, inputs: V) -> V = if VNNI {
+            Self(()).dot_bytes(sum, q, inputs)
+        } else {
+            let signed = _mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(q), _mm512_setzero_si512(), inputs);
+            Self(()).dot_bytes(sum, _mm512_abs_epi8(q), signed)
+        };
 
+        fn div_f32(a: V, b: V) -> V = bits(_mm512_div_ps(floats(a), floats(b)));
         fn add_f32(a: V, b: V) -> V = bits(_mm512_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm512_mul_ps(floats(a), floats(b)));
         fn mul_add_f32(sum: V, a: V, b: V) -> V = bits(_mm512_fmadd_ps(floats(a), floats(b), floats(sum)));
@@ -122,6 +132,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
             if SIGNED { _mm512_cvtepi8_epi32(low_block(a)) } else { _mm512_cvtepu8_epi32(low_block(a)) };
         fn widen_bf16(a: V) -> V = _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(low_half(a)));
+        fn widen_f16(a: V) -> V = bits(_mm512_cvtph_ps(low_half(a)));
         fn narrow_to_bf16(a: V) -> V = _mm512_zextsi256_si512(_mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(a)));
         fn narrow_to_u8(v: [V; 4]) -> V =
             Self(()).spread(_mm512_packus_epi16(_mm512_packs_epi32(v[0], v[1]), _mm512_packs_epi32(v[2], v[3])), 4);

@@ -146,6 +146,16 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     /// As `dot_quads`, on any ISA. `a` is unsigned if that is or if `PAIRS_SATURATE`, and `b` is signed.
     fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `dot_bytes` of q below 16 and inputs above -128. If `PAIRS_SATURATE`, the sum is of pairs in 16 bits.
+    #[inline(always)]
+    fn dot_nibbles(self, sum: Self::Vector, q: Self::Vector, inputs: Self::Vector) -> Self::Vector {
+        self.dot_bytes(sum, q, inputs)
+    }
+    /// `dot_bytes` of any q and inputs above -128, without saturation. q is unsigned only if `BYTE_DOT` says so.
+    #[inline(always)]
+    fn dot_whole_bytes(self, sum: Self::Vector, q: Self::Vector, inputs: Self::Vector) -> Self::Vector {
+        self.dot_bytes(sum, q, inputs)
+    }
     /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`.
     ///
     /// # Safety
@@ -159,6 +169,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `sum + a * b`, fused where the ISA can.
     fn mul_add_f32(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// NaN in `a` stays NaN, and a zero keeps its sign.
@@ -175,6 +186,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn widen_bytes_to_i32<const SIGNED: bool>(self, a: Self::Vector) -> Self::Vector;
     /// Converts the bf16 in the first half of the vector.
     fn widen_bf16(self, a: Self::Vector) -> Self::Vector;
+    /// Converts the f16 in the first half of the vector.
+    fn widen_f16(self, a: Self::Vector) -> Self::Vector;
     /// Truncates to bf16, into the first half of the vector.
     fn narrow_to_bf16(self, a: Self::Vector) -> Self::Vector;
     /// Saturates four vectors of i32 to u8, in order.

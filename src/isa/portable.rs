@@ -103,6 +103,7 @@ impl Isa for Portable {
             let product = |at: usize| i32::from(bytes(a)[at] as i8) * i32::from(bytes(b)[at] as i8);
             sum[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum())
         });
+        fn div_f32(a: V, b: V) -> V = floats(a, b, |a, b| a / b);
         fn add_f32(a: V, b: V) -> V = floats(a, b, |a, b| a + b);
         fn mul_f32(a: V, b: V) -> V = floats(a, b, |a, b| a * b);
         fn mul_add_f32(sum: V, a: V, b: V) -> V = floats(sum, floats(a, b, |a, b| a * b), |a, b| a + b);
@@ -119,6 +120,7 @@ impl Isa for Portable {
         fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
             from_fn(|lane| if SIGNED { bytes(a)[lane] as i8 as u32 } else { bytes(a)[lane].into() });
         fn widen_bf16(a: V) -> V = from_fn(|lane| u32::from(halves(a)[lane]) << 16);
+        fn widen_f16(a: V) -> V = from_fn(|lane| half::f16::from_bits(halves(a)[lane]).to_f32().to_bits());
         fn narrow_to_bf16(a: V) -> V = of_halves(from_fn(|half| (a[half % 4] >> 16) as u16));
         fn narrow_to_u8(v: [V; 4]) -> V = of_bytes(from_fn(|byte| (v[byte / 4][byte % 4] as i32).clamp(0, 255) as u8));
         fn even_elements<const SIZE: usize>(a: V, b: V) -> V =

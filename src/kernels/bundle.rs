@@ -48,6 +48,7 @@ impl<'a> Bundled<'a> {
         with_const!(VECTORS = lines.stride / S::BYTES, [1, 2, 3, 4] if true, unsafe {
             match self.element {
                 Element::Bf16 => kernel!(isa, (*self).sweep::<S, source::Bf16, VECTORS>(isa, from, to, continues)),
+                Element::F16 => kernel!(isa, (*self).sweep::<S, source::F16, VECTORS>(isa, from, to, continues)),
                 _ => kernel!(isa, (*self).sweep::<S, source::F32, VECTORS>(isa, from, to, continues)),
             }
         })
@@ -90,7 +91,13 @@ impl<'a> Bundled<'a> {
                         // With a base and an index, Intel cores would split each multiply-add from its load.
                         let line = if VECTORS > 2 { in_register(line) } else { line };
                         let word = isa.splat(values.add(output * T::SIZE).cast::<u32>().read_unaligned());
-                        let weight = if T::SIZE == 2 { isa.and(word, isa.splat(0xFFFF_0000)) } else { word };
+                        let weight = match T::ELEMENT {
+                            Element::Bf16 => isa.and(word, isa.splat(0xFFFF_0000)),
+                            Element::F16 => {
+                                isa.widen_f16(isa.splat_u16(values.add(2 * output + 2).cast::<u16>().read_unaligned()))
+                            }
+                            _ => word,
+                        };
                         for vector in 0..VECTORS {
                             sums[output][vector] =
                                 isa.mul_add_f32(sums[output][vector], isa.load(line.add(vector * S::BYTES)), weight);

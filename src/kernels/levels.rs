@@ -1,9 +1,11 @@
 //! One table of kernels for each ISA level, and the choice of one for the process.
 
+use super::block::BlockTile;
 use super::bundle::Bundled;
 use super::dense::Dense;
 use super::image::Image;
 use super::output::{self, Output, Strip};
+use super::quantize::Quantizers;
 use super::scans::Scans;
 use super::sparse::Sparse;
 use super::window::Window;
@@ -54,6 +56,8 @@ pub struct Kernels {
     /// For integers, and for floats.
     windows: [Window; 2],
     pub multiply_bundles: fn(&Bundled, &Matrix, &mut [u32], bool),
+    pub blocks: BlockTile,
+    pub quantizers: Quantizers,
     pub image: Image,
     pub scans: Scans,
     /// Takes a strip through the output stage.
@@ -80,6 +84,8 @@ impl Kernels {
                 multiply_bundles: |bundles, lines, sums, continues| {
                     bundles.multiply(S::assume().base(), lines, sums, continues)
                 },
+                blocks: BlockTile::of::<S>(),
+                quantizers: Quantizers::of::<S::Base>(),
                 image: Image::of::<S, Signed>(),
                 scans: Scans::of::<S::Base>(),
                 write: |strip, output| output::write(S::assume().base(), strip, output),

@@ -2,12 +2,14 @@
 //!
 //! A kernel checks the sizes of its views once, and then works on pointers.
 
+pub mod block;
 pub mod bundle;
 pub mod dense;
 pub mod image;
 mod levels;
 pub mod output;
 pub mod pack;
+pub mod quantize;
 pub mod scans;
 pub mod sparse;
 pub mod window;

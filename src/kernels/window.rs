@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! ends[vector]      where its pairs of steps end; one more element, first, is where they start
-//! weights[step]     a vector, or half of one for bf16
+//! weights[step]     a vector, or half of one for 16-bit floats
 //! indices[pair]     a byte for each slot, whose low half is the first step's; a wide window has a byte for each step
 //! starts[step]      the window's first input
 //! ```
@@ -76,6 +76,7 @@ impl Window {
                 multiply: |steps, rows, sums| match steps.element {
                     Element::F32 if FLOAT => multiply::<S, source::F32>(S::assume(), steps, rows, sums),
                     Element::Bf16 if FLOAT => multiply::<S, source::Bf16>(S::assume(), steps, rows, sums),
+                    Element::F16 if FLOAT => multiply::<S, source::F16>(S::assume(), steps, rows, sums),
                     Element::I8 if !FLOAT => multiply::<S, source::I8>(S::assume(), steps, rows, sums),
                     _ => unreachable!("this tile does not take such weights"),
                 },

@@ -21,6 +21,8 @@ pub struct Tensors<'a> {
     pub input: &'a [u8],
     /// It has room for the output.
     pub output: Memory<'a, true>,
+    /// It holds a residual.
+    pub adds_old: bool,
 }
 
 #[expect(clippy::large_enum_variant, reason = "an operator holds one")]
@@ -89,7 +91,7 @@ impl Conv {
 
     /// The tensors' kernel is the one that this was made with.
     pub fn run(&self, threads: &Threads, tensors: Tensors) -> Result<Path> {
-        let layer = self.layer().get();
+        let layer = self.layer().get(tensors.adds_old);
         let Some(run) = Run::new(self.kernels, &layer, &self.shape, tensors) else { return Ok("empty") };
         match &self.engine {
             Engine::Depthwise(_, words) => run.depthwise(threads, words),
@@ -131,7 +133,7 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     #[inline(always)]
     fn new(kernels: &'a Kernels, layer: &'a Layer, shape: &'a Shape, tensors: Tensors<'a>) -> Option<Self> {
-        let (Tensors { batch, height, width, input, output }, channels) = (tensors, shape.in_channels);
+        let (Tensors { batch, height, width, input, output, .. }, channels) = (tensors, shape.in_channels);
         let (padding, group_channels) =
             (u32::from(layer.input_zero_point as u8) * 0x0101_0101, channels / shape.groups);
         let sizes = Sizes { element: layer.input, batch, channels, group_channels, height, width, padding };
@@ -247,7 +249,7 @@ mod tests {
             for level in Kernels::supported() {
                 for strategy in [None, Some(Engine::Auto)].into_iter().chain(Format::ALL.map(|format| Some(Engine::Only(format)))) {
                     let mut actual = Values::random(&mut random, quantization.output, expected.len());
-                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into() }, test.layer());
+                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into(), adds_old: false }, test.layer());
                     let path = match strategy {
                         Some(strategy) => Conv::new(level, &layer, &weights, shape, strategy).unwrap().run(&threads, tensors),
                         None => Conv::once(level, &threads, (&layer, &weights), shape, Engine::Auto, tensors),

@@ -33,7 +33,7 @@ pub fn multiply<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::output::{Activation, Blend, Finish, Rule, Shift, Sum};
+    use crate::kernels::output::{Activation, AddOld, Blend, Finish, Rule, Shift, Sum};
     use crate::testing::{Random, Values, config};
     use crate::view::{Element, Layout, Memory};
     use proptest::prelude::*;
@@ -116,7 +116,7 @@ mod tests {
                 (Element::F32, _) => Rule::F32(Blend { alpha, beta }, Activation::None),
                 (Element::Bf16, _) => Rule::Bf16(Blend { alpha, beta }),
                 (_, Element::I32) => Rule::Sum(Sum::PLAIN),
-                (_, Element::F32) => Rule::Scaled(Activation::None),
+                (_, Element::F32) => Rule::Scaled(AddOld(false), Activation::None),
                 _ => Rule::Shift(Shift::new(stage[0], stage[1], stage[2], wraps)),
             };
             for level in Kernels::supported() {

@@ -2,7 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::kernels::output::{Activation, Blend, Finish, Quantize, Rule, Sum};
+use crate::kernels::output::{Activation, AddOld, Blend, Finish, Quantize, Rule, Sum};
 use crate::view::{Element, Layout, Unaligned};
 use crate::weights::PerChannel;
 
@@ -17,6 +17,8 @@ pub struct Conversion<'a> {
     pub output_scale: f32,
     pub output_zero_point: i32,
     pub round_away: bool,
+    /// The input is integers whose scales and zero points come with each run, and the bias is floats.
+    pub is_dynamic: bool,
 }
 
 /// Everything about a layer but its weights and its geometry.
@@ -45,7 +47,8 @@ impl<'a> Layer<'a> {
         (layout, weight_zero_points): (&Layout, PerChannel<'a, i32>),
         conversion: Conversion<'a>,
     ) -> Self {
-        let Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away } = conversion;
+        let Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away, is_dynamic } =
+            conversion;
         let (channels, depth) = (layout.rows, layout.columns);
         let (mut wide, mut weight_reach, mut largest_total, mut bias_may_overflow) = (false, 0, 0, false);
         if !input.is_float() {
@@ -55,17 +58,19 @@ impl<'a> Layer<'a> {
             };
             weight_reach =
                 weight_zero_points.all().map(|zero_point| reach(layout.element, zero_point)).fold(0, u64::max);
-            let largest_bias = bias.iter().map(|bias| (bias.get() as i32).unsigned_abs()).fold(0, u32::max);
-            let largest_sum = (weight_reach * reach(input, input_zero_point)).saturating_mul(depth as u64);
+            let largest_bias =
+                bias.iter().filter(|_| !is_dynamic).map(|bias| (bias.get() as i32).unsigned_abs()).fold(0, u32::max);
+            let largest_sum = (weight_reach * if is_dynamic { 255 } else { reach(input, input_zero_point) })
+                .saturating_mul(depth as u64);
             wide = depth > 0 && (weight_reach > 512 || (output != Element::I32 && largest_sum > i32::MAX as u64));
             largest_total = largest_sum.saturating_add(largest_bias.into());
             bias_may_overflow = largest_bias > 0 && largest_total > i32::MAX as u64;
         }
         let rule = match output {
-            _ if input.is_float() => Rule::F32(Blend::PLAIN, activation),
+            _ if input.is_float() || is_dynamic => Rule::F32(Blend::PLAIN, activation),
             Element::I32 if activation == Activation::Relu => Rule::Sum(Sum { low: 0, ..Sum::PLAIN }),
             Element::I32 => Rule::Sum(Sum::PLAIN),
-            Element::F32 => Rule::Scaled(activation),
+            Element::F32 => Rule::Scaled(AddOld(false), activation),
             _ => {
                 // Without their signs, floats are ordered as their bits are, with NaN last.
                 let largest = f32::from_bits(scales.all().map(|scale| scale.abs().to_bits()).fold(0, u32::max))
@@ -87,7 +92,15 @@ impl<'a> Layer<'a> {
     #[inline(always)]
     pub fn finish(&self) -> Finish<'_> {
         let Layer { ref rule, bias, bias_may_overflow, scales, .. } = *self;
-        Finish { rule, in_rows: false, bias, bias_may_overflow, scales: scales.values, scale: scales.uniform }
+        Finish {
+            rule,
+            in_rows: false,
+            bias,
+            bias_may_overflow,
+            scales: scales.values,
+            scale: scales.uniform,
+            dynamic: None,
+        }
     }
 
     /// The same layer on other arrays: the bias, the scales and the weights' zero points.
@@ -114,9 +127,11 @@ impl OwnedLayer {
         Ok(OwnedLayer { bare: layer.with_arrays([&[]; 3]), arrays })
     }
 
+    /// With `adds_old`, the run adds to what its f32 output holds.
     #[inline(always)]
-    pub fn get(&self) -> Layer<'_> {
-        self.bare.with_arrays([&self.arrays[0], &self.arrays[1], &self.arrays[2]])
+    pub fn get(&self, adds_old: bool) -> Layer<'_> {
+        let layer = self.bare.with_arrays([&self.arrays[0], &self.arrays[1], &self.arrays[2]]);
+        if adds_old { Layer { rule: layer.rule.adding_old(), ..layer } } else { layer }
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,22 +1,41 @@
 //! The prepared linear layer, on row-major activations.
 
 use super::choice::Strategy;
-use super::layer::Layer;
+use super::layer::{Layer, OwnedLayer};
 use super::prepared::{Prepared, Products, Use};
-use crate::engine::tuning::SMALL_SIZE;
+use super::quantized::{self, InputQuantization};
+use crate::buffer::Buffer;
+use crate::engine::tuning::{Format, SMALL_SIZE};
 use crate::engine::{Operands, Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
 use crate::kernels::dense::Tile;
+use crate::kernels::output::Dynamic;
 use crate::os::Threads;
-use crate::view::{Matrix, MatrixMut};
-use crate::weights::Source;
+use crate::view::{Matrix, MatrixMut, Unaligned};
+use crate::weights::{Blocks, Source};
+
+#[expect(clippy::large_enum_variant, reason = "an operator holds one")]
+enum Engine {
+    /// The sum of each channel's weights is kept unless the input's quantization is fixed.
+    Prepared(Prepared, InputQuantization, Buffer<i32>),
+    Blocks(&'static Kernels, OwnedLayer, Blocks),
+}
 
 pub struct Linear {
-    pub prepared: Prepared,
+    engine: Engine,
     pub nonzeros: usize,
     /// The most rows that take one call of the tile and nothing else.
     small_rows: usize,
+}
+
+/// What a run adds to its layer.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// The output holds a residual.
+    pub adds_old: bool,
+    /// The scales and the zero points of an integer input whose quantization is not fixed.
+    pub input: (&'a [Unaligned<f32>], &'a [Unaligned<i32>]),
 }
 
 impl Linear {
@@ -25,17 +44,42 @@ impl Linear {
         layer: &Layer,
         (weights, given_bytes): (&dyn Source, usize),
         strategy: Strategy,
+        mode: InputQuantization,
     ) -> Result<Linear> {
         let (usage, nonzeros) =
             (Use { groups: 1, channels_last: true, few_pixels: true, given_bytes }, weights.all_nonzeros());
         let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;
+        let totals = if mode == InputQuantization::Fixed { Buffer::zeroed(0) } else { weights.totals(kernels) }?;
         let is_small =
             layer.input.is_float() && layer.rule.is_identity() && layer.channels.max(layer.depth) <= SMALL_SIZE;
-        Ok(Linear {
-            small_rows: if is_small && prepared.panels().is_some() { SMALL_SIZE } else { 0 },
-            nonzeros,
-            prepared,
-        })
+        let small_rows = if is_small && prepared.panels().is_some() { SMALL_SIZE } else { 0 };
+        Ok(Linear { engine: Engine::Prepared(prepared, mode, totals), nonzeros, small_rows })
+    }
+
+    pub fn of_blocks(kernels: &'static Kernels, layer: &Layer, weights: Blocks) -> Result<Linear> {
+        let engine = Engine::Blocks(kernels, OwnedLayer::new(layer)?, weights);
+        Ok(Linear { engine, nonzeros: layer.channels * layer.depth, small_rows: 0 })
+    }
+
+    #[inline(always)]
+    pub fn layer(&self) -> &OwnedLayer {
+        let (Engine::Prepared(Prepared { layer, .. }, ..) | Engine::Blocks(_, layer, _)) = &self.engine;
+        layer
+    }
+
+    /// The format of a run of so many rows and, unless that is blocks, its estimated cycles.
+    pub fn format_for(&self, rows: usize) -> (Format, f32) {
+        match &self.engine {
+            Engine::Prepared(prepared, ..) => (prepared.format_for(rows), prepared.cycles(rows)),
+            Engine::Blocks(..) => (Format::Blocks, 0.0),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.engine {
+            Engine::Prepared(prepared, _, totals) => prepared.bytes() + totals.bytes(),
+            Engine::Blocks(_, layer, weights) => layer.bytes() + weights.bytes(),
+        }
     }
 
     #[inline(always)]
@@ -45,11 +89,15 @@ impl Linear {
 
     /// For a run that `is_small`.
     #[inline(always)]
-    pub fn run_small(&self, input: &Matrix, output: MatrixMut) {
-        let (Some(panels), bias) = (self.prepared.panels(), self.prepared.layer.get().bias) else { unreachable!() };
-        let (sizes, mut output) = ([output.rows, output.columns], output);
+    pub fn run_small(&self, input: &Matrix, mut output: MatrixMut) {
+        let Engine::Prepared(prepared, ..) = &self.engine else { unreachable!() };
+        let (Some(panels), bias, sizes) =
+            (prepared.panels(), prepared.layer.get(false).bias, [output.rows, output.columns])
+        else {
+            unreachable!()
+        };
         let tile = Tile::new(input, panels.right(0), output.reborrow());
-        (self.prepared.kernels.floats.multiply)(&mut if bias.is_empty() {
+        (prepared.kernels.floats.multiply)(&mut if bias.is_empty() {
             tile
         } else {
             tile.plus(Matrix::words(bias, sizes, 0))
@@ -57,14 +105,29 @@ impl Linear {
     }
 
     #[inline(always)]
-    pub fn run(&self, threads: &Threads, input: &Matrix, mut output: MatrixMut) -> Result<Path> {
-        if self.is_small(output.rows) {
+    pub fn run(&self, threads: &Threads, input: &Matrix, mut output: MatrixMut, extras: &Extras) -> Result<Path> {
+        if self.is_small(output.rows) && !extras.adds_old {
             self.run_small(input, output);
             return Ok("small");
         }
-        let layer = self.prepared.layer.get();
-        let (inputs, outputs) = (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.finish()));
-        self.prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
+        let layer = self.layer().get(extras.adds_old);
+        match &self.engine {
+            Engine::Prepared(prepared, InputQuantization::Fixed, _) => {
+                let (inputs, outputs) =
+                    (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.finish()));
+                prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
+            }
+            Engine::Prepared(prepared, mode, totals) if input.element.is_float() => {
+                quantized::run_floats(prepared, threads, (&layer, totals), *mode, input, output)
+            }
+            Engine::Prepared(prepared, _, totals) => {
+                let dynamic = Dynamic { scales: extras.input.0, zero_points: extras.input.1, totals };
+                quantized::run_integers(prepared, threads, &layer, &dynamic, input, output)
+            }
+            Engine::Blocks(kernels, _, weights) => {
+                quantized::run_blocks(kernels, threads, (&layer, weights), input, output)
+            }
+        }
     }
 }
 
@@ -108,8 +171,8 @@ mod tests {
                 for strategy in [Engine::Auto].into_iter().chain(Format::ALL.map(Engine::Only)) {
                     let (mut actual, (layer, weights)) = (before.clone(), test.layer());
                     let (input, output) = (input.matrix([rows, inputs], true, gap), actual.matrix_mut([rows, outputs], true, gap));
-                    let linear = Linear::new(level, &layer, (&weights, weights.bytes.len()), strategy).unwrap();
-                    let path = linear.run(&Threads::for_test(threads), &input, output).unwrap();
+                    let linear = Linear::new(level, &layer, (&weights, weights.bytes.len()), strategy, Default::default()).unwrap();
+                    let path = linear.run(&Threads::for_test(threads), &input, output, &Default::default()).unwrap();
                     prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);
                 }
             }

@@ -8,6 +8,7 @@ pub mod gemm;
 pub mod layer;
 pub mod linear;
 pub mod prepared;
+pub mod quantized;
 #[cfg(test)]
 mod reference;
 pub mod spmdm;

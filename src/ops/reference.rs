@@ -28,7 +28,7 @@ pub struct Quantization {
 impl Quantization {
     pub fn any() -> impl Strategy<Value = Quantization> {
         let types = prop_oneof![
-            1 => (Just(F32), select(vec![F32, Bf16]), Just(F32)),
+            1 => (Just(F32), select(vec![F32, Bf16, F16]), Just(F32)),
             3 => (select(vec![U8, I8]), select(vec![U8, I8]), select(vec![U8, I8, I32, F32])),
         ];
         let (bias, zero_point) = (select(vec![0, 1, 1, 1, 2]), select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]));
@@ -150,7 +150,16 @@ impl TestLayer {
             Given { bytes: &self.weights, layout: Layout::dense(weight, self.along_depth, self.sizes), zero_points };
         let (bias, output_zero_point) =
             (Unaligned::slice(self.bias.as_deref().unwrap_or_default()), self.output_zero_point);
-        let conversion = Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away };
+        let conversion = Conversion {
+            bias,
+            scales,
+            activation,
+            output,
+            output_scale,
+            output_zero_point,
+            round_away,
+            is_dynamic: false,
+        };
         (Layer::new((input, self.input_zero_point), (&weights.layout, zero_points), conversion), weights)
     }
 
@@ -160,7 +169,7 @@ impl TestLayer {
         let range = match activation {
             Activation::None => (f32::NEG_INFINITY, f32::INFINITY),
             Activation::Relu => (0.0, f32::INFINITY),
-            Activation::Relu6 => (0.0, 6.0),
+            _ => (0.0, 6.0),
         };
         let zero_point = self.zero_points.get(channel % self.zero_points.count);
         let weight = |step| {

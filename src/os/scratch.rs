@@ -1,10 +1,11 @@
-//! Each thread's working memory: one mapping, made on first use and removed when the thread ends. Only the pages that a
+//! Each thread's working memory: mappings that are made on first use and removed when the thread ends. Only the pages that a
 //! call touches become resident.
 
 use super::OutOfMemory;
-use super::system::ThreadMemory;
+use super::system::{ThreadMemory, release, reserve};
 use crate::view::Number;
 use std::cell::Cell;
+use std::ptr::NonNull;
 use std::slice;
 
 /// What every driver's blocking must fit in.
@@ -39,26 +40,51 @@ impl<'a> Scratch<'a> {
     }
 }
 
-/// A cache line that says whether the scratch is lent, and then the scratch.
-static BLOCK: ThreadMemory<{ CACHE_LINE + SCRATCH_BYTES }> = ThreadMemory::new();
+/// Each is a cache line that says whether the rest is lent, and then the rest.
+static BLOCKS: [ThreadMemory<{ CACHE_LINE + SCRATCH_BYTES }>; 2] = [const { ThreadMemory::new() }; _];
 
-struct Loan<'a>(&'a Cell<bool>);
+struct Loan<'a> {
+    is_lent: &'a Cell<bool>,
+    /// A mapping in place of a block that was lent already.
+    stand_in: Option<NonNull<u8>>,
+}
 
 impl Drop for Loan<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.set(false);
+        match self.stand_in {
+            // SAFETY: it was reserved at this size for a loan that is now over.
+            Some(mapping) => unsafe { release(mapping, CACHE_LINE + SCRATCH_BYTES) },
+            None => self.is_lent.set(false),
+        }
     }
 }
 
-/// Lends this thread's scratch to `work`. Panics if it is lent already.
+/// Lends this thread's scratch to `work`.
 #[inline]
 pub fn with_scratch<R>(work: impl FnOnce(Scratch) -> R) -> Result<R, OutOfMemory> {
-    let block = BLOCK.get_or_map()?;
+    lend(&BLOCKS[0], work)
+}
+
+/// Lends as much again, for what a call makes before its tasks and they all read.
+#[inline]
+pub fn with_staging<R>(work: impl FnOnce(Scratch) -> R) -> Result<R, OutOfMemory> {
+    lend(&BLOCKS[1], work)
+}
+
+#[inline(always)]
+fn lend<R>(
+    memory: &ThreadMemory<{ CACHE_LINE + SCRATCH_BYTES }>,
+    work: impl FnOnce(Scratch) -> R,
+) -> Result<R, OutOfMemory> {
+    let mut block = memory.get_or_map()?;
     // SAFETY: the block is this thread's and outlives the call. Its first byte starts as 0, and is only ever this flag.
     let is_lent = unsafe { block.cast::<Cell<bool>>().as_ref() };
-    assert!(!is_lent.replace(true), "the scratch is in use");
-    let _loan = Loan(is_lent);
-    // SAFETY: these bytes of the block started as zeros, and the flag keeps out any other borrow until `work` is over.
+    // A host's pool may run another call on a thread that waits in this one.
+    let stand_in = is_lent.get().then(|| reserve(CACHE_LINE + SCRATCH_BYTES)).transpose()?;
+    let _loan = Loan { is_lent, stand_in };
+    is_lent.set(true);
+    block = stand_in.unwrap_or(block);
+    // SAFETY: these bytes started as zeros, and the flag keeps out any other borrow of them until `work` is over.
     Ok(work(Scratch(unsafe { slice::from_raw_parts_mut(block.add(CACHE_LINE).as_ptr(), SCRATCH_BYTES) })))
 }

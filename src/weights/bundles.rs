@@ -62,7 +62,7 @@ impl Bundles {
                         .zip(block.clone())
                         .for_each(|(list, channel)| list.fill(source, channel, steps.clone()));
                     bundles.firsts[number + 1] = match element {
-                        Element::Bf16 => bundles.append::<2>(lists, bundles.firsts[number]),
+                        Element::Bf16 | Element::F16 => bundles.append::<2>(lists, bundles.firsts[number]),
                         _ => bundles.append::<4>(lists, bundles.firsts[number]),
                     };
                     number += 1;
@@ -74,6 +74,7 @@ impl Bundles {
 
     /// Writes one block from a head and an entry on, with values of `SIZE` bytes, and tells where it ends.
     fn append<const SIZE: usize>(&mut self, lists: &[List], [mut head, mut entry]: [usize; 2]) -> [usize; 2] {
+        let element = self.element;
         // A counting sort, with the longest first.
         let (mut order, mut ranks) = ([0; BLOCK_OUTPUTS], [0u8; 257]);
         lists.iter().for_each(|list| ranks[256 - list.count] += 1);
@@ -94,7 +95,8 @@ impl Bundles {
                     indices.iter_mut().zip(&mut *values).zip(list.positions[..list.count].iter().zip(&*list.values))
                 {
                     index[lane] = position as u8;
-                    value[lane].copy_from_slice(&bits.to_le_bytes()[4 - SIZE..]);
+                    value[lane]
+                        .copy_from_slice(&if SIZE == 2 { element.narrowed(*bits) } else { bits.to_le_bytes() }[..SIZE]);
                 }
             }
             (head, entry) = (head + 1, entry + BUNDLE_OUTPUTS * length);

@@ -4,7 +4,7 @@ use super::source::{List, Source};
 use super::{Given, PerChannel};
 use crate::buffer::Buffer;
 use crate::error::{Result, refuse, require};
-use crate::view::{Element, Layout, Unaligned};
+use crate::view::{Layout, Unaligned};
 use std::ops::Range;
 
 /// An array of 32-bit or of 64-bit integers.
@@ -56,7 +56,7 @@ impl<'a> Csr<'a> {
         };
         for row in 0..rows {
             let (given, zero_point) = (starts.get(row) as usize..starts.get(row + 1) as usize, zero_points.get(row));
-            if !element.is_float() && element.word(&[zero_point as u8]) != zero_point as u32 {
+            if !element.is_float() && !element.holds(zero_point) {
                 refuse!(
                     Unsupported,
                     "weight_zero_points[{row}] = {zero_point} stands for absent entries, and is no {element:?}"
@@ -88,8 +88,7 @@ impl<'a> Csr<'a> {
                 }
                 let sum = integer + i64::from(zero_point);
                 let bits = match element {
-                    Element::F32 => float.to_bits(),
-                    Element::Bf16 => half::bf16::from_f32(float).to_f32().to_bits(),
+                    _ if element.is_float() => element.word(&element.narrowed(float.to_bits())),
                     _ if i64::from(element.word(&[sum as u8]) as i32) == sum => integer as u32,
                     _ => refuse!(
                         InvalidArgument,
@@ -137,9 +136,8 @@ impl Source for Csr<'_> {
             let zero_point = self.zero_points.get(channel) as u8;
             line.fill(zero_point);
             for &entry in self.row(channel) {
-                let bits =
-                    if size == 1 { u32::from((entry as u8).wrapping_add(zero_point)) << 24 } else { entry as u32 };
-                line[(entry >> 32) as usize * size..][..size].copy_from_slice(&bits.to_le_bytes()[4 - size..]);
+                let bytes = self.layout.element.narrowed((entry as u32).wrapping_add(zero_point.into()));
+                line[(entry >> 32) as usize * size..][..size].copy_from_slice(&bytes[..size]);
             }
         }
         work(&Given { bytes: &bytes, layout: self.layout, zero_points: self.zero_points })

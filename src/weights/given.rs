@@ -96,6 +96,7 @@ impl<'a> Given<'a> {
         match self.layout.element {
             Element::F32 | Element::I32 => each!(F32),
             Element::Bf16 => each!(Bf16),
+            Element::F16 => each!(F16),
             Element::U8 => each!(U8),
             Element::I8 => each!(I8),
         }
@@ -126,8 +127,8 @@ impl Source for Given<'_> {
         let line = self.matrix().line(channel);
         match element {
             Element::F32 | Element::I32 => count(line, |bits: u32| bits << 1 != 0),
-            Element::Bf16 => count(line, |bits: u16| bits << 1 != 0),
-            _ if element.word(&[zero_point as u8]) != zero_point as u32 => columns,
+            Element::Bf16 | Element::F16 => count(line, |bits: u16| bits << 1 != 0),
+            _ if !element.holds(zero_point) => columns,
             _ => count(line, |bits: u8| bits != zero_point as u8),
         }
     }

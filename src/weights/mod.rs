@@ -2,6 +2,7 @@
 //!
 //! Prepared operators own theirs. The drop-ins' formats borrow the caller's arrays.
 
+mod blocks;
 mod bundles;
 mod columns;
 mod compressed;
@@ -17,6 +18,7 @@ mod taps;
 mod windows;
 mod words;
 
+pub use blocks::{Blocks, GgufType};
 pub use bundles::Bundles;
 pub use columns::{Columns, Indexed};
 pub use compressed::Compressed;

@@ -8,7 +8,7 @@ use crate::engine::tuning::MOST_WIDENED_BYTES;
 use crate::error::Result;
 use crate::kernels::dense::{Dense, PanelLayout, Right};
 use crate::os::{OutOfMemory, with_scratch};
-use crate::view::{Element, Matrix, blocks, part_if_any, recast};
+use crate::view::{Element, Layout, Matrix, blocks, part_if_any, recast};
 
 /// Equal matrices, one for each group.
 pub struct Panels {
@@ -35,6 +35,9 @@ impl Panels {
             Element::U8 => (dense.panel_layout(Element::I8, channels, depth), -128),
             element => (dense.panel_layout(element, channels, depth), 0),
         };
+        // Narrow floats are only moved, which takes no conversion if they pass for bf16.
+        let moved = if is_narrow && words.is_float() { Element::Bf16 } else { all.element };
+        let all = Matrix::new(weights.bytes, Layout { element: moved, ..weights.layout });
         let sums_step = if words.is_float() { 0 } else { words.padded(channels) };
         let mut data = Buffer::zeroed(layout.bytes().checked_mul(groups).ok_or(OutOfMemory)?)?;
         let mut sums = Buffer::zeroed(sums_step * groups)?;

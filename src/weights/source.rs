@@ -1,10 +1,11 @@
 //! What the builders of sparse formats read: each channel's non-zeros, a piece of the depth at a time.
 
 use super::Given;
+use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::kernels::Kernels;
-use crate::os::Scratch;
-use crate::view::{Layout, Matrix};
+use crate::os::{Scratch, with_scratch};
+use crate::view::{Layout, Matrix, blocks};
 use std::ops::Range;
 
 /// The most of the depth that is listed at a time.
@@ -26,6 +27,22 @@ pub trait Source {
 
     /// Lends the weights as a dense matrix.
     fn with_dense(&self, work: &mut dyn FnMut(&Given) -> Result) -> Result;
+
+    /// The wrapping sum of each channel's integers, less their zero point.
+    fn totals(&self, kernels: &Kernels) -> Result<Buffer<i32>> {
+        let mut totals = Buffer::<i32>::zeroed(self.layout().rows)?;
+        with_scratch(|mut scratch| {
+            let mut scratch = scratch.rest();
+            let mut list = List::new(kernels, PIECE_DEPTH, true, &mut scratch);
+            for (channel, total) in totals.iter_mut().enumerate() {
+                for piece in blocks(0..self.layout().columns, PIECE_DEPTH) {
+                    self.list(channel, piece, &mut list);
+                    *total = total.wrapping_add(list.sum());
+                }
+            }
+        })?;
+        Ok(totals)
+    }
 
     fn all_nonzeros(&self) -> usize {
         (0..if self.layout().is_empty() { 0 } else { self.layout().rows }).map(|channel| self.nonzeros(channel)).sum()

@@ -208,7 +208,7 @@ impl Lanes<'_> {
             steps = match self.plan.element {
                 Element::I8 if form.is_paired => self.take_steps::<WRITE, 4, 1, true>(arrays, bounds, steps),
                 Element::I8 => self.take_steps::<WRITE, 4, 1, false>(arrays, bounds, steps),
-                Element::Bf16 => self.take_steps::<WRITE, 1, 2, false>(arrays, bounds, steps),
+                Element::Bf16 | Element::F16 => self.take_steps::<WRITE, 1, 2, false>(arrays, bounds, steps),
                 _ => self.take_steps::<WRITE, 1, 4, false>(arrays, bounds, steps),
             };
         }
@@ -245,8 +245,9 @@ impl Lanes<'_> {
                 let taken = inside.min(most.into());
                 (rests[lane], first) = ((&positions[taken..], &entries[taken..]), first.min(positions[taken]));
                 for slot in 0..if WRITE { SLOTS } else { 0 } {
-                    let bytes = values[usize::from(order[slot] % 8)].to_le_bytes();
-                    weights[lane][slot].copy_from_slice(if SIZE == 2 { &bytes[2..] } else { &bytes[..SIZE] });
+                    let value = values[usize::from(order[slot] % 8)];
+                    let bytes = if SIZE == 2 { self.plan.element.narrowed(value) } else { value.to_le_bytes() };
+                    weights[lane][slot].copy_from_slice(&bytes[..SIZE]);
                     indices[lane][slot] = offsets[usize::from(order[slot] % 8)];
                 }
             }

@@ -34,9 +34,12 @@ pub enum Format {
     Windows,
     /// Float channels with equally many non-zeros, three at a time, for many rows.
     Bundles,
+    /// Weights that were given in quantized blocks.
+    Blocks,
 }
 
 impl Format {
+    /// Those that any weights can be put in.
     pub(crate) const ALL: [Format; 4] = [Format::Dense, Format::Compressed, Format::Windows, Format::Bundles];
 }
 
@@ -95,7 +98,7 @@ impl Costs {
 
     pub fn of(&self, format: Format, pixels: usize) -> f32 {
         match format {
-            Format::Dense => self.dense(pixels),
+            Format::Dense | Format::Blocks => self.dense(pixels),
             Format::Compressed => self.sparse(pixels),
             Format::Windows => self.windows(pixels),
             Format::Bundles => self.bundles(pixels),

@@ -32,6 +32,15 @@ instruction!(smlal_lane<LANE>, "neon", "smlal {:v}.4s, {:v}.4h, {:v}.h[{}]", vre
 instruction!(smlal_high_lane<LANE>, "neon", "smlal2 {:v}.4s, {:v}.8h, {:v}.h[{}]", vreg_low16);
 instruction!(usmmla, "i8mm", "usmmla {:v}.4s, {:v}.16b, {:v}.16b", vreg);
 
+/// Converts the f16 in the low half.
+#[inline]
+#[target_feature(enable = "neon")]
+pub fn fcvtl(mut halves: V) -> V {
+    // SAFETY: the instruction is in the baseline, and touches only its operand.
+    unsafe { asm!("fcvtl {0:v}.4s, {0:v}.4h", inout(vreg) halves, options(pure, nomem, nostack, preserves_flags)) };
+    halves
+}
+
 /// The even and the odd i16 of two vectors. `ld2` needs two adjoining registers; naming them keeps them free of sums.
 ///
 /// # Safety

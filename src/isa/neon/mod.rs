@@ -5,7 +5,7 @@ mod tile;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use crate::view::Element;
-use instructions::{sdot, usdot};
+use instructions::{fcvtl, sdot, usdot};
 use std::arch::aarch64::*;
 
 features!(plain, is_aarch64_feature_detected, "neon");
@@ -126,6 +126,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
             Neon::<LEVEL>(()).dot_quads(sum, a, b)
         };
 
+        fn div_f32(a: V, b: V) -> V = vdivq_f32(a.cast(), b.cast()).cast();
         fn add_f32(a: V, b: V) -> V = vaddq_f32(a.cast(), b.cast()).cast();
         fn mul_f32(a: V, b: V) -> V = vmulq_f32(a.cast(), b.cast()).cast();
         fn mul_add_f32(sum: V, a: V, b: V) -> V = vfmaq_f32(sum.cast(), a.cast(), b.cast()).cast();
@@ -142,6 +143,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn widen_bytes_to_i32<const SIGNED: bool>(a: V) -> V =
             vmovl_s16(vget_low_s16(Neon::<LEVEL>(()).widen_bytes_to_i16::<SIGNED>(a).cast()));
         fn widen_bf16(a: V) -> V = vshll_n_s16::<16>(vget_low_s16(a.cast()));
+        fn widen_f16(a: V) -> V = fcvtl(a);
         fn narrow_to_bf16(a: V) -> V = vuzp2q_u16(a.cast(), a.cast()).cast();
         fn narrow_to_u8(v: [V; 4]) -> V = {
             let (low, high) = (vqmovn_high_s32(vqmovn_s32(v[0]), v[1]), vqmovn_high_s32(vqmovn_s32(v[2]), v[3]));

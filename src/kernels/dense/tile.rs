@@ -96,6 +96,7 @@ impl<'a> Tile<'a> {
         unsafe {
             match self.right.element {
                 Element::Bf16 if const { A::FLOAT } => self.run_as::<S, A, source::Bf16>(isa),
+                Element::F16 if const { A::FLOAT } => self.run_as::<S, A, source::F16>(isa),
                 Element::I8 if const { A::GROUP == 2 } => self.run_as::<S, A, source::I8>(isa),
                 Element::F32 | Element::I32 => self.run_as::<S, A, source::I32>(isa),
                 _ => unreachable!("this arithmetic does not widen such panels"),

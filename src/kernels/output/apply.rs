@@ -1,5 +1,7 @@
 //! The loop that takes a strip through a chain of stages, up to four vectors of a row at a time.
 
+use super::curves::Curve;
+use super::dynamic::rescale;
 use super::stages::{Scale, Stage, Sums, Terms, ToBf16, each};
 use super::{Edge, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::isa::{Isa, kernel};
@@ -17,32 +19,54 @@ pub fn write<S: Isa>(isa: S, strip: &mut Strip, output: &mut Output) {
     assert!(
         (rows - 1).saturating_mul(strip.stride).saturating_add(columns.next_multiple_of(S::LANES)) <= strip.sums.len()
     );
-    if finish.bias_may_overflow && !strip.converted && matches!(finish.rule, Rule::Scaled(_) | Rule::Quantized(..)) {
+    if finish.bias_may_overflow && !strip.converted && matches!(finish.rule, Rule::Scaled(..) | Rule::Quantized(..)) {
         add_bias_exactly(isa, strip, finish, [rows, columns]);
+    }
+    if let Some((dynamic, first)) = finish.dynamic {
+        if strip.rows.has_offsets() || strip.columns.has_offsets() {
+            correct(isa, strip, finish, [rows, columns]);
+        }
+        rescale(isa, strip, [rows, columns], finish, dynamic, first.map(|index| index as usize));
     }
     let (size, from) = (matrix.element.size(), strip.sums.as_ptr());
     let pass = Pass { strip, finish, sizes: [rows, columns], from, to: matrix.as_mut_ptr(), to_stride: matrix.stride };
     // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors.
     unsafe {
+        macro_rules! activated {
+            ($activation:ident, $stages:expr) => {
+                if $activation.is_clamp() {
+                    pass.run(isa, $stages)
+                } else {
+                    let $activation = Curve($activation);
+                    pass.run(isa, $stages)
+                }
+            };
+        }
         match (*finish.rule, size) {
-            (Rule::F32(blend, activation), 4) => pass.run(isa, (blend, activation)),
+            (Rule::F32(blend, activation), 4) => activated!(activation, (blend, activation)),
             (Rule::Bf16(blend), 2) => pass.run(isa, (blend, ToBf16)),
             (Rule::Sum(sum), 4) => pass.run(isa, sum),
             (Rule::Shift(shift), 1) => pass.run(isa, shift),
-            (Rule::Scaled(activation), 4) => pass.run(isa, (Scale, activation)),
-            (Rule::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
+            (Rule::Scaled(old, activation), 4) => activated!(activation, (Scale, (old, activation))),
+            (Rule::Quantized(activation, quantize), 1) => activated!(activation, (Scale, (activation, quantize))),
             _ => unreachable!("the rule does not give this element"),
         }
     }
 }
 
-/// Corrects the strip, which has these sizes in whole vectors, in place. Then adds the bias in 64 bits and rounds to f32.
-#[cold]
-fn add_bias_exactly<S: Isa>(isa: S, strip: &mut Strip, finish: &Finish, sizes: [usize; 2]) {
+/// Adds the zero-point terms to the strip, which has these sizes in whole vectors, in place.
+fn correct<S: Isa>(isa: S, strip: &mut Strip, finish: &Finish, sizes: [usize; 2]) {
     let (to, unbiased) = (strip.sums.as_mut_ptr(), &Finish { bias: &[], ..*finish });
     let pass = Pass { strip, finish: unbiased, sizes, from: to, to: to.cast(), to_stride: 4 * strip.stride };
-    // SAFETY: `write`, the only caller, checked the sizes, and each sum is read before it is replaced.
+    // SAFETY: `write`, from which every call comes, checked the sizes, and each sum is read before it is replaced.
     unsafe { pass.run(isa, Sum::PLAIN) };
+    (strip.rows, strip.columns) = (Edge::default(), Edge::default());
+}
+
+/// Corrects the strip, then adds the bias in 64 bits and rounds to f32.
+#[cold]
+fn add_bias_exactly<S: Isa>(isa: S, strip: &mut Strip, finish: &Finish, sizes: [usize; 2]) {
+    correct(isa, strip, finish, sizes);
     for row in 0..sizes[0] {
         for (column, sum) in strip.sums[row * strip.stride..][..sizes[1]].iter_mut().enumerate() {
             *sum = ((i64::from(*sum as i32) + i64::from(finish.integer_bias(row, column))) as f32).to_bits();

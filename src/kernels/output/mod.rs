@@ -2,10 +2,13 @@
 //! terms and the bias, takes the sums through the rule's stages and writes the result.
 
 mod apply;
+mod curves;
+mod dynamic;
 mod stages;
 mod wide;
 
-pub use stages::{Activation, Blend, Quantize, Rule, Shift, Sum};
+pub use dynamic::Dynamic;
+pub use stages::{Activation, AddOld, Blend, Quantize, Rule, Shift, Sum};
 pub use wide::add_to_totals;
 
 use super::pack::{Target, pack_panels};
@@ -88,24 +91,34 @@ pub struct Finish<'a> {
     /// Empty if every channel has `scale`.
     pub scales: &'a [Unaligned<f32>],
     pub scale: f32,
+    /// For integer sums that a float rule finishes: what makes them real, and the first pixel and channel in its arrays.
+    pub dynamic: Option<(&'a Dynamic<'a>, [u32; 2])>,
 }
 
 impl<'a> From<&'a Rule> for Finish<'a> {
     #[inline(always)]
     fn from(rule: &'a Rule) -> Self {
-        Finish { rule, in_rows: false, bias: &[], bias_may_overflow: false, scales: &[], scale: 1.0 }
+        Finish { rule, in_rows: false, bias: &[], bias_may_overflow: false, scales: &[], scale: 1.0, dynamic: None }
     }
 }
 
 impl Finish<'_> {
     #[inline(always)]
     pub fn channels(self, range: Range<usize>) -> Self {
-        Finish { bias: part_if_any(self.bias, range.clone()), scales: part_if_any(self.scales, range), ..self }
+        self.part(0, range)
     }
 
     #[inline(always)]
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        self.channels(if self.in_rows { rows } else { columns })
+        if self.in_rows { self.part(columns.start, rows) } else { self.part(rows.start, columns) }
+    }
+
+    #[inline(always)]
+    fn part(mut self, first_pixel: usize, channels: Range<usize>) -> Self {
+        if let Some((_, [pixel, channel])) = &mut self.dynamic {
+            (*pixel, *channel) = (*pixel + first_pixel as u32, *channel + channels.start as u32);
+        }
+        Finish { bias: part_if_any(self.bias, channels.clone()), scales: part_if_any(self.scales, channels), ..self }
     }
 
     #[inline(always)]
@@ -139,7 +152,10 @@ impl Output<'_> {
     /// Whether sums with no offsets are the result, so that a tile can store them here itself.
     #[inline(always)]
     pub fn takes_raw_sums(&self) -> bool {
-        self.matrix.row_major && self.finish.bias.is_empty() && self.finish.rule.is_identity()
+        self.matrix.row_major
+            && self.finish.bias.is_empty()
+            && self.finish.dynamic.is_none()
+            && self.finish.rule.is_identity()
     }
 }
 

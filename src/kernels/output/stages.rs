@@ -9,11 +9,20 @@ pub enum Rule {
     Sum(Sum),
     Shift(Shift),
     /// Integer sums times their scale, as f32.
-    Scaled(Activation),
+    Scaled(AddOld, Activation),
     Quantized(Activation, Quantize),
 }
 
 impl Rule {
+    /// The same, but adding an f32 output's old elements before the activation.
+    pub fn adding_old(self) -> Rule {
+        match self {
+            Rule::F32(blend, activation) => Rule::F32(Blend { beta: 1.0, ..blend }, activation),
+            Rule::Scaled(_, activation) => Rule::Scaled(AddOld(true), activation),
+            _ => unreachable!("only f32 outputs take a residual"),
+        }
+    }
+
     /// Whether the output is the sum, bit for bit.
     #[inline(always)]
     pub fn is_identity(&self) -> bool {
@@ -134,6 +143,24 @@ impl Stage for Scale {
     }
 }
 
+/// `sum + old`, if it says so.
+#[derive(Clone, Copy)]
+pub struct AddOld(pub bool);
+
+impl Stage for AddOld {
+    #[inline(always)]
+    fn reads_output(&self) -> bool {
+        self.0
+    }
+
+    #[inline(always)]
+    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+        if self.0 {
+            each!(sums[i] = isa.add_f32(sums[i], terms.old[i]));
+        }
+    }
+}
+
 /// Applied to the real value of each output, before any rounding to 8 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -143,17 +170,33 @@ pub enum Activation {
     None,
     /// At least 0.
     Relu,
-    /// From 0 to 6. Not for i32 outputs, which have no scale.
+    /// From 0 to 6. Like those below, it is not for i32 outputs, which have no scale.
     Relu6,
+    /// `x * (1 + erf(x / sqrt(2))) / 2`.
+    Gelu,
+    /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
+    GeluTanh,
+    /// `x / (1 + exp(-x))`.
+    Silu,
+    /// `x * clamp(x + 3, 0, 6) / 6`.
+    HardSwish,
+}
+
+impl Activation {
+    /// Whether it is a clamp, and so its own stage. The others are a `Curve`.
+    #[inline(always)]
+    pub(crate) fn is_clamp(self) -> bool {
+        matches!(self, Activation::None | Activation::Relu | Activation::Relu6)
+    }
 }
 
 impl Stage for Activation {
     #[inline(always)]
     fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], _: &Terms<S, N>) {
         let high = match self {
-            Activation::None => return,
             Activation::Relu => f32::INFINITY,
             Activation::Relu6 => 6.0,
+            _ => return,
         };
         each!(sums[i] = isa.clamp_f32(sums[i], isa.zero(), isa.splat_f32(high)));
     }

@@ -21,7 +21,7 @@ pub mod source {
             }
         )+};
     }
-    sources!(F32, Bf16, U8, I8, I32);
+    sources!(F32, Bf16, F16, U8, I8, I32);
 }
 
 /// Evaluates `body` with `T` as the [`Source`] of `element` for the arithmetic `A`. Bytes that stay bytes need no sign,
@@ -36,6 +36,10 @@ macro_rules! with_source {
             }
             Element::Bf16 if const { <$A>::FLOAT } => {
                 type $T = source::Bf16;
+                $body
+            }
+            Element::F16 if const { <$A>::FLOAT } => {
+                type $T = source::F16;
                 $body
             }
             Element::I8 if const { <$A>::GROUP == 2 } => {
@@ -95,6 +99,7 @@ impl<S: Isa, A: Arithmetic, T: Source> Reader<S, A, T> {
         let isa = self.isa;
         match (T::ELEMENT, A::GROUP) {
             (Element::Bf16, _) => isa.widen_bf16(raw),
+            (Element::F16, _) => isa.widen_f16(raw),
             (_, 1) => raw,
             (Element::I8, 2) => isa.add_i16(isa.widen_bytes_to_i16::<true>(raw), self.shift),
             (_, 2) => isa.add_i16(isa.widen_bytes_to_i16::<false>(raw), self.shift),

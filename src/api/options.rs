@@ -1,0 +1,171 @@
+//! What may change from run to run, and the quantizer that makes inputs for it.
+
+use super::check::{self, dimension, signed};
+use crate::InputQuantization;
+use crate::error::{Result, refuse, require};
+use crate::kernels::Kernels;
+use crate::ops::quantized;
+use crate::view::{Element, Layout, MatrixMut, Memory, Number, Unaligned};
+
+#[derive(Clone, Copy)]
+pub enum Residual<'a> {
+    /// With its stride.
+    Apart(Memory<'a>, i64),
+    InOutput,
+}
+
+/// What one run adds to its layer.
+#[derive(Clone, Copy, Default)]
+pub struct RunOptions<'a> {
+    /// Each array comes with its length.
+    pub(crate) input_scales: Option<(Memory<'a>, usize)>,
+    pub(crate) input_zero_points: Option<(Memory<'a>, usize)>,
+    pub(crate) residual: Option<Residual<'a>>,
+}
+
+impl<'a> RunOptions<'a> {
+    /// For an integer input whose quantization is not [`InputQuantization::Fixed`]: one, or one for each row.
+    pub fn input_scales(self, scales: &'a [f32]) -> Self {
+        RunOptions { input_scales: Some((scales.into(), scales.len())), ..self }
+    }
+
+    /// Likewise, and within the input's type. Without them, the zero point is 0.
+    pub fn input_zero_points(self, zero_points: &'a [i32]) -> Self {
+        RunOptions { input_zero_points: Some((zero_points.into(), zero_points.len())), ..self }
+    }
+
+    /// Added to an f32 output before the activation. A convolution's has no gaps, and its stride is not read.
+    pub fn residual(self, residual: &'a [f32], stride: usize) -> Self {
+        RunOptions { residual: Some(Residual::Apart(residual.into(), signed(stride))), ..self }
+    }
+
+    /// The residual is what the output holds.
+    pub fn residual_in_output(self) -> Self {
+        RunOptions { residual: Some(Residual::InOutput), ..self }
+    }
+
+    /// The scales and zero points of so many rows, if the layer takes them for an input of some type.
+    #[allow(clippy::type_complexity)]
+    pub(super) fn check_input(
+        &self,
+        input: Option<Element>,
+        rows: usize,
+    ) -> Result<(&'a [Unaligned<f32>], &'a [Unaligned<i32>])> {
+        fn per_row<'a, T: Number>(
+            [name, count_name]: [&'static str; 2],
+            array: Option<(Memory<'a>, usize)>,
+            rows: usize,
+        ) -> Result<&'a [Unaligned<T>]> {
+            let Some((memory, count)) = array else { return Ok(&[]) };
+            require!(count == 1 || count == rows, "{count_name} = {count} is neither 1 nor the {rows} rows");
+            check::array(name, memory, Element::I32, count)
+        }
+        let Some(element) = input else {
+            let name = if self.input_scales.is_some() { "input_scales" } else { "input_zero_points" };
+            require!(
+                self.input_scales.or(self.input_zero_points).is_none(),
+                "{name} are only for an integer input whose input_quantization is not FIXED"
+            );
+            return Ok((&[], &[]));
+        };
+        require!(
+            self.input_scales.is_some() || rows == 0,
+            "input_scale_count = 0, and this layer needs input_scales with each run"
+        );
+        let zero_points = per_row(["input_zero_points", "input_zero_point_count"], self.input_zero_points, rows)?;
+        if let Some((row, value)) =
+            zero_points.iter().map(Unaligned::get).enumerate().find(|&(_, value)| !element.holds(value))
+        {
+            refuse!(InvalidArgument, "input_zero_points[{row}] = {value} is outside the range of {element:?}");
+        }
+        Ok((per_row(["input_scales", "input_scale_count"], self.input_scales, rows)?, zero_points))
+    }
+
+    /// The last check of a run: it puts any residual into the output, and tells whether there is one.
+    pub(super) fn place_residual(&self, output: &mut MatrixMut, is_strided: bool) -> Result<bool> {
+        let (Some(residual), Layout { element, rows, columns, .. }) = (self.residual, **output) else {
+            return Ok(false);
+        };
+        if element != Element::F32 {
+            refuse!(Unsupported, "a residual needs output_type F32, and not {element:?}");
+        }
+        if let Residual::Apart(memory, stride) = residual {
+            let stride = if is_strided { check::stride("residual_stride", stride, rows, columns)? } else { columns };
+            output.copy_from(&check::matrix("residual", memory, Layout::new(element, true, [rows, columns], stride))?);
+        }
+        Ok(true)
+    }
+}
+
+/// Rounds rows of `columns` floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would.
+///
+/// It writes one scale and one zero point, or one for each row. A scale is NaN if its values are not all finite.
+///
+/// ```
+/// use sparq::{Context, InputQuantization::PerRow, Layer, Linear, RunOptions, quantize};
+///
+/// let (mut bytes, mut scales, mut zero_points) = ([0; 2], [0.0], [0]);
+/// quantize(PerRow, [1, 2], &[-110.0, 400.0], &mut bytes, &mut scales, &mut zero_points)?;
+/// assert_eq!((bytes, scales, zero_points), ([0, 255], [2.0], [55]));
+///
+/// let linear = Linear::new(&Layer::new::<u8, i8, f32>(&[1, 1]).input_quantization(PerRow), 1, 2)?;
+/// let (options, mut output) = (RunOptions::default().input_scales(&scales).input_zero_points(&zero_points), [0f32]);
+/// linear.run_with(&Context::default(), 1, (&bytes, 2), (&mut output, 1), &options)?;
+/// assert_eq!(output, [290.0]);
+/// # Ok::<(), sparq::Error>(())
+/// ```
+pub fn quantize(
+    mode: InputQuantization,
+    [rows, columns]: [usize; 2],
+    input: &[f32],
+    output: &mut [u8],
+    scales: &mut [f32],
+    zero_points: &mut [i32],
+) -> Result {
+    let (rows, columns) = (signed(rows), signed(columns));
+    quantize_memory(
+        mode,
+        [rows, columns],
+        (input.into(), columns),
+        (output.into(), columns),
+        [scales.into(), zero_points.into()],
+    )
+}
+
+/// `terms` are the scales and the zero points.
+pub fn quantize_memory(
+    mode: InputQuantization,
+    [rows, columns]: [i64; 2],
+    input: (Memory, i64),
+    output: (Memory<true>, i64),
+    terms: [Memory<true>; 2],
+) -> Result {
+    require!(mode != InputQuantization::Fixed, "mode FIXED quantizes nothing");
+    let (sizes @ [rows, columns], kernels) =
+        ([dimension("rows", rows)?, dimension("columns", columns)?], Kernels::current());
+    let input = check::matrix(
+        "input",
+        input.0,
+        Layout::new(Element::F32, true, sizes, check::stride("input_stride", input.1, rows, columns)?),
+    )?;
+    let mut output = check::matrix(
+        "output",
+        output.0,
+        Layout::new(Element::U8, true, sizes, check::stride("output_stride", output.1, rows, columns)?),
+    )?;
+    let ([scales, zero_points], is_shared) = (terms, mode == InputQuantization::PerTensor);
+    let layout = Layout::dense(Element::I32, true, [if is_shared { 1 } else { rows }, 1]);
+    let (mut scales, mut zero_points) =
+        (check::matrix("scales", scales, layout)?, check::matrix("zero_points", zero_points, layout)?);
+    let mut record = |row: usize, (scale, zero_point): (f32, i32)| {
+        scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
+        zero_points.fill_line(row, |line| line[0] = Unaligned::new(zero_point));
+    };
+    let shared = is_shared.then(|| quantized::range_of(kernels, &input)).inspect(|&terms| record(0, terms));
+    quantized::quantize(kernels, &input, shared, &mut output, |row, terms| {
+        if !is_shared {
+            record(row, terms)
+        }
+    });
+    Ok(())
+}

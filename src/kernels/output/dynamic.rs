@@ -1,0 +1,56 @@
+//! Integer sums of an input whose scales and zero points come with the run. The engines multiply as if its zero point
+//! were 0, and this turns their sums into the floats that the rest of the output stage takes.
+
+use super::{Finish, Strip};
+use crate::isa::{Isa, kernel};
+use crate::view::Unaligned;
+
+#[derive(Clone, Copy)]
+pub struct Dynamic<'a> {
+    /// One for all pixels, or one for each. There may be no zero points.
+    pub scales: &'a [Unaligned<f32>],
+    pub zero_points: &'a [Unaligned<i32>],
+    /// The sum of each channel's weights, less their zero point.
+    pub totals: &'a [i32],
+}
+
+/// Replaces corrected sums of these sizes by their real values. The strip starts at that pixel and that channel.
+pub(super) fn rescale<S: Isa>(
+    isa: S,
+    strip: &mut Strip,
+    [rows, columns]: [usize; 2],
+    finish: &Finish,
+    dynamic: &Dynamic,
+    first: [usize; 2],
+) {
+    kernel!(isa, {
+        // The weights' scale comes first, so that a subnormal or huge input scale is rounded only once.
+        #[inline(always)]
+        fn real(sum: &mut u32, (zero_point, input_scale): (i32, f32), total: i32, scale: f32) {
+            *sum = ((*sum as i32).wrapping_sub(zero_point.wrapping_mul(total)) as f32 * scale * input_scale).to_bits();
+        }
+        let Dynamic { scales, zero_points, totals } = *dynamic;
+        let pixel = |index: usize| {
+            let zero_point = zero_points.get(first[0] + index).or(zero_points.first()).map_or(0, Unaligned::get);
+            (zero_point, scales.get(first[0] + index).unwrap_or(&scales[0]).get())
+        };
+        for row in 0..rows {
+            let (sums, totals) = (&mut strip.sums[row * strip.stride..][..columns], &totals[first[1]..]);
+            if finish.in_rows {
+                let scale = finish.scales.get(row).map_or(finish.scale, Unaligned::get);
+                (0..columns).for_each(|column| real(&mut sums[column], pixel(column), totals[row], scale));
+                continue;
+            }
+            let (pixel, totals, scale) = (pixel(row), &totals[..columns], finish.scale);
+            if let Some(scales) = finish.scales.get(..columns) {
+                for column in 0..columns {
+                    real(&mut sums[column], pixel, totals[column], scales[column].get());
+                }
+            } else {
+                for column in 0..columns {
+                    real(&mut sums[column], pixel, totals[column], scale);
+                }
+            }
+        }
+    })
+}
