@@ -9,15 +9,15 @@ int main(void) { return 0; }
 #include "reference.h"
 #include "runs.h"
 
-/* The largest errors that docs/api.md states, as shares of max(1, |x|). */
+/* The bounds that docs/api.md states, as shares of max(1, |x|). */
 static const struct {
   sparq_activation activation;
   const char* name;
   double error;
-} curves[] = {{SPARQ_ACTIVATION_GELU, "GELU", 1e-6},
-              {SPARQ_ACTIVATION_GELU_TANH, "GELU_TANH", 1e-6},
-              {SPARQ_ACTIVATION_SILU, "SILU", 1e-6},
-              {SPARQ_ACTIVATION_HARD_SWISH, "HARD_SWISH", 1e-6}};
+} curves[] = {{SPARQ_ACTIVATION_GELU, "GELU", 2.5e-7},
+              {SPARQ_ACTIVATION_GELU_TANH, "GELU_TANH", 1.5e-7},
+              {SPARQ_ACTIVATION_SILU, "SILU", 1.5e-7},
+              {SPARQ_ACTIVATION_HARD_SWISH, "HARD_SWISH", 1.5e-7}};
 
 static double activate(sparq_activation activation, double x) {
   if (activation == SPARQ_ACTIVATION_NONE || isnan(x)) return x;
@@ -69,7 +69,7 @@ static double check_range(size_t curve, uint64_t step) {
   return largest;
 }
 
-static sparq_status call_with(const job* j, const prepared* operator, sparq_context * context, void* output,
+static sparq_status call_with(const job* j, const prepared* operator, sparq_context* context, void* output,
                               const sparq_run_options* options) {
   const problem* p = &j->p;
   if (p->entry == CONV_ONCE) return call(j, operator, context, output);
@@ -90,8 +90,7 @@ static void run_stages(const job* j, const tensor* residual) {
     if (way == 0) erase_output(j);
     else y.data = placed(NULL, y.bytes);
     sparq_run_options options = {.struct_size = sizeof options};
-    if (residual && way % 2)
-      FOR_EACH(at, y) set(&y, at, get(residual, at));
+    if (residual && way % 2) FOR_EACH(at, y) set(&y, at, get(residual, at));
     if (residual) options.residual = way % 2 ? y.data : residual->data;
     options.residual_stride = j->p.entry == LINEAR ? y.line_step : -1;
     requests_of_this_thread = 0;
@@ -135,8 +134,8 @@ static void check_stages(problem p, sparq_activation activation, bool with_resid
       expected = fmin(fmax(expected / j.layer.output_scale + OUTPUT_ZERO_POINT, low), low + 255), tolerance = 0.501;
     }
     CHECK_MSG(isnan(expected) ? isnan(actual) : actual == expected || fabs(actual - expected) <= tolerance,
-              "%s: output (%d, %d, %d, %d) is %.9g, not %.9g", case_name, (int)at[0], (int)at[1], (int)at[2], (int)at[3],
-              actual, expected);
+              "%s: output (%d, %d, %d, %d) is %.9g, not %.9g", case_name, (int)at[0], (int)at[1], (int)at[2],
+              (int)at[3], actual, expected);
   }
   free_job(&j);
   free_job(&plain);
@@ -169,14 +168,14 @@ static void check_quantizing_layer(sparq_dtype type, sparq_activation activation
 static float output[64];
 
 /* Prepares and runs a valid problem with a residual, once `spoil` has changed the job or the options. */
-#define REFUSED(status, words, kind, types, spoil)                                                         \
-  do {                                                                                                     \
-    static const float residual[COUNT(output)];                                                            \
-    job j = make_job((problem){kind, types, SIZES(3, 4, 5)});                                              \
+#define REFUSED(status, words, kind, types, spoil)                                                           \
+  do {                                                                                                       \
+    static const float residual[COUNT(output)];                                                              \
+    job j = make_job((problem){kind, types, SIZES(3, 4, 5)});                                                \
     sparq_run_options options = {.struct_size = sizeof options, .residual = residual, .residual_stride = 4}; \
-    spoil;                                                                                                 \
-    CHECK_REFUSED(words, output, CHECK_MSG(attempt(&j, &options) == SPARQ_##status, "%s", words));         \
-    free_job(&j);                                                                                          \
+    spoil;                                                                                                   \
+    CHECK_REFUSED(words, output, CHECK_MSG(attempt(&j, &options) == SPARQ_##status, "%s", words));           \
+    free_job(&j);                                                                                            \
   } while (0)
 
 static sparq_status attempt(const job* j, const sparq_run_options* options) {
@@ -195,12 +194,14 @@ static void check_refusals(void) {
     REFUSED(UNSUPPORTED, "residual", e, TYPES(U8, I8, U8), (void)0);
     REFUSED(INVALID_ARGUMENT, "input is null", e, FLOATS, j.input.data = NULL);
     REFUSED(INVALID_ARGUMENT, "options->struct_size = 0", e, FLOATS, options.struct_size = 0);
-    REFUSED(INVALID_ARGUMENT, "input_scales", e, FLOATS, (options.input_scales = residual, options.input_scale_count = 1));
+    REFUSED(INVALID_ARGUMENT, "input_scales", e, FLOATS,
+            (options.input_scales = residual, options.input_scale_count = 1));
   }
   REFUSED(INVALID_ARGUMENT, "residual_stride = 3", LINEAR, FLOATS, options.residual_stride = 3);
   REFUSED(INVALID_ARGUMENT, "residual_stride = -4", LINEAR, FLOATS, options.residual_stride = -4);
   REFUSED(INVALID_ARGUMENT, "residual_stride", LINEAR, FLOATS, options.residual_stride = INT64_MAX);
-  REFUSED(INVALID_ARGUMENT, "residual_stride = 5", LINEAR, FLOATS, (options.residual = output, options.residual_stride = 5));
+  REFUSED(INVALID_ARGUMENT, "residual_stride = 5", LINEAR, FLOATS,
+          (options.residual = output, options.residual_stride = 5));
 }
 
 int main(int argc, char** argv) {

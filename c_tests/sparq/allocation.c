@@ -85,6 +85,78 @@ static void fail_each_allocation(const job* j, sparq_parallel_for pool) {
   }
 }
 
+#if !RELEASED_HEADERS
+/* A layer that quantizes its input, and is worth two threads. Each weight is 1. */
+enum { ROWS = 48, OUTPUTS = 256, DEPTH = 512 };
+
+typedef struct {
+  sparq_dtype type;
+  sparq_input_quantization mode;
+  sparq_linear* linear;
+  sparq_status status;
+  int nested_calls;
+} staged;
+
+static sparq_status create_staged(staged* s) {
+  static uint8_t weights[OUTPUTS * DEPTH];
+  static float scales[OUTPUTS * DEPTH / 32];
+  for (size_t i = 0; i < sizeof scales / sizeof *scales; i++) scales[i] = 1;
+  memset(weights, s->type == SPARQ_I8 ? 1 : 0x99, sizeof weights);
+  for (size_t i = 0; s->type == SPARQ_Q4_0 && i < OUTPUTS * DEPTH / 32; i++) memcpy(weights + 18 * i, "\0\x3C", 2);
+  sparq_layer layer = {.struct_size = sizeof layer, .weight_type = s->type, .weights = weights};
+  layer.scales = scales, layer.scale_count = 1, layer.input_quantization = s->mode;
+  const sparq_nbits nbits = {sizeof nbits, 4, 32, SPARQ_F32, scales, sizeof scales / sizeof *scales, NULL, 0};
+  return s->type == SPARQ_U8 ? sparq_linear_create_nbits(&layer, &nbits, OUTPUTS, DEPTH, &s->linear)
+                             : sparq_linear_create(&layer, OUTPUTS, DEPTH, &s->linear);
+}
+
+/* A nested call has other inputs, which must not replace those that the outer one has staged. */
+static sparq_status run_staged(const staged* s, sparq_context* context, bool is_nested) {
+  static float inputs[2][ROWS * DEPTH], outputs[2][ROWS * OUTPUTS];
+  float *x = inputs[is_nested], *y = memset(outputs[is_nested], 0, sizeof *outputs);
+  for (int i = 0; i < ROWS * DEPTH; i++) x[i] = is_nested ? -2 : 1;
+  const sparq_status status = sparq_linear_run(s->linear, context, ROWS, x, DEPTH, y, OUTPUTS);
+  for (int i = 0; status == SPARQ_OK && i < ROWS * OUTPUTS; i++)
+    CHECK_MSG(fabsf(y[i] - *x * DEPTH) < 0.01f, "type %d, mode %d: output %d is %g", s->type, s->mode, i, y[i]);
+  return status;
+}
+
+static void run_staged_from_cold(void* data, int64_t unused) {
+  (void)unused;
+  staged* s = data;
+  if ((s->status = create_staged(s)) != SPARQ_OK) return;
+  s->status = run_staged(s, NULL, false);
+  sparq_linear_destroy(s->linear);
+}
+
+/* A pool whose waiting thread takes up another call. */
+static void after_another_call(void* data, int64_t count, sparq_task task, void* task_data) {
+  staged* s = data;
+  CHECK(run_staged(s, NULL, true) == SPARQ_OK);
+  s->nested_calls++;
+  on_this_thread(NULL, count, task, task_data);
+}
+
+static void check_staging(staged s) {
+  for (int failing = 0, requests = 1; requests >= failing; failing++) {
+    watch_heap(failing);
+    on_new_threads(NULL, 1, run_staged_from_cold, &s);
+    const heap_record record = stop_watching();
+    CHECK_MSG(record.live_blocks == 0, "type %d: a leak after request %d failed", s.type, failing);
+    requests = record.requests;
+    CHECK(s.status == SPARQ_OK || (s.status == SPARQ_OUT_OF_MEMORY && requests > failing));
+  }
+  sparq_context* context = make_context(2, after_another_call, &s);
+  CHECK(create_staged(&s) == SPARQ_OK && run_staged(&s, NULL, false) == SPARQ_OK);
+  watch_heap(NEVER);
+  CHECK(run_staged(&s, context, false) == SPARQ_OK && s.nested_calls > 0 && stop_watching().live_blocks == 0);
+  watch_heap(NEVER);
+  CHECK(run_staged(&s, NULL, false) == SPARQ_OK && stop_watching().requests == 0);
+  sparq_linear_destroy(s.linear);
+  sparq_context_destroy(context);
+}
+#endif
+
 static void run_without_new_threads(const job* j, int allowed) {
   sparq_context* context = make_context(0, NULL, NULL);
   const int limits[] = {threads_asked_for + allowed, NEVER};
@@ -127,6 +199,14 @@ int main(void) {
   warm_calls_allocate_nothing_and_start_no_thread();
   small_products_allocate_nothing();
   FOR_EACH_JOB(j, typical, fail_each_allocation(&j, NULL); fail_each_allocation(&j, on_new_threads));
+#if !RELEASED_HEADERS
+  const staged layers[] = {{.type = SPARQ_Q4_0},
+                           {.type = SPARQ_U8},
+                           {.type = SPARQ_I8, .mode = SPARQ_INPUT_PER_ROW},
+                           {.type = SPARQ_I8, .mode = SPARQ_INPUT_PER_TENSOR}};
+  for (size_t i = 0; i < sizeof layers / sizeof *layers && !too_large(ROWS * OUTPUTS * DEPTH); i++)
+    check_staging(layers[i]);
+#endif
   threads_asked_for = 0;
   warm_workers_allocate_nothing();
   return 0;

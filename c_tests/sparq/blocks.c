@@ -25,10 +25,14 @@ typedef struct {
   size_t bytes, scale_bytes, zero_point_bytes;
 } weights;
 
-/* A weight is `scaled - offset`. sparq may sum the two apart, so its f32 roundings follow their sizes. */
+/* A weight is `scale * q - offset`. sparq sums the two apart, so its f32 roundings follow the size that they can reach. */
 typedef struct {
-  double scaled, offset;
+  double value, reach;
 } weight;
+
+static weight weight_of(format f, double scale, int q, double offset) {
+  return (weight){scale * q - offset, ldexp(fabs(scale), f.bits) + fabs(offset)};
+}
 
 static size_t block_bytes(format f) {
   return f.block * f.bits / 8 + (f.type == SPARQ_U8 ? 0 : f.type == SPARQ_Q4_K ? 16 : 2);
@@ -42,18 +46,18 @@ static weight dequantize(const weights* w, int64_t output, int64_t at) {
   const format f = w->f;
   const int64_t number = output * w->blocks + at / f.block, i = at % f.block;
   const uint8_t* b = w->data + number * block_bytes(f);
-  if (f.type == SPARQ_Q4_0) return (weight){half_at(b) * (b[2 + i % 16] >> i / 16 * 4 & 15), half_at(b) * 8};
-  if (f.type == SPARQ_Q8_0) return (weight){half_at(b) * ((int8_t)b[2 + i] + 128), half_at(b) * 128};
+  if (f.type == SPARQ_Q4_0) return weight_of(f, half_at(b), b[2 + i % 16] >> i / 16 * 4 & 15, half_at(b) * 8);
+  if (f.type == SPARQ_Q8_0) return weight_of(f, half_at(b), (int8_t)b[2 + i], 0);
   if (f.type == SPARQ_Q4_K) {
     const uint8_t* six = b + 4 + i / 32;
     const int scale = i < 128 ? six[0] & 63 : (six[4] & 15) | six[-4] >> 6 << 4;
     const int least = i < 128 ? six[4] & 63 : six[4] >> 4 | six[0] >> 6 << 4;
-    return (weight){half_at(b) * scale * (b[16 + i / 64 * 32 + i % 32] >> i / 32 % 2 * 4 & 15), half_at(b + 2) * least};
+    return weight_of(f, half_at(b) * scale, b[16 + i / 64 * 32 + i % 32] >> i / 32 % 2 * 4 & 15, half_at(b + 2) * least);
   }
   const double scale = f.scale_type == SPARQ_F16 ? half_at(w->scales + 2 * number) : ((float*)w->scales)[number];
   const uint8_t* zero_points = w->zero_points + output * ((w->blocks * f.bits + 7) / 8);
   const int zero_point = f.has_zero_points ? field(zero_points, f.bits, at / f.block) : 1 << (f.bits - 1);
-  return (weight){scale * field(b, f.bits, i), scale * zero_point};
+  return weight_of(f, scale, field(b, f.bits, i), scale * zero_point);
 }
 
 static uint8_t* random_bytes(uint64_t* state, size_t count) {
@@ -88,11 +92,11 @@ static weights draw_weights(uint64_t* state, format f, sizes s) {
 /* The arrays are spoiled afterwards, since the layer must have copied them. */
 static sparq_linear* create(const weights* w, const float* bias, sparq_activation activation) {
   void *data = placed(w->data, w->bytes), *scales = placed(w->scales, w->scale_bytes);
-  sparq_layer layer = {.struct_size = sizeof layer, .weight_type = w->f.type, .weights = data, .activation = activation};
+  sparq_layer layer = {
+      .struct_size = sizeof layer, .weight_type = w->f.type, .weights = data, .activation = activation};
   if (bias) layer.bias = placed(bias, w->outputs * sizeof *bias);
   sparq_nbits nbits = {sizeof nbits, w->f.bits, w->f.block, w->f.scale_type, scales, w->outputs * w->blocks, NULL, 0};
-  if (w->f.has_zero_points)
-    nbits.zero_points = placed(w->zero_points, nbits.zero_point_bytes = w->zero_point_bytes);
+  if (w->f.has_zero_points) nbits.zero_points = placed(w->zero_points, nbits.zero_point_bytes = w->zero_point_bytes);
   sparq_linear* linear;
   CHECK_RUNS(w->f.type == SPARQ_U8 ? sparq_linear_create_nbits(&layer, &nbits, w->outputs, w->depth, &linear)
                                    : sparq_linear_create(&layer, w->outputs, w->depth, &linear));
@@ -132,17 +136,16 @@ static void check_product(const weights* w, sizes s, const float* input, const f
       const double first = bias ? bias[o] : 0, second = residual ? residual[row * s.outputs + o] : 0;
       double exact = first + second, near = exact, bound = 0, magnitude = fabs(first) + fabs(second);
       for (int64_t i = 0; i < s.depth; i++) {
-        const weight parts = all[o * s.depth + i];
-        const double value = parts.scaled - parts.offset;
+        const double value = all[o * s.depth + i].value;
         exact += value * x[i], near += value * rounded[i], bound += fabs(value) * slack[i];
-        magnitude += (fabs(parts.scaled) + fabs(parts.offset)) * fabs(rounded[i]);
+        magnitude += all[o * s.depth + i].reach * fabs(rounded[i]);
       }
       if (relu) exact = fmax(exact, 0), near = fmax(near, 0);
       const double actual = output[row * s.outputs + o];
       const double roundings = 0x1p-21 * magnitude + (is_subnormal ? 0x1p-149 * s.depth : 0);
-      CHECK_MSG(!is_finite ? isnan(actual)
-                           : fabs(actual - exact) <= bound + roundings &&
-                                 (is_subnormal || fabs(actual - near) <= roundings),
+      CHECK_MSG(!is_finite
+                    ? isnan(actual)
+                    : fabs(actual - exact) <= bound + roundings && (is_subnormal || fabs(actual - near) <= roundings),
                 "%s: output (%d, %d) is %.9g, not %.9g within %.3g or %.9g within %.3g", case_name, (int)row, (int)o,
                 actual, exact, bound, near, roundings);
     }
@@ -213,23 +216,20 @@ static void check_vectors(void) {
     const weights w = {f, 1, f.block, 1, block, block, NULL, block_bytes(f), 0, 0};
     for (size_t i = 0; i < w.bytes; i++) CHECK(sscanf(tsv_text(&row, "bytes") + 2 * i, "%2hhx", block + i) == 1);
     float values[256], *input = hold(f.block * f.block * sizeof *input);
-    for (int i = 0; i < f.block; i++) {
-      const weight parts = dequantize(&w, 0, i);
-      values[i] = (float)(parts.scaled - parts.offset), input[i * f.block + i] = 127;
-    }
+    for (int i = 0; i < f.block; i++) values[i] = (float)dequantize(&w, 0, i).value, input[i * f.block + i] = 127;
     tsv_check_digest(&row, digest_floats(DIGEST_START, values, f.block));
     check_product(&w, (sizes){f.block, 1, f.block, 0}, input, NULL, NULL, false);
   }
 }
 
 /* `call` sees a valid layer of 2 outputs and 40 inputs, in 3 blocks each, once `spoil` has changed it. */
-#define REFUSED(status, words, spoil, call)                                                          \
-  do {                                                                                               \
-    static const uint8_t zeros[1024];                                                                \
-    sparq_layer layer = {.struct_size = sizeof layer, .weight_type = SPARQ_U8, .weights = zeros};    \
-    sparq_nbits nbits = {sizeof nbits, 4, 16, SPARQ_F32, zeros, 6, zeros, 4};                        \
-    void* out[1];                                                                                    \
-    (void)nbits, spoil;                                                                              \
+#define REFUSED(status, words, spoil, call)                                                            \
+  do {                                                                                                 \
+    static const uint8_t zeros[1024];                                                                  \
+    sparq_layer layer = {.struct_size = sizeof layer, .weight_type = SPARQ_U8, .weights = zeros};      \
+    sparq_nbits nbits = {sizeof nbits, 4, 16, SPARQ_F32, zeros, 6, zeros, 4};                          \
+    void* out[1];                                                                                      \
+    (void)nbits, spoil;                                                                                \
     CHECK_REFUSED(words, out, CHECK_MSG(call == SPARQ_##status, "%s: %s", words, sparq_last_error())); \
   } while (0)
 #define NBITS_REFUSED(status, words, spoil) \
@@ -281,15 +281,16 @@ static void check_gguf_refusals(format f) {
 
 int main(void) {
   /* Empty ones, a row worth threads, many rows, more rows than are quantized at a time, and a great depth. */
-  const sizes shapes[] = {{0, 5, 32, 0},     {3, 0, 32, 0},   {3, 5, 0, 1},     {1, 1, 1, 0},     {1, 530, 1030, 0},
-                          {67, 101, 500, 3}, {601, 9, 40, 1}, {5, 17, 20000, 0}};
+  const sizes shapes[] = {{0, 5, 32, 0},     {3, 0, 32, 0},     {3, 5, 0, 1},    {1, 1, 1, 0},
+                          {1, 530, 1030, 0}, {67, 101, 500, 3}, {601, 9, 40, 1}, {5, 17, 20000, 0}};
   const format some_nbits[] = {{SPARQ_U8, 4, 16, SPARQ_F32, true}, {SPARQ_U8, 8, 128, SPARQ_F16, true}};
   uint64_t state = 1;
   check_vectors();
   for (size_t i = 0; i < COUNT(gguf) + COUNT(some_nbits); i++) {
     const format f = i < COUNT(gguf) ? gguf[i] : some_nbits[i - COUNT(gguf)];
     for (size_t shape = 0; shape < COUNT(shapes); shape++) check_random(&state, f, shapes[shape]);
-    for (int rows = 1; rows <= 13; rows++) check_random(&state, f, (sizes){rows, 71 - 5 * rows, 290, rows % 2});
+    for (int rows = 1; rows <= (too_large(1e8) ? 13 : 40); rows++)
+      check_random(&state, f, (sizes){rows, 71 - 5 * (rows % 15), 290, rows % 2});
     check_info(&state, f);
   }
   for (size_t i = 0; i < COUNT(gguf); i++) check_extremes(&state, gguf[i]), check_gguf_refusals(gguf[i]);
@@ -298,6 +299,7 @@ int main(void) {
     check_random(&state, f, (sizes){1, uniform(&state, 1, 70), uniform(&state, 1, 3 * f.block), 0});
     check_random(&state, f, (sizes){uniform(&state, 2, 15), uniform(&state, 1, 70), uniform(&state, 1, 700), 2});
     check_extremes(&state, f);
+    check_info(&state, f);
   }
   check_nbits_refusals();
   return 0;

@@ -8,7 +8,9 @@ static const problem layers[] = {
     {LINEAR, TYPES(F32, BF16, F32), SIZES(128, 256, 512)},
     {LINEAR, TYPES(U8, I8, U8), SIZES(128, 256, 512), .per_channel = true},
     {LINEAR, TYPES(U8, U8, F32), SIZES(128, 256, 512), .weight_zero_point = 128},
+    {LINEAR, TYPES(F32, F16, F32), SIZES(128, 256, 512)},
     {CONV, FLOATS, SIZES(4, 128, 64), SQUARE(3, 3), NHWC},
+    {CONV, TYPES(F32, F16, F32), SIZES(4, 128, 64), SQUARE(3, 3), NHWC},
     {CONV, TYPES(I8, I8, I8), SIZES(4, 128, 64), SQUARE(3, 3), .per_channel = true},
 };
 
@@ -72,8 +74,22 @@ static void check_memory_bound(problem p) {
   }
 }
 
+/* Each f16 is widened exactly: subnormals, infinities and NaN too. */
+static void check_every_half(sparq_strategy strategy, int rows) {
+  job j = make_job((problem){LINEAR, TYPES(F32, F16, F32), SIZES(rows, 1 << 16, 1), .strategy = strategy});
+  for (int half = 0; half < 1 << 16; half++) ((uint16_t*)j.weights.data)[half] = (uint16_t)half;
+  FOR_EACH(at, j.input) set(&j.input, at, 1);
+  CHECK_OK(&j, run(&j, NULL));
+  FOR_EACH(at, j.output) {
+    const double actual = get(&j.output, at), expected = float_from_f16((uint16_t)at[1]);
+    CHECK_MSG(isnan(expected) ? isnan(actual) : actual == expected, "%s: %g became %g", j.name, expected, actual);
+  }
+  free_job(&j);
+}
+
 int main(void) {
-  for (size_t i = 0; i < 4; i++) check_memory_bound(layers[i]);
+  for (int i = 0; i < 4; i++) check_every_half(i & 1 ? SPARQ_STRATEGY_SPARSE : SPARQ_STRATEGY_DENSE, i & 2 ? 17 : 1);
+  for (size_t i = 0; layers[i].entry == LINEAR; i++) check_memory_bound(layers[i]);
   check_narrow_layer(1, 3);
   check_narrow_layer(16, 1.1);
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {

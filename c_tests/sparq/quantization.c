@@ -18,7 +18,8 @@ typedef struct {
 
 static quantized quantize(sparq_input_quantization mode, sizes s, const float* input) {
   const int64_t count = mode == PER_ROW ? s.rows : 1, stride = s.depth + s.gap;
-  void *bytes = spread(NULL, s.rows, s.depth, s.gap), *scales = placed(NULL, 4 * count), *zeros = placed(NULL, 4 * count);
+  void *bytes = spread(NULL, s.rows, s.depth, s.gap), *scales = placed(NULL, 4 * count),
+       *zeros = placed(NULL, 4 * count);
   const float* x = spread(input, s.rows, 4 * s.depth, 8 * s.gap);
   requests_of_this_thread = 0;
   CHECK_RUNS(sparq_quantize(mode, s.rows, s.depth, x, stride + s.gap, bytes, stride, scales, zeros));
@@ -90,7 +91,8 @@ typedef struct {
 static weights draw_weights(uint64_t* state, form f, sizes s) {
   const int64_t size = s.outputs * s.depth, count = f.per_channel ? s.outputs : 1, low = f.type == SPARQ_I8 ? -128 : 0;
   weights w = {.f = f, .s = s, .centred = hold(2 * size), .scales = fractions(state, s.outputs + 1)};
-  int32_t *zero_points = hold(4 * s.outputs + 4), *starts = hold(4 * s.outputs + 4), *columns = hold(4 * size), kept = 0;
+  int32_t *zero_points = hold(4 * s.outputs + 4), *starts = hold(4 * s.outputs + 4), *columns = hold(4 * size),
+          kept = 0;
   uint8_t* values = hold(size);
   for (int64_t o = 0; o < s.outputs; starts[++o] = kept) {
     zero_points[o] = f.zero_point + (f.per_channel && f.zero_point ? o % 5 : 0);
@@ -141,8 +143,8 @@ static const float* check_layer(const weights* w, sparq_dtype type, sparq_input_
       if (w->f.with_stages) expected = fmaxf(expected + w->bias[o] + w->residual[row * s.outputs + o], 0);
       const float actual = output[row * s.outputs + o];
       CHECK_MSG(isnan(expected) ? isnan(actual) : actual == expected,
-                "%s, input type %d, mode %d: output (%d, %d) is %.9g, not %.9g", case_name, type, mode, (int)row, (int)o,
-                actual, expected);
+                "%s, input type %d, mode %d: output (%d, %d) is %.9g, not %.9g", case_name, type, mode, (int)row,
+                (int)o, actual, expected);
     }
   }
   return output;
@@ -158,7 +160,8 @@ static void check_floats(uint64_t* state, form f, sizes s, sparq_input_quantizat
   name_case("floats", f, s);
   const weights w = draw_weights(state, f, s);
   float* input = fractions(state, s.rows * s.depth);
-  for (int64_t i = 0; i < s.rows * s.depth; i++) input[i] = (input[i] + i / s.depth % 7 * 0.4f - 1.2f) * (1 + i / s.depth);
+  for (int64_t i = 0; i < s.rows * s.depth; i++)
+    input[i] = (input[i] + i / s.depth % 7 * 0.4f - 1.2f) * (1 + i / s.depth);
   check_layer(&w, SPARQ_F32, mode, input, check_quantizer(mode, s, input));
   end_case();
 }
@@ -187,7 +190,8 @@ static void check_extremes(uint64_t* state, form f, sparq_dtype type) {
   const float* output = check_layer(&w, type, PER_ROW, input, q);
   for (int64_t row = 0; row < s.rows; row++) {
     const float* x = input + row * s.depth;
-    CHECK_MSG(!isnan(q.scales[row]) == !is_spoiled(row), "%s: row %d has the scale %g", case_name, (int)row, q.scales[row]);
+    CHECK_MSG(!isnan(q.scales[row]) == !is_spoiled(row), "%s: row %d has the scale %g", case_name, (int)row,
+              q.scales[row]);
     if (is_spoiled(row)) continue;
     double low = 0, high = 0;
     for (int64_t i = 0; i < s.depth; i++) low = fmin(low, x[i]), high = fmax(high, x[i]);
@@ -256,7 +260,8 @@ static void check_refusals(void) {
   CREATE_REFUSED(UNSUPPORTED, "input_quantization", (layer.input_type = SPARQ_F32, layer.input_quantization = 0));
   CREATE_REFUSED(INVALID_ARGUMENT, "scale_count = 3", layer.scale_count = 3);
   CREATE_REFUSED(INVALID_ARGUMENT, "scale_count = 0", (layer.input_type = SPARQ_F32, layer.scale_count = 0));
-  REFUSED(UNSUPPORTED, "in_features", layer.scale_count = 1, sparq_linear_create(&layer, 1, sizeof zeros, (void*)output));
+  REFUSED(UNSUPPORTED, "in_features", layer.scale_count = 1,
+          sparq_linear_create(&layer, 1, sizeof zeros, (void*)output));
   REFUSED(UNSUPPORTED, "input_quantization", (void)0, sparq_conv_create(&layer, &shape, (void*)output));
   REFUSED(UNSUPPORTED, "input_quantization", (void)0, sparq_conv_once(&layer, &shape, NULL, 1, 1, 1, zeros, output));
 
@@ -273,7 +278,8 @@ static void check_refusals(void) {
   RUN_REFUSED("input_scales", layer.input_quantization = SPARQ_INPUT_FIXED);
   RUN_REFUSED("input_zero_points", (layer.input_type = SPARQ_F32, options.input_scale_count = 0));
   RUN_REFUSED("options->struct_size = 8", options.struct_size = 8);
-  RUN_REFUSED("input_scale_count = 2", (options.residual = scales, options.residual_stride = 4, options.input_scale_count = 2));
+  RUN_REFUSED("input_scale_count = 2",
+              (options.residual = scales, options.residual_stride = 4, options.input_scale_count = 2));
 
   const float x[6] = {1, 2, 3, 4, 5, 6};
   void *y = output, *s = output + 4, *z = output + 8;
@@ -291,8 +297,8 @@ static void check_refusals(void) {
 
 int main(void) {
   /* Empty ones, a few rows, rows worth threads, more rows than are quantized at a time, and a great depth. */
-  const sizes shapes[] = {{0, 5, 7, 0},    {3, 0, 7, 0},      {3, 5, 0, 1},     {1, 1, 1, 0},
-                          {1, 203, 517, 0}, {2, 37, 131, 1},   {5, 70, 65, 2},   {17, 33, 301, 0},
+  const sizes shapes[] = {{0, 5, 7, 0},      {3, 0, 7, 0},     {3, 5, 0, 1},    {1, 1, 1, 0},
+                          {1, 203, 517, 0},  {2, 37, 131, 1},  {5, 70, 65, 2},  {17, 33, 301, 0},
                           {90, 141, 411, 3}, {601, 19, 40, 1}, {7, 17, 9001, 0}};
   const form forms[] = {{SPARQ_I8, SPARQ_STRATEGY_DENSE, 0, 0, true, false, false},
                         {SPARQ_U8, SPARQ_STRATEGY_DENSE, 0, 120, true, false, false},

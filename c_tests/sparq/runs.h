@@ -90,7 +90,8 @@ static inline float* extreme_rows(uint64_t* state, int64_t rows, int64_t depth) 
       if (kind == NEGATIVE) x[i] = -1 - fabsf(x[i]);
     }
     float* one = x + (row < ROW_KINDS ? depth - 1 : uniform(state, 0, depth - 1));
-    if (is_spoiled(row)) *one = kind == HAS_NAN ? (row < ROW_KINDS ? NAN : -NAN) : kind == HAS_INF ? INFINITY : -INFINITY;
+    if (is_spoiled(row))
+      *one = kind == HAS_NAN ? (row < ROW_KINDS ? NAN : -NAN) : kind == HAS_INF ? INFINITY : -INFINITY;
     if (kind == OUTLIER) *one = 3000;
   }
   return values;
@@ -121,7 +122,8 @@ static inline const float* run_every_way(const sparq_linear* linear, sizes s, co
     *given = options;
     if (residual) given->residual = in_place ? y : apart, given->residual_stride = in_place ? stride : stride + s.gap;
     requests_of_this_thread = 0;
-    CHECK_RUNS(sparq_linear_run_with(linear, contexts[way], s.rows, x, input_stride, y, stride, is_plain ? NULL : given));
+    CHECK_RUNS(
+        sparq_linear_run_with(linear, contexts[way], s.rows, x, input_stride, y, stride, is_plain ? NULL : given));
     CHECK_MSG((way != WARM && way != WARM_POOL) || !requests_of_this_thread, "%s: a warm call allocated", case_name);
     const float* result = gather(y, s.rows, bytes, gap);
     if (way == COLD) first = result;

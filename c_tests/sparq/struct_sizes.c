@@ -2,7 +2,7 @@
  * release's headers the structs have that release's sizes, and the results show that missing fields read as zero. */
 #include "problems.h"
 
-enum { LAYER, SHAPE, MATRIX, IMAGE, INFO, STRUCTS };
+enum { LAYER, SHAPE, MATRIX, IMAGE, INFO, NBITS, OPTIONS, STRUCTS };
 
 /* The copy lasts until the next one of its kind. */
 static void* before_guard(int kind, const void* original, size_t bytes) {
@@ -44,7 +44,26 @@ static void check_job(const job* j) {
   if (j->p.entry == CONV) check_output_size(j);
 }
 
+#if !RELEASED_HEADERS
+static void check_blocks_with_options(void) {
+  const uint8_t weights[8] = {0xA9};
+  const float scale = 0.5f, input[] = {127, 10}, residual = 100;
+  const sparq_layer layer = {.struct_size = sizeof layer, .weight_type = SPARQ_U8, .weights = weights};
+  const sparq_nbits nbits = {sizeof nbits, 4, 16, SPARQ_F32, &scale, 1, NULL, 0};
+  const sparq_run_options options = {.struct_size = sizeof options, .residual = &residual, .residual_stride = 1};
+  sparq_linear* linear;
+  float output;
+  CHECK(sparq_linear_create_nbits(GUARDED(LAYER, &layer), GUARDED(NBITS, &nbits), 1, 2, &linear) == SPARQ_OK);
+  CHECK(sparq_linear_run_with(linear, NULL, 1, input, 2, &output, 1, GUARDED(OPTIONS, &options)) == SPARQ_OK);
+  CHECK(output == 173.5f);
+  sparq_linear_destroy(linear);
+}
+#endif
+
 int main(void) {
+#if !RELEASED_HEADERS
+  check_blocks_with_options();
+#endif
   FOR_EACH_JOB(j, typical, check_job(&j));
   return 0;
 }

@@ -47,6 +47,15 @@ void linear_runs_and_moves() {
   THROWS("threads = -1", sparq::Context(-1));
 }
 
+void linear_takes_csr() {
+  const float values[] = {2, -3}, input[] = {1, 2, 3};
+  const std::int32_t starts[] = {0, 1, 2}, columns[] = {1, 2};
+  const sparq_csr csr = {sizeof csr, sizeof *starts, starts, columns, 2};
+  float output[2];
+  sparq::Linear(float_layer(values, SPARQ_STRATEGY_AUTO), csr, 2, 3).run(1, input, 3, output, 2);
+  CHECK(output[0] == 4 && output[1] == -9);
+}
+
 void linear_takes_a_quantized_input() {
   const std::int8_t weights[] = {1, 2};
   const float input[] = {-110, 400};
@@ -113,6 +122,7 @@ void conv_runs_on_each_kind_of_context() {
 
 int main() {
   linear_runs_and_moves();
+  linear_takes_csr();
   linear_takes_a_quantized_input();
   linear_takes_blocks();
   conv_runs_on_each_kind_of_context();
