@@ -179,6 +179,23 @@ static void check_integers(uint64_t* state, form f, sizes s) {
   end_case();
 }
 
+/* The largest sum of the deepest layer that is accepted. */
+static void check_deepest(sparq_dtype type, int64_t depth, sparq_strategy strategy) {
+  const sizes s = {2, 1, depth, 0};
+  NAME_CASE("deepest, weight type %d, strategy %d", type, strategy);
+  const int weight = type == SPARQ_I8 ? -128 : 255;
+  sparq_layer layer = {.struct_size = sizeof layer, .weight_type = type, .weights = memset(hold(depth), weight, depth)};
+  layer.scales = &(float){1}, layer.scale_count = 1, layer.strategy = strategy, layer.input_quantization = PER_ROW;
+  float* input = hold(2 * depth * sizeof *input);
+  for (int64_t i = 0; i < 2 * depth; i++) input[i] = i < depth ? 255 : -255;
+  sparq_linear* linear;
+  CHECK_RUNS(sparq_linear_create(&layer, 1, depth, &linear));
+  const float* y = run_every_way(linear, s, input, sizeof *input, (sparq_run_options){0});
+  CHECK_MSG(y[0] == (float)(depth * weight * 255) && y[1] == -y[0], "%s: %g, %g", case_name, y[0], y[1]);
+  sparq_linear_destroy(linear);
+  end_case();
+}
+
 /* ONNX's formula overflows or underflows on some of these rows, so they are held to the true values. */
 static void check_extremes(uint64_t* state, form f, sparq_dtype type) {
   const sizes s = {2 * ROW_KINDS, 19, 150, 1};
@@ -224,7 +241,7 @@ static void check_spoiled_tensor(uint64_t* state, form f, float bad) {
   end_case();
 }
 
-static const uint8_t zeros[1 << 18];
+static const uint8_t zeros[1 << 17];
 static float output[16];
 
 /* `call` sees a valid layer of 4 outputs, and options for 3 rows, once `spoil` has changed them. */
@@ -260,8 +277,7 @@ static void check_refusals(void) {
   CREATE_REFUSED(UNSUPPORTED, "input_quantization", (layer.input_type = SPARQ_F32, layer.input_quantization = 0));
   CREATE_REFUSED(INVALID_ARGUMENT, "scale_count = 3", layer.scale_count = 3);
   CREATE_REFUSED(INVALID_ARGUMENT, "scale_count = 0", (layer.input_type = SPARQ_F32, layer.scale_count = 0));
-  REFUSED(UNSUPPORTED, "in_features", layer.scale_count = 1,
-          sparq_linear_create(&layer, 1, sizeof zeros, (void*)output));
+  REFUSED(UNSUPPORTED, "in_features", layer.scale_count = 1, sparq_linear_create(&layer, 1, 65794, (void*)output));
   REFUSED(UNSUPPORTED, "input_quantization", (void)0, sparq_conv_create(&layer, &shape, (void*)output));
   REFUSED(UNSUPPORTED, "input_quantization", (void)0, sparq_conv_once(&layer, &shape, NULL, 1, 1, 1, zeros, output));
 
@@ -322,6 +338,8 @@ int main(void) {
     check_extremes(&state, f, SPARQ_U8);
     check_spoiled_tensor(&state, f, i % 3 == 0 ? NAN : i % 3 == 1 ? INFINITY : -INFINITY);
   }
+  for (sparq_strategy strategy = SPARQ_STRATEGY_DENSE; strategy <= SPARQ_STRATEGY_SPARSE; strategy++)
+    check_deepest(SPARQ_I8, 65793, strategy), check_deepest(SPARQ_U8, 33025, strategy);
   check_refusals();
   return 0;
 }
