@@ -1,0 +1,117 @@
+"""sparq as an execution provider of ONNX Runtime: `onnxruntime_ep_sparq.session("model.onnx")`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, SessionOptions
+
+__all__ = ["get_ep_names", "get_library_path", "session"]
+
+_PROVIDER = "SparqExecutionProvider"
+_OLDEST_RUNTIME = (1, 24)
+_OPTIONS = ("quantize", "threads", "claim", "report")
+
+
+@dataclass
+class _Use:
+    """What `session` last put into one SessionOptions."""
+
+    options: dict[str, str] | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_uses: WeakKeyDictionary[SessionOptions, _Use] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def get_library_path() -> str:
+    """The file to pass to `onnxruntime.register_execution_provider_library`."""
+    names = {"win32": "onnxruntime_ep_sparq.dll", "darwin": "libonnxruntime_ep_sparq.dylib"}
+    return str(Path(__file__).resolve().with_name(names.get(sys.platform, "libonnxruntime_ep_sparq.so")))
+
+
+def get_ep_names() -> list[str]:
+    """The names of the providers in the library."""
+    return [_PROVIDER]
+
+
+def session(
+    model: str | bytes | os.PathLike[str], session_options: SessionOptions | None = None, **provider_options: object
+) -> InferenceSession:
+    """An `onnxruntime.InferenceSession` in which sparq runs the layers that it speeds up.
+
+    `model` is a path or a serialized model. The provider is added to `session_options`, which can be used again.
+    The provider's options, of which those that are None are left out:
+
+    - `quantize="int8"` turns f32 weights into int8 at load.
+    - `threads=N` is the size of the session's pool. It defaults to `intra_op_num_threads`, if that is set.
+    - `claim="all"` takes every supported layer, even where no gain is expected. The default is `"faster"`.
+    - `report=PATH` writes a line of JSON for each layer when the session is destroyed.
+    """
+    runtime = _import_runtime()
+    devices = _register(runtime)
+    source = model if isinstance(model, bytes) else os.fspath(model)
+    if session_options is None:
+        session_options = runtime.SessionOptions()
+    options = {name: str(value) for name, value in provider_options.items() if value is not None}
+    if unknown := sorted(options.keys() - set(_OPTIONS)):
+        raise ValueError(f"sparq has no option {unknown[0]!r}, only {', '.join(_OPTIONS)}")
+    if session_options.intra_op_num_threads > 0:
+        options.setdefault("threads", str(session_options.intra_op_num_threads))
+
+    with _lock:
+        use = _uses.setdefault(session_options, _Use())
+    with use.lock:
+        if use.options is None:
+            session_options.add_provider_for_devices(devices[:1], options)
+        else:
+            # A provider can be added only once and never removed. It reads its options from these entries, which
+            # cannot be removed either, and takes an empty one for the default.
+            for name in _OPTIONS:
+                if options.get(name, "") != use.options.get(name, ""):
+                    session_options.add_session_config_entry(f"ep.{_PROVIDER.lower()}.{name}", options.get(name, ""))
+        use.options = options
+        # The fallback would answer a mistyped value with a session that silently lacks sparq.
+        return runtime.InferenceSession(source, session_options, enable_fallback=False)
+
+
+def _import_runtime() -> ModuleType:
+    """ONNX Runtime, which is no dependency of this package because several distributions provide it."""
+    needed = ".".join(map(str, _OLDEST_RUNTIME))
+    advice = f"pip install 'onnxruntime>={needed}'"
+    try:
+        import onnxruntime
+    except ModuleNotFoundError as error:
+        if error.name != "onnxruntime":
+            raise
+        raise ImportError(f"sparq needs ONNX Runtime {needed} or later, and none is installed: {advice}") from None
+    found = onnxruntime.__version__
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < _OLDEST_RUNTIME:
+        raise ImportError(f"sparq needs ONNX Runtime {needed} or later, but {found} is installed: {advice}")
+    runtime: ModuleType = onnxruntime
+    return runtime
+
+
+def _register(runtime: ModuleType) -> list[Any]:
+    """Loads the library unless this process already has, under any name, and returns the provider's devices."""
+
+    def devices() -> list[Any]:
+        return [device for device in runtime.get_ep_devices() if device.ep_name == _PROVIDER]
+
+    with _lock:
+        if not devices():
+            library = get_library_path()
+            if not os.path.isfile(library):
+                raise ImportError(f"{library} is missing: install the onnxruntime-ep-sparq wheel, which holds it")
+            runtime.register_execution_provider_library(_PROVIDER, library)
+        return devices()
