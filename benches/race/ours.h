@@ -63,6 +63,14 @@ inline sparq_operator_info linear_info(const sparq_linear* linear, int64_t rows)
     return info;
 }
 
+// The call that runs an operator on `rows` rows without padding.
+inline auto linear_call(std::shared_ptr<sparq_linear> owner, const Variant& variant, int64_t rows, int64_t n, int64_t k,
+                        const void* input, void* output) {
+    return [=, run = SPARQ(sparq_linear_run), context = context_for(variant)] {
+        succeed(run(owner.get(), context.get(), rows, input, k, output, n));
+    };
+}
+
 // The packed mode of a product: input (rows x k) times weights (n x k) transposed.
 template <class In, class Weight, class Out>
 void enter_linear(Race& race, int64_t k, Buffer<In> input, Buffer<Weight> weights, const Output<Out>& output,
@@ -73,8 +81,6 @@ void enter_linear(Race& race, int64_t k, Buffer<In> input, Buffer<Weight> weight
         const std::shared_ptr<sparq_linear> owner = create_linear(layer, n, k);
         const sparq_operator_info info = linear_info(owner.get(), rows);
         race.notes.try_emplace("packed", info.strategy == SPARQ_STRATEGY_SPARSE ? "sparse engine" : "dense engine");
-        return [=, run = SPARQ(sparq_linear_run), context = context_for(variant)] {
-            succeed(run(owner.get(), context.get(), rows, input, k, output.actual, n));
-        };
+        return linear_call(owner, variant, rows, n, k, input, output.actual);
     });
 }

@@ -124,6 +124,32 @@ def create_table(rows: list[Row]) -> str:
     )
 
 
+def blocks_table(races: Races) -> str:
+    tuned, held_out = select(races["blocks"], mode="packed"), races["held-out-blocks"]
+
+    def line(kind: str) -> list[str]:
+        created = min(select(races["blocks"], mode="create", type=kind), key=lambda row: float(row["rate"]))
+        return [
+            kind.upper(),
+            *(mean_and_worst(ratios(select(tuned, type=kind, group=group))) for group in distinct(tuned, "group")),
+            mean_and_worst(ratios(select(held_out, type=kind))),
+            f"{float(created['rate']):.1f} GB/s, {created['note'].split(',')[0]}",
+        ]
+
+    head = ["Type", *(f"Tuned, {group}" for group in distinct(tuned, "group")), "Held-out", "Slowest to create"]
+    return table(head, map(line, distinct(tuned, "type")))
+
+
+def features_table(rows: list[Row]) -> str:
+    return table(
+        ["Feature", "Rival", "Rows", "Outputs x depth", "Ratio"],
+        (
+            [row["feature"], row["rival"], row["m"], "{n} x {k}".format_map(row), ratio(float(row["ratio"]))]
+            for row in rows
+        ),
+    )
+
+
 def losses(rows: list[Row]) -> str:
     body = []
     for name, group in by_family_and_mode(rows).items():
@@ -202,6 +228,10 @@ def main() -> None:
         **{family: family_table(races, family) for family in FAMILIES},
         "strategies": mean_and_worst(ratios(races["strategies"])),
         "create": create_table(races["create"]),
+        "ggml": read_facts(source / "blocks.tsv")["ggml"],
+        "blocks": blocks_table(races),
+        "four_bit": (source / "four-bit.md").read_text().strip(),
+        "features": features_table(races["features"]),
         "fbgemm_csc": against_fbgemm(races["fbgemm"], "csc"),
         "fbgemm_sparseconv": against_fbgemm(races["fbgemm"], "sparseconv"),
         "loss": LOSS,

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "ggml/peer.h"
+
 #ifdef __x86_64__
 #include <libxsmm.h>
 #include <mkl_version.h>
@@ -62,3 +64,13 @@ const SharedLibrary& openblas() {
     static const SharedLibrary library("libopenblas.so.0");
     return library;
 }
+
+const SharedLibrary& ggml() {
+    static const SharedLibrary library = [] {
+        if (std::system("'" HERE "/ggml/build' '" BUILD "' '" ARCH "'")) throw std::runtime_error("cannot build ggml");
+        return SharedLibrary(BUILD "/ggml/libggml-peer.so");
+    }();
+    return library;
+}
+
+std::string ggml_version() { return ggml().find<decltype(ggml_peer_version)>("ggml_peer_version")(); }

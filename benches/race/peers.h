@@ -12,3 +12,7 @@ std::string peer_versions();
 
 // Loaded apart, because its symbols clash with MKL's.
 const SharedLibrary& openblas();
+
+// ggml/peer.h's library. The first call fetches and builds it, if need be.
+const SharedLibrary& ggml();
+std::string ggml_version();

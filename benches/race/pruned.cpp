@@ -1,62 +1,14 @@
 // A prepared linear layer with pruned weights: input (m x k) times weights (n x k) transposed.
-#include <malloc.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <cstring>
-#include <iomanip>
-
+#include "create.h"
 #include "int8.h"
 #include "weights.h"
 
 namespace {
 
-// The create mode computes nothing. The packed mode checks the operators that it makes.
-struct NoOutput {
-    void reset() const {}
-    int64_t errors(bool) const { return 0; }
-};
-
-int64_t page_faults() {
-    rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_minflt;
-}
-
-void copy_to_fresh_pages(const void* data, size_t bytes) {
-    void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (copy == MAP_FAILED) throw std::bad_alloc();
-    std::memcpy(copy, data, bytes);
-    munmap(copy, bytes);
-}
-
 template <class In, class Out, class Weight>
 void enter_create(Race& race, int64_t k, Buffer<Weight> weights) {
-    if (!race.names_mode("create")) return;
-    const size_t bytes = weights.size() * sizeof(Weight);
-    race.ours("create", NoOutput(), [&](const Variant& variant) {
-        const sparq_layer layer = make_layer<In, Out>(weights, variant, {});
-        const int64_t n = weights.size() / k;
-        const auto create_and_destroy = [=, create = SPARQ(sparq_linear_create),
-                                         destroy = SPARQ(sparq_linear_destroy)] {
-            sparq_linear* linear;
-            succeed(create(&layer, n, k, &linear));
-            destroy(linear);
-            malloc_trim(0);  // or the next call would get these pages again, already faulted in
-        };
-        const size_t held = linear_info(create_linear(layer, n, k).get(), 1).bytes;
-        create_and_destroy();
-        const int64_t faults = page_faults();
-        create_and_destroy();
-        const double fresh = double(page_faults() - faults) * getpagesize();
-        race.notes.try_emplace(
-            "create", (std::ostringstream() << std::fixed << std::setprecision(2) << "holds " << double(held) / bytes
-                                            << "x, faults in " << fresh / bytes << "x")
-                          .str());
-        return create_and_destroy;
-    });
-    race.peer("plain-copy", {"create"}, NoOutput(), [&] { return [=] { copy_to_fresh_pages(weights, bytes); }; });
+    ::enter_create(race, weights.size() / k, k, weights.size() * sizeof(Weight),
+                   [&](const Variant& variant) { return make_layer<In, Out>(weights, variant, {}); });
 }
 
 // The weights go first, since the plain loop skips its left operand's zeros.

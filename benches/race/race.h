@@ -53,7 +53,7 @@ void take_turns(std::vector<Contestant>& contestants, double budget);
 struct Work {
     double operations;  // two per multiply-add
     bool integer;
-    double weights = 0;      // zeros included, for the slice and create modes
+    double weights = 0;      // zeros included, or the bytes of blocks, for the slice and create modes
     std::string group = "";  // rows that share one get a mean of their own
 };
 
@@ -116,4 +116,4 @@ private:
 
 // The families. Each enters its contestants for one workload.
 using Family = Work(const Workload&, Race&);
-Family spmdm, qgemm, sgemm, csc, sparseconv, qconv, pruned;
+Family spmdm, qgemm, sgemm, csc, sparseconv, qconv, pruned, blocks, feature;
