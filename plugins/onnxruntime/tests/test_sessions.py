@@ -1,0 +1,258 @@
+"""The provider in whole sessions: shapes, initializers, control flow, threads, options and the report."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from graphs import DEPTH, LINEAR, OUTPUTS, ROUNDED, SAME, Graph, branches, dynamic, integer_product, matmul
+
+each = pytest.mark.parametrize
+each_form = each("layer, tolerance", LINEAR.values(), ids=LINEAR)
+SQUARE = (DEPTH, DEPTH)
+
+
+@pytest.fixture
+def g():
+    return Graph()
+
+
+# Shapes
+
+
+@each_form
+def test_dynamic_and_empty_shapes(g, check, layer, tolerance):
+    x = g.input(dims=["batch", "tokens", DEPTH])
+    y = g.Relu(g.Add(layer(g, x), g.random(OUTPUTS)))
+    feeds = [{x: g.random((*rows, DEPTH))} for rows in [(0, 3), (1, 1), (3, 50), (2, 0), (1, 7)]]
+    check(g, y, feeds=feeds, tolerance=tolerance).expect(taken=1)
+
+
+@each("bias", [(OUTPUTS,), (1, OUTPUTS)], ids=str)
+def test_unknown_rank(g, check, bias):
+    x = g.input(dims=None)
+    feeds = [{x: g.random((*rows, DEPTH))} for rows in [(3,), (), (2, 3, 4)]]
+    check(g, g.Add(matmul(g, x), g.random(bias)), feeds=feeds)
+
+
+@each("attributes", [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER", "strides": [2, 2]}], ids=str)
+def test_images_of_changing_size(g, check, attributes):
+    x = g.input(dims=["batch", 4, "height", "width"])
+    feeds = [{x: g.random((n, 4, h, w))} for n, h, w in [(1, 8, 8), (2, 5, 13), (0, 8, 8), (1, 1, 1), (1, 8, 8)]]
+    check(g, g.Conv(x, g.weights((6, 4, 3, 3)), **attributes), feeds=feeds).expect(taken=1)
+
+
+@each_form
+@each("depth", [DEPTH - 1, 2 * DEPTH])
+def test_wrong_depth_names_the_node(g, providers, layer, tolerance, depth):
+    x = g.input(dims=["rows", "depth"])
+    model = g.model(layer(g, x, name="projection"))
+    session = providers.sparq(model)
+    with pytest.raises(Exception, match="projection"):
+        session.run(None, {x: g.random((5, depth))})
+    providers.agree(session.run(None, g.feeds), providers.stock(model).run(None, g.feeds), tolerance)
+
+
+@each("shape", [(1, 5, 8, 8), (1, 4, 8), (1, 4, 1, 1)], ids=str)
+def test_wrong_image_names_the_node(g, providers, shape):
+    x = g.input(shape, dims=None)
+    session = providers.sparq(g.model(g.Conv(x, g.weights((6, 4, 3, 3)), name="stem")))
+    with pytest.raises(Exception, match="stem"):
+        session.run(None, g.feeds)
+
+
+# Initializers
+
+
+def test_shared_initializers(g, check):
+    x, weights, bias = g.input(), g.constant(g.weights(SQUARE)), g.constant(g.random(DEPTH))
+    y = g.Gemm(g.Gemm(x, weights, bias), weights, bias, transB=1)
+    check(g, y, g.Mul(x, bias), g.Add(g.input(SQUARE), weights)).expect(taken=2)
+
+
+def test_initializer_is_an_output(g, check):
+    weights = g.constant(g.weights())
+    check(g, g.MatMul(g.input(), weights), weights)
+
+
+def test_weights_from_constant_nodes(g, check):
+    weights = g.Constant(value=onnx.numpy_helper.from_array(g.weights((OUTPUTS, DEPTH))))
+    check(g, g.MatMul(g.input(), g.Transpose(weights))).expect(taken=1)
+
+
+@each("which, shape", [(0, (DEPTH, OUTPUTS)), (1, (OUTPUTS,))], ids=["weights", "bias"])
+def test_overridable_initializer(g, check, which, shape):
+    y = g.Add(matmul(g, g.tokens()), g.random(OUTPUTS))
+    name = g.initializers[which].name
+    g.inputs.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    check(g, y, feeds=[{}, {name: g.random(shape)}, {}]).expect(taken=which, left=1 - which)
+
+
+@each_form
+def test_external_data(g, providers, tmp_path, layer, tolerance):
+    path = tmp_path / "model.onnx"
+    model = g.model(g.Add(layer(g, g.input()), g.random(OUTPUTS)))
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=100)
+    providers.compare(path, [g.feeds], tolerance).expect(taken=1)
+
+
+def test_values_that_are_not_raw_bytes(g, check):
+    y = dynamic(g, matmul(g, g.input(), DEPTH))
+    for tensor in g.initializers:
+        values = onnx.numpy_helper.to_array(tensor)
+        tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, values.shape, values.ravel()))
+    check(g, y, tolerance=ROUNDED).expect(taken=2)
+
+
+# The graph's structure
+
+
+@each_form
+def test_if(g, check, layer, tolerance):
+    """A layer in a branch may be left, but must not cost the others their place."""
+    x, weights = g.input(), g.constant(g.weights())
+    y, condition = branches(g, lambda body: body.Relu(layer(body, x)), lambda body: body.MatMul(x, weights))
+    feeds = [{condition: np.array(value)} for value in (True, False)]
+    report = check(g, y, g.MatMul(x, weights, name="outside"), feeds=feeds, tolerance=tolerance)
+    assert "outside" in [layer["node"] for layer in report.taken]
+
+
+def test_branches_with_the_same_names(g, check):
+    x = g.input()
+
+    def branch(sign):
+        body = Graph(prefix="branch_")
+        return body.graph(body.MatMul(x, sign * body.weights()))
+
+    condition = g.input((), np.bool_)
+    y = g.If(condition, then_branch=branch(1), else_branch=branch(-1))
+    check(g, y, feeds=[{condition: np.array(value)} for value in (True, False)])
+
+
+@each("outer", [False, True], ids=["own weights", "outer weights"])
+def test_loop(g, check, outer):
+    body = Graph(prefix="body_")
+    _, condition, state = body.input((), np.int64), body.input((), np.bool_), body.input()
+    weights = (g if outer else body).constant(g.weights(SQUARE) / 2)
+    graph = body.graph(body.Identity(condition), body.Add(body.Relu(body.MatMul(state, weights)), state))
+    y = g.Loop(np.int64(3), np.True_, matmul(g, g.input(), DEPTH, name="outside"), body=graph)
+    assert "outside" in [layer["node"] for layer in check(g, y).taken]
+
+
+def test_unnamed_nodes(g, check):
+    x = g.input()
+    outputs = g.Relu(matmul(g, x)), matmul(g, x), dynamic(g, x)
+    for node in g.nodes:
+        node.ClearField("name")
+    check(g, *outputs).expect(taken=3)
+
+
+@each("layer", [matmul, dynamic])
+def test_two_layers_meet_in_one_add(g, check, layer):
+    check(g, g.Add(layer(g, g.tokens()), layer(g, g.tokens()))).expect(taken=2)
+
+
+@each("between", ["Identity", "Softmax"])
+def test_residual_from_a_layer_with_the_same_quantizer(g, check, between):
+    """One group for both products would feed itself through the node between them."""
+    quantized = g.DynamicQuantizeLinear(g.tokens(), results=3)
+    a, b = (integer_product(g, quantized, g.weights(dtype=np.int8)) for _ in range(2))
+    check(g, g.Add(b, getattr(g, between)(a))).expect(taken=2)
+
+
+def test_residuals_that_cross(g, check):
+    """Each quantizer's products would make a valid group, but the two groups would wait for each other."""
+    quantizers = [g.DynamicQuantizeLinear(g.tokens(), results=3) for _ in range(2)]
+    a, b, c, d = (integer_product(g, q, g.weights(dtype=np.int8)) for q in quantizers for _ in range(2))
+    check(g, g.Add(a, g.Softmax(c)), g.Add(d, g.Softmax(b))).expect(taken=4)
+
+
+def test_model_without_layers(g, check):
+    check(g, g.Relu(g.input())).expect()
+
+
+# Sessions and threads
+
+
+def test_sessions_are_independent(providers):
+    live = []
+    for scale in (1, 2, 3):
+        g = Graph()
+        model = g.model(g.MatMul(g.input(), g.weights() * scale))
+        live.append((providers.sparq(model), providers.stock(model)))
+    while live:
+        for ours, stock in live:
+            providers.agree(ours.run(None, g.feeds), stock.run(None, g.feeds))
+        del live[0]
+
+
+@each("pool", [1, 2])
+@each("form", [*LINEAR, "conv"])
+def test_concurrent_runs(g, providers, form, pool):
+    x = g.input(dims=[1, "rows", DEPTH] if form != "conv" else [1, 4, "rows", 9])
+    y = g.Conv(x, g.weights((8, 4, 3, 3)), pads=[1] * 4) if form == "conv" else LINEAR[form][0](g, x, 256)
+    feeds = [{x: g.random((1, 4, n, 9) if form == "conv" else (1, n, DEPTH))} for n in (1, 130, 7, 64)]
+    model = g.model(g.Relu(y))
+    alone, session = providers.sparq(model), providers.sparq(model, pool)
+    expected = [alone.run(None, feed) for feed in feeds]
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(lambda feed: session.run(None, feed), feeds * 10))
+    for ours, theirs in zip(results, expected * 10, strict=True):
+        providers.agree(ours, theirs)
+
+
+@each_form
+@each("pool, threads", [(1, 1), (2, 2), (2, None), (1, 2), (2, 1)])
+def test_threads(g, check, layer, tolerance, pool, threads):
+    y = layer(g, g.input((130, DEPTH)), 520)
+    check(g, y, tolerance=tolerance, pool=pool, threads=threads).expect(taken=1)
+
+
+# Options and the report
+
+
+@each(
+    "key, value", [("quantize", "int3"), ("claim", "most"), ("threads", "many"), ("threads", "-1"), ("threads", "2x")]
+)
+def test_unknown_value(g, providers, key, value):
+    with pytest.raises(Exception, match=f"{key}.*{value}|{value}.*{key}"):
+        providers.sparq(g.model(matmul(g, g.input())), **{key: value})
+
+
+def test_unknown_option(g, providers):
+    with pytest.raises(Exception, match="quantise"):
+        providers.sparq(g.model(matmul(g, g.input())), quantise="int8")
+
+
+@each("claim", [None, "faster"])
+@each(
+    "size, zeros, quantize, taken",
+    [(384, 0.0, None, 0), (384, 0.9, None, 1), (384, 0.0, "int8", 1), (4, 0.0, "int8", 0)],
+    ids=["dense", "sparse", "quantized", "tiny"],
+)
+def test_only_gains_are_claimed_by_default(g, check, claim, size, zeros, quantize, taken):
+    y = matmul(g, g.input((16, size)), size, size, zeros)
+    report = check(g, y, tolerance=ROUNDED if quantize else SAME, claim=claim, quantize=quantize)
+    report.expect(taken, left=1 - taken)
+
+
+@each("dtype", [np.float32, np.int8])
+@each("zeros", [0.0, 0.95])
+def test_zeros_choose_the_format(g, check, dtype, zeros):
+    x, weights = g.input((32, 384)), g.weights((384, 384), dtype, zeros)
+    y = integer_product(g, g.DynamicQuantizeLinear(x, results=3), weights) if dtype == np.int8 else g.MatMul(x, weights)
+    [layer] = check(g, y).expect(taken=1)
+    assert layer["zeros"] == pytest.approx(np.mean(weights == 0), abs=0.01)
+    assert layer["format"].lower() in (("compressed", "windows", "bundles") if zeros else ("dense",))
+
+
+def test_report(g, check):
+    name = 'a "quoted"\\name\twith é'
+    y = g.Relu(matmul(g, g.input(), name=name))
+    report = check(g, g.MatMul(y, g.input((OUTPUTS, 3)), name="scores"), feeds=[{}] * 3).expect(taken=1, left=1)
+    taken, left = sorted(report, key=lambda layer: layer["node"])
+    expected = {"node": name, "op": "MatMul", "outputs": OUTPUTS, "depth": DEPTH, "zeros": 0, "rows": 5, "runs": 3}
+    assert {key: taken[key] for key in expected} == expected
+    assert sorted(taken["fused"]) == ["MatMul", "Relu"]
+    assert taken["weights"] and taken["microseconds"] >= 0
+    assert left == {"node": "scores", "op": "MatMul", "taken": False, "reason": left["reason"]}
