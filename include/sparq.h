@@ -1118,6 +1118,20 @@ enum sparq_status sparq_quantize(enum sparq_input_quantization mode,
                                  float *scales,
                                  int32_t *zero_points);
 
+/**
+ * Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
+ *
+ * A scale is NaN if its row is not all finite.
+ *
+ * # Safety
+ * The arrays have their sizes, and none overlaps another.
+ */
+enum sparq_status sparq_quantize_weights(int64_t rows,
+                                         int64_t columns,
+                                         const float *weights,
+                                         int8_t *output,
+                                         float *scales);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

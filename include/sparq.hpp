@@ -138,6 +138,12 @@ inline void quantize(sparq_input_quantization mode, std::int64_t rows, std::int6
   check(sparq_quantize(mode, rows, columns, input, input_stride, output, output_stride, scales, zero_points));
 }
 
+// Writes a scale for each row.
+inline void quantize_weights(std::int64_t rows, std::int64_t columns, const float* weights, std::int8_t* output,
+                             float* scales) {
+  check(sparq_quantize_weights(rows, columns, weights, output, scales));
+}
+
 }  // namespace sparq
 
 #endif  // SPARQ_HPP_

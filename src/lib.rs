@@ -45,7 +45,7 @@ mod testing;
 
 pub use api::{
     Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, NBits, Rounding, RunOptions,
-    Scalar, Strided, quantize,
+    Scalar, Strided, quantize, quantize_weights,
 };
 pub use engine::tuning::Format;
 #[doc(hidden)]

@@ -33,6 +33,7 @@ static inline void check_element(const job* j, const int64_t at[4]) {
       const double weight = get(&j->weights, AT(at[1], c, u, v)) - weight_zero_point;
       const double term =
           weight * ((inside ? get(&j->input, AT(at[0], first + c, y, x)) : j->input_zero_point) - input_zero_point);
+      may_be_nan |= isinf(term) && p->strategy != SPARQ_STRATEGY_DENSE && p->entry != GEMM; /* Padding rereads inputs. */
       if (weight == 0) may_be_nan |= isnan(term);
       else sum += term, magnitude += fabs(term);
     }

@@ -17,8 +17,8 @@ pub use gemm::{Gemm, Strided};
 pub use layer::{Info, Layer, Rounding};
 pub(crate) use linear::CsrArrays;
 pub use linear::{CsrIndex, Linear};
-pub(crate) use options::{Residual, quantize_memory};
-pub use options::{RunOptions, quantize};
+pub(crate) use options::{Residual, quantize_memory, quantize_weight_memory};
+pub use options::{RunOptions, quantize, quantize_weights};
 
 use crate::os::Threads;
 use crate::view::{Element, Number};

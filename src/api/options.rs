@@ -169,3 +169,34 @@ pub fn quantize_memory(
     });
     Ok(())
 }
+
+/// Rounds rows of `columns` weights to i8 from -127 to 127, with a scale for each row. Zeros stay zeros.
+///
+/// A scale is NaN if its row is not all finite.
+///
+/// ```
+/// let (mut bytes, mut scales) = ([0; 3], [0.0]);
+/// sparq::quantize_weights([1, 3], &[-254.0, 0.0, 20.4], &mut bytes, &mut scales)?;
+/// assert_eq!((bytes, scales), ([-127, 0, 10], [2.0]));
+/// # Ok::<(), sparq::Error>(())
+/// ```
+pub fn quantize_weights(sizes: [usize; 2], weights: &[f32], output: &mut [i8], scales: &mut [f32]) -> Result {
+    quantize_weight_memory(sizes.map(signed), weights.into(), output.into(), scales.into())
+}
+
+pub fn quantize_weight_memory(
+    [rows, columns]: [i64; 2],
+    weights: Memory,
+    output: Memory<true>,
+    scales: Memory<true>,
+) -> Result {
+    let sizes @ [rows, columns] = [dimension("rows", rows)?, dimension("columns", columns)?];
+    check::tensor("weights", [rows, columns, 1, 1])?;
+    quantized::quantize_weights(
+        Kernels::current(),
+        &check::matrix("weights", weights, Layout::dense(Element::F32, true, sizes))?,
+        &mut check::matrix("output", output, Layout::dense(Element::I8, true, sizes))?,
+        &mut check::matrix("scales", scales, Layout::dense(Element::F32, true, [rows, 1]))?,
+    );
+    Ok(())
+}

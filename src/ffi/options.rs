@@ -3,7 +3,7 @@
 use super::check::{Versioned, enumerator, guard, read_sized};
 use super::library::sparq_status;
 use crate::InputQuantization;
-use crate::api::{Residual, RunOptions, quantize_memory};
+use crate::api::{Residual, RunOptions, quantize_memory, quantize_weight_memory};
 use crate::error::{Result, require};
 use crate::view::Memory;
 use std::ffi::c_void;
@@ -114,6 +114,31 @@ pub unsafe extern "C" fn sparq_quantize(
                 [Memory::of_caller(scales), Memory::of_caller(zero_points)],
             );
             quantize_memory(mode, [rows, columns], input, output, terms).map(|()| "quantize")
+        },
+    )
+}
+
+/// Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
+///
+/// A scale is NaN if its row is not all finite.
+///
+/// # Safety
+/// The arrays have their sizes, and none overlaps another.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_quantize_weights(
+    rows: i64,
+    columns: i64,
+    weights: *const f32,
+    output: *mut i8,
+    scales: *mut f32,
+) -> sparq_status {
+    // SAFETY: the arrays have these sizes and do not overlap.
+    guard(
+        "sparq_quantize_weights",
+        |f| write!(f, "rows={rows} columns={columns}"),
+        || unsafe {
+            let (output, scales) = (Memory::of_caller(output), Memory::of_caller(scales));
+            quantize_weight_memory([rows, columns], Memory::of_caller(weights), output, scales).map(|()| "quantize")
         },
     )
 }

@@ -51,6 +51,16 @@ impl Range {
         };
         (scale, nearest((below / scale).min(255.0)))
     }
+
+    /// The scale that fits it within 127 of zero, or NaN.
+    pub fn symmetric_scale(self) -> f32 {
+        symmetric_scale(f32::from_bits(self.0[0].max(self.0[1]) as u32))
+    }
+}
+
+#[inline(always)]
+fn symmetric_scale(largest: f32) -> f32 {
+    if largest.is_finite() { covering(largest / 127.0) } else { f32::NAN }
 }
 
 /// A subnormal scale is so coarse that it must be rounded up to reach the ends of its range.
@@ -100,8 +110,7 @@ fn to_groups<S: Isa, const SIZE: usize>(isa: S, row: Floats, to: &mut [u8]) {
         for value in group {
             largest = largest.max(value.get().to_bits() as i32 & i32::MAX);
         }
-        let largest = f32::from_bits(largest as u32);
-        let scale = if largest.is_finite() { covering(largest / 127.0) } else { f32::NAN };
+        let scale = symmetric_scale(f32::from_bits(largest as u32));
         // Results are lifted by 128 to share the saturation of u8, and flipped back.
         let (mut lifted, mut sum) = ([isa.zero(); 8], isa.zero());
         for vector in 0..SIZE.div_ceil(S::LANES) {

@@ -55,6 +55,19 @@ pub fn quantize(
     }
 }
 
+/// Rounds each row of weights to i8 with a scale of its own, and no zero point.
+pub fn quantize_weights(kernels: &Kernels, weights: &Matrix, output: &mut MatrixMut, scales: &mut MatrixMut) {
+    for row in 0..weights.rows {
+        let values = Unaligned::slice(weights.line(row));
+        let scale = (kernels.quantizers.extend)(Range::default(), values).symmetric_scale();
+        scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
+        output.fill_line(row, |line| {
+            (kernels.quantizers.to_unsigned)(values, (scale, 128), line);
+            line.iter_mut().for_each(|byte| *byte = Unaligned::new(byte.get() ^ 0x80));
+        });
+    }
+}
+
 /// Runs an integer layer on an input that is quantized already.
 pub fn run_integers(
     prepared: &Prepared,

@@ -1,9 +1,9 @@
 //! The loop that takes a strip through a chain of stages, up to four vectors of a row at a time.
 
-use super::curves::Curve;
+use super::curves::bend;
 use super::dynamic::rescale;
-use super::stages::{Scale, Stage, Sums, Terms, ToBf16, each};
-use super::{Edge, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
+use super::stages::{AddOld, Scale, Stage, Sums, Terms, ToBf16, each};
+use super::{Activation, Edge, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::isa::{Isa, kernel};
 use crate::view::blocks;
 use std::mem::MaybeUninit;
@@ -28,27 +28,50 @@ pub fn write<S: Isa>(isa: S, strip: &mut Strip, output: &mut Output) {
         }
         rescale(isa, strip, [rows, columns], finish, dynamic, first.map(|index| index as usize));
     }
-    let (size, from) = (matrix.element.size(), strip.sums.as_ptr());
-    let pass = Pass { strip, finish, sizes: [rows, columns], from, to: matrix.as_mut_ptr(), to_stride: matrix.stride };
-    // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors.
+    let (size, sizes) = (matrix.element.size(), [rows, columns]);
+    let (own, to) = ((strip.sums.as_mut_ptr().cast::<u8>(), 4 * strip.stride), (matrix.as_mut_ptr(), matrix.stride));
+    macro_rules! pass {
+        ($finish:expr, $to:ident) => {
+            Pass { strip, finish: $finish, sizes, from: own.0.cast(), to: $to.0, to_stride: $to.1 }
+        };
+    }
+    // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors. A pass within the
+    // strip reads each sum before it replaces it.
     unsafe {
-        macro_rules! activated {
-            ($activation:ident, $stages:expr) => {
-                if $activation.is_clamp() {
-                    pass.run(isa, $stages)
-                } else {
-                    let $activation = Curve($activation);
-                    pass.run(isa, $stages)
-                }
-            };
-        }
         match (*finish.rule, size) {
-            (Rule::F32(blend, activation), 4) => activated!(activation, (blend, activation)),
+            (Rule::F32(_, curve) | Rule::Scaled(_, curve), 4) if !curve.is_clamp() => {
+                // Loads from an output that was just written would wait for its lines, unless a residual has fetched them.
+                let between = if finish.rule.reads_output() { to } else { own };
+                take_through(isa, pass!(finish, between), size);
+                bend(isa, curve, sizes, between, to);
+            }
+            (Rule::Quantized(curve, _), 1) if !curve.is_clamp() => {
+                let real = Finish { rule: &Rule::Scaled(AddOld(false), Activation::None), ..*finish };
+                take_through(isa, pass!(&real, own), 4);
+                bend(isa, curve, sizes, own, own);
+                strip.mark_converted();
+                take_through(isa, pass!(&Finish { scales: &[], scale: 1.0, ..*finish }, to), size);
+            }
+            _ => take_through(isa, pass!(finish, to), size),
+        }
+    }
+}
+
+/// Runs a pass through the stages of its rule, to elements of `size` bytes.
+///
+/// # Safety
+/// As for `Pass::run`.
+#[inline]
+unsafe fn take_through<S: Isa>(isa: S, pass: Pass, size: usize) {
+    // SAFETY: each rule is matched with the size of its elements.
+    unsafe {
+        match (*pass.finish.rule, size) {
+            (Rule::F32(blend, activation), 4) => pass.run(isa, (blend, activation)),
             (Rule::Bf16(blend), 2) => pass.run(isa, (blend, ToBf16)),
             (Rule::Sum(sum), 4) => pass.run(isa, sum),
             (Rule::Shift(shift), 1) => pass.run(isa, shift),
-            (Rule::Scaled(old, activation), 4) => activated!(activation, (Scale, (old, activation))),
-            (Rule::Quantized(activation, quantize), 1) => activated!(activation, (Scale, (activation, quantize))),
+            (Rule::Scaled(old, activation), 4) => pass.run(isa, (Scale, (old, activation))),
+            (Rule::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
             _ => unreachable!("the rule does not give this element"),
         }
     }

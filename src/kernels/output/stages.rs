@@ -23,6 +23,11 @@ impl Rule {
         }
     }
 
+    /// Whether it adds to an f32 output's old elements.
+    pub fn reads_output(&self) -> bool {
+        matches!(*self, Rule::F32(blend, _) if blend.reads_output()) || matches!(self, Rule::Scaled(AddOld(true), _))
+    }
+
     /// Whether the output is the sum, bit for bit.
     #[inline(always)]
     pub fn is_identity(&self) -> bool {
@@ -183,7 +188,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// Whether it is a clamp, and so its own stage. The others are a `Curve`.
+    /// Whether it is a clamp, and so its own stage. That stage passes the others by, and `curves` applies them.
     #[inline(always)]
     pub(crate) fn is_clamp(self) -> bool {
         matches!(self, Activation::None | Activation::Relu | Activation::Relu6)
