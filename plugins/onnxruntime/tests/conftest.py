@@ -48,10 +48,10 @@ class Providers:
     def stock(self, model, config=None):
         return ort.InferenceSession(*self._arguments(model, config=config), providers=["CPUExecutionProvider"])
 
-    def sparq(self, model, pool=1, **options):
+    def sparq(self, model, pool=1, config=None, **options):
         """Claims every layer that it can, unless `claim` is given. None leaves an option at its default."""
         options = {key: str(value) for key, value in {"claim": "all", **options}.items() if value is not None}
-        session = onnxruntime_ep_sparq.session(*self._arguments(model, pool), **options)
+        session = onnxruntime_ep_sparq.session(*self._arguments(model, pool, config), **options)
         session.disable_fallback()
         return session
 
@@ -84,7 +84,7 @@ class Providers:
         """Checks that both providers agree on each of the feeds, and returns the report."""
         stock = self.stock(model, config)
         expected = [stock.run(None, feed) for feed in feeds]
-        results, report = self.run(model, feeds, **options)
+        results, report = self.run(model, feeds, config=config, **options)
         for ours, theirs in zip(results, expected, strict=True):
             self.agree(ours, theirs, tolerance)
         return report

@@ -39,7 +39,9 @@ def test_unknown_rank(g, check, bias):
 def test_images_of_changing_size(g, check, attributes):
     x = g.input(dims=["batch", 4, "height", "width"])
     feeds = [{x: g.random((n, 4, h, w))} for n, h, w in [(1, 8, 8), (2, 5, 13), (0, 8, 8), (1, 1, 1), (1, 8, 8)]]
-    check(g, g.Conv(x, g.weights((6, 4, 3, 3)), **attributes), feeds=feeds).expect(taken=1)
+    padding_varies = "auto_pad" in attributes
+    report = check(g, g.Conv(x, g.weights((6, 4, 3, 3)), **attributes), feeds=feeds)
+    report.expect(taken=1 - padding_varies, left=padding_varies)
 
 
 @each_form

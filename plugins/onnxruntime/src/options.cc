@@ -1,0 +1,38 @@
+#include "options.h"
+
+#include <charconv>
+#include <stdexcept>
+
+namespace sparq_ep {
+
+Options::Options(const OrtSessionOptions* session_options) {
+  // The runtime files a provider's options among the session's, under its name in lower case.
+  const std::string prefix = "ep.sparqexecutionprovider.";
+  OrtKeyValuePairs* entries = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(session_options, &entries));
+  for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (key == "session.qdq_matmulnbits_accuracy_level") rounds_for_blocks = value == "4";
+    // An entry cannot be removed, so an empty one means the default.
+    if (key.compare(0, prefix.size(), prefix) != 0 || value.empty()) continue;
+    const std::string name = key.substr(prefix.size());
+    const auto refuse = [&, &value = value](const char* problem) {
+      throw std::invalid_argument("sparq: the option " + name + "=" + value + " " + problem);
+    };
+    if (name == "quantize") {
+      quantize = value == "int8";
+      if (!quantize && value != "none") refuse("is neither int8 nor none");
+    } else if (name == "claim") {
+      claims_all = value == "all";
+      if (!claims_all && value != "faster") refuse("is neither faster nor all");
+    } else if (name == "threads") {
+      const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), threads);
+      if (error != std::errc() || *end || threads < 0) refuse("is not a whole number from 0 on");
+    } else if (name == "report") {
+      report_path = value;
+    } else {
+      refuse("is none of quantize, claim, threads and report");
+    }
+  }
+}
+
+}  // namespace sparq_ep
