@@ -19,7 +19,7 @@ __all__ = ["get_ep_names", "get_library_path", "session"]
 
 _PROVIDER = "SparqExecutionProvider"
 _OLDEST_RUNTIME = (1, 24)
-_OPTIONS = ("quantize", "threads", "claim", "report")
+_DEFAULTS = {"quantize": "none", "threads": "0", "claim": "faster", "report": ""}
 
 
 @dataclass
@@ -63,11 +63,10 @@ def session(
     source = model if isinstance(model, bytes) else os.fspath(model)
     if session_options is None:
         session_options = runtime.SessionOptions()
-    options = {name: str(value) for name, value in provider_options.items() if value is not None}
-    if unknown := sorted(options.keys() - set(_OPTIONS)):
-        raise ValueError(f"sparq has no option {unknown[0]!r}, only {', '.join(_OPTIONS)}")
-    if session_options.intra_op_num_threads > 0:
-        options.setdefault("threads", str(session_options.intra_op_num_threads))
+    if unknown := sorted(provider_options.keys() - _DEFAULTS.keys()):
+        raise ValueError(f"sparq has no option {unknown[0]!r}, only {', '.join(_DEFAULTS)}")
+    options = _DEFAULTS | {"threads": str(max(session_options.intra_op_num_threads, 0))}
+    options |= {name: str(value) for name, value in provider_options.items() if value is not None}
 
     with _lock:
         use = _uses.setdefault(session_options, _Use())
@@ -75,11 +74,9 @@ def session(
         if use.options is None:
             session_options.add_provider_for_devices(devices[:1], options)
         else:
-            # A provider can be added only once and never removed. It reads its options from these entries, which
-            # cannot be removed either, and takes an empty one for the default.
-            for name in _OPTIONS:
-                if options.get(name, "") != use.options.get(name, ""):
-                    session_options.add_session_config_entry(f"ep.{_PROVIDER.lower()}.{name}", options.get(name, ""))
+            # A provider can be added only once and never removed, but it reads its options from these entries.
+            for name, value in options.items() - use.options.items():
+                session_options.add_session_config_entry(f"ep.{_PROVIDER.lower()}.{name}", value)
         use.options = options
         # The fallback would answer a mistyped value with a session that silently lacks sparq.
         return runtime.InferenceSession(source, session_options, enable_fallback=False)

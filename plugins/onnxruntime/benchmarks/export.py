@@ -1,0 +1,73 @@
+"""Exports the models whose publishers offer no ONNX file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import transformers
+
+OPSET = 17
+
+
+def _export(model: Any, call: Callable[..., Any], inputs: dict[str, Any], output: str, path: Path) -> None:
+    """Traces `call`. Every input has a dynamic batch, and those of tokens a dynamic length."""
+    wrapper = torch.nn.Module()
+    wrapper.model, wrapper.forward = model, call
+    axes = {name: {0: "batch", 1: "tokens"} if value.ndim == 2 else {0: "batch"} for name, value in inputs.items()}
+    with torch.no_grad():
+        torch.onnx.export(
+            wrapper.eval(),
+            tuple(inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+
+
+def _load(kind: Any, repository: str) -> Any:
+    return kind.from_pretrained(repository, dtype=torch.float32, attn_implementation="eager")
+
+
+def _additive(allowed: Any) -> Any:
+    """A finished mask, since the code in which transformers builds one cannot be traced."""
+    return (1.0 - allowed.to(torch.float32)) * torch.finfo(torch.float32).min
+
+
+def resnet(repository: str, path: Path) -> None:
+    model = timm.create_model(f"hf_hub:{repository}", pretrained=True)
+    _export(model, model.forward, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
+
+
+def vision_encoder(repository: str, path: Path) -> None:
+    model = _load(transformers.AutoModel, repository)
+    inputs = {"pixel_values": torch.zeros(1, 3, 224, 224)}
+    _export(model, lambda pixels: model(pixels).last_hidden_state, inputs, "last_hidden_state", path)
+
+
+def speech_encoder(repository: str, path: Path) -> None:
+    model = _load(transformers.AutoModel, repository).encoder
+    inputs = {"input_features": torch.zeros(1, 80, 3000)}
+    _export(model, lambda features: model(features).last_hidden_state, inputs, "last_hidden_state", path)
+
+
+def classifier(repository: str, path: Path) -> None:
+    model = _load(transformers.AutoModelForSequenceClassification, repository)
+    inputs = {name: torch.ones(2, 8, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+    _export(model, lambda ids, mask: model(ids, _additive(mask[:, None, None])).logits, inputs, "logits", path)
+
+
+def language_model(repository: str, path: Path) -> None:
+    """Reads a prompt, without a cache, and gives the logits of the next token."""
+    model = _load(transformers.AutoModelForCausalLM, repository)
+
+    def call(ids: Any) -> Any:
+        positions = torch.arange(ids.shape[1])
+        mask = _additive(positions[:, None] >= positions)[None, None]
+        return model(ids, mask, position_ids=positions[None], use_cache=False, logits_to_keep=1).logits
+
+    _export(model, call, {"input_ids": torch.ones(2, 8, dtype=torch.int64)}, "logits", path)

@@ -1,0 +1,37 @@
+"""The quantized forms of a model, made by ONNX Runtime's own tools."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import onnx
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime_ep_sparq.samples import read_samples
+from onnxruntime_ep_sparq.signature import required_inputs
+
+CALIBRATION_SAMPLES = 32
+
+
+def dynamic(source: Path, path: Path) -> None:
+    quantization.quantize_dynamic(source, path, per_channel=True, weight_type=quantization.QuantType.QInt8)
+
+
+def static(source: Path, inputs: Path, path: Path) -> None:
+    """The QDQ form, with u8 activations and i8 weights."""
+    samples = read_samples(inputs, required_inputs(onnx.load(source)))
+    feeds = (samples.feed([index]) for index in range(min(samples.count, CALIBRATION_SAMPLES)))
+    quantization.quantize_static(
+        source,
+        path,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        quant_format=quantization.QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
+
+
+def four_bits(source: Path, path: Path) -> None:
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    onnx.save(quantizer.model.model, path)
