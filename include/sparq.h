@@ -350,6 +350,10 @@ typedef struct sparq_operator_info {
    * The format that the run reads.
    */
   enum sparq_format format;
+  /**
+   * The size of what the dense format would multiply: 32 for floats, and 8 for bytes unless they must be widened to 16.
+   */
+  uint32_t multiply_bits;
 } sparq_operator_info;
 
 /**
@@ -1121,7 +1125,8 @@ enum sparq_status sparq_quantize(enum sparq_input_quantization mode,
 /**
  * Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
  *
- * A scale is NaN if its row is not all finite.
+ * The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
+ * It is NaN if the row is not all finite.
  *
  * # Safety
  * The arrays have their sizes, and none overlaps another.

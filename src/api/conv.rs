@@ -222,6 +222,7 @@ impl Conv {
             self.operator.format(),
             [self.operator.nonzeros, self.weights],
             size_of::<Self>() + self.operator.bytes(),
+            self.operator.multiply_bits(),
         )
     }
 

@@ -33,13 +33,15 @@ pub struct Info {
     pub density: f64,
     /// The memory that the operator holds.
     pub bytes: usize,
+    /// The size of what the dense format would multiply: 32 for floats, and 8 for bytes unless they must be widened to 16.
+    pub multiply_bits: u32,
 }
 
 impl Info {
-    pub(super) fn new(format: Format, [nonzeros, weights]: [usize; 2], bytes: usize) -> Info {
+    pub(super) fn new(format: Format, [nonzeros, weights]: [usize; 2], bytes: usize, multiply_bits: u32) -> Info {
         let strategy =
             if matches!(format, Format::Dense | Format::Blocks) { Strategy::Dense } else { Strategy::Sparse };
-        Info { strategy, format, density: nonzeros as f64 / weights.max(1) as f64, bytes }
+        Info { strategy, format, density: nonzeros as f64 / weights.max(1) as f64, bytes, multiply_bits }
     }
 }
 

@@ -121,7 +121,12 @@ impl Linear {
     /// Describes the operator, and a run of `rows` rows.
     pub fn info(&self, rows: usize) -> Info {
         let (operator, weights) = (&self.operator, self.in_features() * self.out_features());
-        Info::new(operator.format_for(rows).0, [operator.nonzeros, weights], size_of::<Self>() + operator.bytes())
+        Info::new(
+            operator.format_for(rows).0,
+            [operator.nonzeros, weights],
+            size_of::<Self>() + operator.bytes(),
+            operator.multiply_bits(),
+        )
     }
 
     /// What the fitted costs expect of a run.

@@ -172,7 +172,8 @@ pub fn quantize_memory(
 
 /// Rounds rows of `columns` weights to i8 from -127 to 127, with a scale for each row. Zeros stay zeros.
 ///
-/// A scale is NaN if its row is not all finite.
+/// The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
+/// It is NaN if the row is not all finite.
 ///
 /// ```
 /// let (mut bytes, mut scales) = ([0; 3], [0.0]);

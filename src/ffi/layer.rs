@@ -133,6 +133,8 @@ pub struct sparq_operator_info {
     pub bytes: usize,
     /// The format that the run reads.
     pub format: MaybeUninit<sparq_format>,
+    /// The size of what the dense format would multiply: 32 for floats, and 8 for bytes unless they must be widened to 16.
+    pub multiply_bits: u32,
 }
 
 // SAFETY: its fields are numbers and pointers.
@@ -238,7 +240,10 @@ impl sparq_layer {
 impl sparq_operator_info {
     /// # Safety
     /// `out` is null, or writable with its `struct_size` set.
-    pub(super) unsafe fn write(out: *mut Self, Info { strategy, format, density, bytes }: Info) -> Result<Path> {
+    pub(super) unsafe fn write(
+        out: *mut Self,
+        Info { strategy, format, density, bytes, multiply_bits }: Info,
+    ) -> Result<Path> {
         let strategy = MaybeUninit::new(match strategy {
             Strategy::Sparse => sparq_strategy::SPARQ_STRATEGY_SPARSE,
             _ => sparq_strategy::SPARQ_STRATEGY_DENSE,
@@ -251,6 +256,7 @@ impl sparq_operator_info {
             Format::Blocks => sparq_format::SPARQ_FORMAT_BLOCKS,
         });
         // SAFETY: `out` has the size that it says.
-        unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes, format }) }.map(|()| "query")
+        unsafe { write_sized("out", out, Self { struct_size: 0, strategy, density, bytes, format, multiply_bits }) }
+            .map(|()| "query")
     }
 }

@@ -120,7 +120,8 @@ pub unsafe extern "C" fn sparq_quantize(
 
 /// Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
 ///
-/// A scale is NaN if its row is not all finite.
+/// The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
+/// It is NaN if the row is not all finite.
 ///
 /// # Safety
 /// The arrays have their sizes, and none overlaps another.

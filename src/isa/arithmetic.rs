@@ -16,6 +16,8 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     const FLOAT: bool = Self::GROUP == 1;
     /// For bytes: whether the repeated word is unsigned.
     const WORD_UNSIGNED: bool = false;
+    /// Whether `mul_add` keeps a constant in a register.
+    const HAS_CONSTANT: bool = false;
 
     fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector;
 
@@ -105,6 +107,28 @@ impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
     #[inline(always)]
     fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
         if WORD_UNSIGNED { isa.dot_quads(sum, word, vector) } else { isa.dot_quads(sum, vector, word) }
+    }
+}
+
+/// Unsigned bytes in the word, by signed ones that are *modest*: no pair of neighbours adds up to more than 128 in size.
+/// An ISA that adds pairs of products in 16 bits is then exact, in fewer instructions than [`Pairs`] take.
+#[derive(Clone, Copy)]
+pub struct Modest;
+
+impl Modest {
+    pub const LARGEST_PAIR: i16 = 128;
+}
+
+impl Arithmetic for Modest {
+    type Packed = Quads<false>;
+    const GROUP: usize = 4;
+    const ONES: u32 = 0x0101_0101;
+    const WORD_UNSIGNED: bool = true;
+    const HAS_CONSTANT: bool = true;
+
+    #[inline(always)]
+    fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
+        isa.dot_bytes(sum, word, vector)
     }
 }
 

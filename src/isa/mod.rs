@@ -16,7 +16,7 @@ mod avx512;
 mod neon;
 
 use crate::view::Element;
-pub use arithmetic::{Arithmetic, Float, Pairs, Quads, Words};
+pub use arithmetic::{Arithmetic, Float, Modest, Pairs, Quads, Words};
 pub use cpu::{is_intel, passes};
 #[cfg(target_arch = "aarch64")]
 pub use neon::{DOTPROD, I8MM, Neon, PLAIN};

@@ -9,7 +9,7 @@ use super::quantize::Quantizers;
 use super::scans::Scans;
 use super::sparse::Sparse;
 use super::window::Window;
-use crate::isa::{self, Arithmetic, Float, Isa, Pairs, Quads};
+use crate::isa::{self, Arithmetic, Float, Isa, Modest, Pairs, Quads};
 use crate::os::{self, Cached};
 use crate::view::Matrix;
 use std::ffi::CStr;
@@ -49,6 +49,8 @@ pub struct Kernels {
     pub floats: Dense,
     /// For a repeated word of signed integers, and of unsigned ones.
     pub integers: [Dense; 2],
+    /// For prepared weights that are modest, where that is quicker.
+    pub modest_integers: Option<Dense>,
     pub sparse_floats: Sparse,
     /// With vectors of at most 256 bits.
     pub narrow_sparse_floats: Sparse,
@@ -77,6 +79,7 @@ impl Kernels {
                 is_detected: S::is_detected,
                 floats: Dense::of::<S::Base, Float>(),
                 integers: [Dense::of::<S, Signed>(), Dense::of::<S, Unsigned>()],
+                modest_integers: if S::PAIRS_SATURATE { Some(Dense::of::<S, Modest>()) } else { None },
                 sparse_floats: Sparse::of::<S::Base, Float>(),
                 narrow_sparse_floats: Sparse::of::<S::Narrow, Float>(),
                 sparse_integers: Sparse::of::<S, Signed>(),

@@ -11,6 +11,8 @@ pub const GROUP_TERMS: usize = 8;
 pub struct Quantizers {
     /// Widens a range to hold a row.
     pub extend: fn(Range, Floats) -> Range,
+    /// The scale that keeps each of a row within 127 of zero, and each pair's sum too. It is NaN if they are not finite.
+    pub modest_scale: fn(Floats) -> f32,
     /// Rounds a row to u8, with a scale and a zero point.
     pub to_unsigned: fn(Floats, (f32, i32), &mut [Unaligned<u8>]),
     /// Rounds each 16, or each 32, of a row to i8 with a scale of their own. Groups past the row's end are zeros.
@@ -25,6 +27,7 @@ impl Quantizers {
         unsafe {
             Quantizers {
                 extend: |range, row| kernel!(S::assume(), extend(range, row)),
+                modest_scale: |row| kernel!(S::assume(), modest_scale(row)),
                 to_unsigned: |row, terms, to| kernel!(S::assume(), to_unsigned(row, terms, to)),
                 to_groups: |row, size, to| match size {
                     16 => kernel!(S::assume(), to_groups::<S, 16>(S::assume(), row, to)),
@@ -50,11 +53,6 @@ impl Range {
             width => covering(width / 255.0),
         };
         (scale, nearest((below / scale).min(255.0)))
-    }
-
-    /// The scale that fits it within 127 of zero, or NaN.
-    pub fn symmetric_scale(self) -> f32 {
-        symmetric_scale(f32::from_bits(self.0[0].max(self.0[1]) as u32))
     }
 }
 
@@ -89,6 +87,18 @@ fn extend(Range([mut below, mut above]): Range, row: Floats) -> Range {
         (below, above) = (below.max(bits ^ i32::MIN), above.max(bits));
     }
     Range([below, above])
+}
+
+/// Rounding adds at most 1 to a pair.
+#[inline(always)]
+fn modest_scale(row: Floats) -> f32 {
+    let (size, mut half_pair) = (|value: f32| value.to_bits() as i32 & i32::MAX, 0);
+    for [a, b] in row.as_chunks().0 {
+        half_pair = half_pair.max(size(0.5 * a.get() + 0.5 * b.get()));
+    }
+    let (Range([below, above]), half_pair) = (extend(Range::default(), row), f32::from_bits(half_pair as u32));
+    let (single, pair) = (symmetric_scale(f32::from_bits(below.max(above) as u32)), covering(half_pair / 63.5));
+    if pair > single { pair } else { single }
 }
 
 #[inline(always)]

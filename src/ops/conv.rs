@@ -82,6 +82,15 @@ impl Conv {
         if let Engine::Products(prepared) = &self.engine { prepared.format_for(MANY_PIXELS) } else { Format::Dense }
     }
 
+    pub fn multiply_bits(&self) -> u32 {
+        match &self.engine {
+            Engine::Depthwise(layer, _) => {
+                32 / self.kernels.dense(layer.bare.input.is_float(), false).words.group() as u32
+            }
+            Engine::Products(prepared) => prepared.multiply_bits(),
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match &self.engine {
             Engine::Depthwise(layer, words) => layer.bytes() + words.bytes(),

@@ -75,6 +75,10 @@ impl Linear {
         }
     }
 
+    pub fn multiply_bits(&self) -> u32 {
+        if let Engine::Prepared(prepared, ..) = &self.engine { prepared.multiply_bits() } else { 8 }
+    }
+
     pub fn bytes(&self) -> usize {
         match &self.engine {
             Engine::Prepared(prepared, _, totals) => prepared.bytes() + totals.bytes(),

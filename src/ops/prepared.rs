@@ -95,6 +95,9 @@ impl Prepared {
         let (Use { groups, channels_last, few_pixels, given_bytes }, layout) = (usage, weights.layout());
         let engines_apply = !layout.is_empty() && !layer.wide;
         let may_be_sparse = engines_apply && strategy != Strategy::Dense;
+        // A few outputs would fill little of a panel, and are dot products along their rows.
+        let packs = engines_apply && channels_last && !(few_pixels && layer.channels <= THIN_ROWS / 2);
+        let modest = kernels.modest_integers.as_ref().filter(|_| packs && weights.is_modest());
         let choose_with = |entries: usize, plan: &WindowPlan| {
             let candidates: Candidates = [
                 Some(layout.extent()),
@@ -108,6 +111,7 @@ impl Prepared {
                 kernels,
                 [2 * plan.pairs / groups, plan.bytes() / groups],
                 plan.is_sorted,
+                modest.is_some(),
             );
             let (pixels, budget) =
                 (if few_pixels { ANY_ROWS } else { &[MANY_PIXELS] }, given_bytes / 2 * 3 + SLACK_BYTES);
@@ -127,9 +131,7 @@ impl Prepared {
         }
         let mut dense = None;
         if kept[Format::Dense as usize] {
-            // A few outputs would fill little of a panel, and are dot products along their rows.
-            let packs = engines_apply && channels_last && !(few_pixels && layer.channels <= THIN_ROWS / 2);
-            let tile = kernels.dense(layer.input.is_float(), layer.input == Element::U8);
+            let tile = modest.unwrap_or(kernels.dense(layer.input.is_float(), layer.input == Element::U8));
             weights.with_dense(&mut |given| {
                 dense = Some(if packs {
                     DenseWeights::Panels(Panels::new(tile, given, groups)?)
@@ -161,6 +163,12 @@ impl Prepared {
     /// The estimated cycles of such a run, for one group.
     pub fn cycles(&self, pixels: usize) -> f32 {
         self.costs.of(self.format_for(pixels), pixels)
+    }
+
+    /// The size of the operands that the dense format multiplies.
+    pub fn multiply_bits(&self) -> u32 {
+        let plain = self.kernels.dense(self.layer.bare.input.is_float(), false);
+        32 / self.panels().map_or(plain, |panels| panels.dense).words.group() as u32
     }
 
     /// The panels, if there are any.

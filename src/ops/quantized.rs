@@ -55,11 +55,11 @@ pub fn quantize(
     }
 }
 
-/// Rounds each row of weights to i8 with a scale of its own, and no zero point.
+/// Rounds each row of weights to i8 with a scale of its own and no zero point, so that they are modest.
 pub fn quantize_weights(kernels: &Kernels, weights: &Matrix, output: &mut MatrixMut, scales: &mut MatrixMut) {
     for row in 0..weights.rows {
         let values = Unaligned::slice(weights.line(row));
-        let scale = (kernels.quantizers.extend)(Range::default(), values).symmetric_scale();
+        let scale = (kernels.quantizers.modest_scale)(values);
         scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
         output.fill_line(row, |line| {
             (kernels.quantizers.to_unsigned)(values, (scale, 128), line);

@@ -107,10 +107,14 @@ impl TestLayer {
         // Half of the layers are uneven, as pruned ones are.
         let spread = random.between(0, 1) * percent;
         let percents: Vec<i64> = (0..channels).map(|_| percent + random.between(-spread, spread)).collect();
+        // A third have bytes that are modest, or all but a few pairs of them.
+        let (narrows, middle) = (random.between(0, 2) == 0 && input != F32, if weight == U8 { 128 } else { 0 });
+        let reach = random.between(64, 65);
+        let narrowed = |value: i64| if narrows { value.clamp(middle - reach, middle + 64) } else { value };
         let weights = Values::from_fn(weight, channels * depth, |at| {
             let channel = if along_depth { at / depth } else { at % channels };
             let zero_point = zero_points.get(channel % zero_points.count);
-            if random.between(0, 99) < percents[channel] { values.get(at) } else { zero_point }
+            if random.between(0, 99) < percents[channel] { narrowed(values.get(at)) } else { zero_point }
         });
         let bias = match quantization.bias {
             0 => None,

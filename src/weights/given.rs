@@ -4,6 +4,7 @@ use super::source::{List, Source};
 use crate::engine::Operand;
 use crate::engine::dense::Factor;
 use crate::error::Result;
+use crate::isa::Modest;
 use crate::view::{Element, Layout, Matrix, Number, Unaligned, part_if_any};
 use std::ops::Range;
 
@@ -131,6 +132,18 @@ impl Source for Given<'_> {
             _ if !element.holds(zero_point) => columns,
             _ => count(line, |bits: u8| bits != zero_point as u8),
         }
+    }
+
+    fn is_modest(&self) -> bool {
+        let flip = if self.layout.element == Element::U8 { 0x80 } else { 0 };
+        let is_modest = |row| {
+            let sizes = self.matrix().line(row).as_chunks().0.iter().map(|&pair| {
+                let both = i16::from_le_bytes(pair) ^ i16::from_le_bytes([flip; 2]);
+                ((both << 8 >> 8) + (both >> 8)).abs()
+            });
+            sizes.fold(0, i16::max) <= Modest::LARGEST_PAIR
+        };
+        self.layout.row_major && self.layout.element.size() == 1 && (0..self.layout.rows).all(is_modest)
     }
 
     fn fits_one_entry(&self, channel: usize) -> bool {

@@ -12,6 +12,7 @@ use crate::view::{Element, Layout, Matrix, blocks, part_if_any, recast};
 
 /// Equal matrices, one for each group.
 pub struct Panels {
+    pub dense: &'static Dense,
     data: Buffer<u8>,
     layout: PanelLayout,
     channels: usize,
@@ -24,7 +25,7 @@ pub struct Panels {
 
 impl Panels {
     /// The weights are not empty.
-    pub fn new(dense: &Dense, weights: &Given, groups: usize) -> Result<Panels> {
+    pub fn new(dense: &'static Dense, weights: &Given, groups: usize) -> Result<Panels> {
         let (all, words) = (weights.matrix(), dense.words);
         let (channels, depth) = (all.rows / groups, words.count(all.columns));
         let wide = dense.panel_layout(Element::I32, channels, depth);
@@ -50,7 +51,7 @@ impl Panels {
                 dense.pack_panels(&matrix.into(), shift, room, sums);
             }
         }
-        Ok(Panels { data, layout, channels, shift, sums, sums_step })
+        Ok(Panels { dense, data, layout, channels, shift, sums, sums_step })
     }
 
     #[inline(always)]
@@ -61,8 +62,12 @@ impl Panels {
     #[inline(always)]
     pub fn factor<'a>(&'a self, group: usize, zero_points: &PerChannel<'a, i32>) -> Factor<'a> {
         let sums = part_if_any(&self.sums, group * self.sums_step..(group + 1) * self.sums_step);
-        let factor =
-            Factor { values: Values::Panels(self.right(group)), offset: (-self.shift).into(), zero_points: &[], sums };
+        let factor = Factor {
+            values: Values::Panels(self.right(group), self.dense),
+            offset: (-self.shift).into(),
+            zero_points: &[],
+            sums,
+        };
         zero_points.subtracted_from(group * self.channels..(group + 1) * self.channels, factor)
     }
 

@@ -22,6 +22,11 @@ pub trait Source {
     /// Whether all of a channel's weights are floats or, less their zero point, sure to be i8.
     fn fits_one_entry(&self, channel: usize) -> bool;
 
+    /// Whether they are known to be bytes that are [`Modest`](crate::isa::Modest) once they are signed.
+    fn is_modest(&self) -> bool {
+        false
+    }
+
     /// Lists the non-zeros within `depth`, each as one entry.
     fn list(&self, channel: usize, depth: Range<usize>, list: &mut List);
 

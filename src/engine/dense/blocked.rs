@@ -49,7 +49,7 @@ impl Blocking {
         let lines = right.in_place().filter(|matrix| matrix.element == Element::F32 && !matrix.row_major);
         let is_small = lines.is_some_and(|matrix| product.depth * matrix.stride <= caches.l1);
         let is_streamed = lines.is_some() && !is_small && rows <= THIN_ROWS;
-        let is_prepacked = matches!(right.values, Values::Panels(_));
+        let is_prepacked = matches!(right.values, Values::Panels(..));
         let most = match rows {
             _ if is_streamed && columns > DENSE_STRIP[1] => STREAMED_LINES,
             // So few rows leave room in L1 to read each panel in long runs.
@@ -83,12 +83,12 @@ impl Blocking {
             columns = columns.min(sums / rows / words.lanes() * words.lanes());
         }
         let overhead = |factor: &Factor| match factor.values {
-            Values::Panels(_) => 2,
+            Values::Panels(..) => 2,
             Values::Raw(Operand::InPlace(_)) => 6,
             Values::Raw(Operand::Gathered(..)) => 12,
         };
         let unit =
-            if matches!(right.values, Values::Panels(_)) { product.dense.panel_columns() } else { words.lanes() };
+            if matches!(right.values, Values::Panels(..)) { product.dense.panel_columns() } else { words.lanes() };
         [
             Axis { most: rows, unit: 2, overhead: overhead(left) },
             Axis { most: columns, unit, overhead: overhead(right) },

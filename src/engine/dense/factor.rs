@@ -13,8 +13,8 @@ use std::ops::Range;
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     Raw(Operand<'a>),
-    /// A right factor that was packed ahead of time.
-    Panels(Right<'a>),
+    /// A right factor that was packed ahead of time, for these kernels.
+    Panels(Right<'a>, &'a Dense),
 }
 
 /// An operand, with what is added to each of its integers.
@@ -38,7 +38,7 @@ impl<'a> Factor<'a> {
     pub(super) fn element(&self) -> Element {
         match &self.values {
             Values::Raw(operand) => operand.element(),
-            Values::Panels(panels) => panels.element(),
+            Values::Panels(panels, _) => panels.element(),
         }
     }
 
@@ -52,7 +52,7 @@ impl<'a> Factor<'a> {
     pub(super) fn shift(&self, dense: &Dense, is_left: bool) -> i32 {
         match &self.values {
             Values::Raw(operand) => dense.words.packing_shift(operand.element(), self.offset, is_left),
-            Values::Panels(_) => 0,
+            Values::Panels(..) => 0,
         }
     }
 
@@ -156,10 +156,10 @@ impl<'a> Side<'a> {
         let (dense, own_rows) = (self.dense, shifted(&rows, self.first));
         let words = dense.words.count(depth.start)..dense.words.count(depth.end);
         match (self.values, reading) {
-            (Values::Panels(panels), Reading::Packed) if panels.element() != Element::I32 => {
+            (Values::Panels(panels, _), Reading::Packed) if panels.element() != Element::I32 => {
                 dense.widen(&panels.block(own_rows, words), scratch)
             }
-            (Values::Panels(panels), _) => panels.block(own_rows, words),
+            (Values::Panels(panels, _), _) => panels.block(own_rows, words),
             (Values::Raw(Operand::InPlace(matrix)), Reading::InPlace) => {
                 Right::in_place(&matrix.block(own_rows, depth))
             }

@@ -41,7 +41,11 @@ pub fn multiply<'a>(
     }
     let first = factors(0);
     let left = first[0].element();
-    let product = Product { kernels, dense: kernels.dense(left.is_float(), left == Element::U8), depth, wide };
+    let dense = match first[1].values {
+        Values::Panels(_, dense) => dense,
+        Values::Raw(_) => kernels.dense(left.is_float(), left == Element::U8),
+    };
+    let product = Product { kernels, dense, depth, wide };
     if outputs.matrices.count() == 1 && small::applies(&product, &first, &outputs.matrices) {
         return small::multiply(&product, &first, &mut outputs.first());
     }
@@ -67,8 +71,10 @@ fn share<'a>(
         (outputs.matrices.rows, outputs.matrices.columns, first.map(|it| it.element()));
     let may_use_dots = rows <= THIN_ROWS && !wide && first[1].in_place().is_some_and(|matrix| matrix.row_major);
     // The large operand keeps its signedness if it is read in place: the right one for dot products.
-    product.dense =
-        kernels.dense(left.is_float(), if may_use_dots { right == Element::I8 } else { left == Element::U8 });
+    if may_use_dots || swaps {
+        product.dense =
+            kernels.dense(left.is_float(), if may_use_dots { right == Element::I8 } else { left == Element::U8 });
+    }
     let uses_dots = may_use_dots && prefers_dot_products(product.dense.words, rows, depth);
     let blocking = blocked::Blocking::new(&product, &first[1], [rows, columns]);
     let axes = if uses_dots { dots::AXES } else { blocking.axes(&product, &first, [rows, columns]) };

@@ -57,6 +57,7 @@ pub struct Costs {
     transposed: bool,
     weight_size: f32,
     dense_rows_at_once: f32,
+    is_modest: bool,
     /// Of the window format: its steps, the bytes and each row's instructions in one, and whether it is sorted.
     steps: f32,
     step_bytes: f32,
@@ -78,12 +79,12 @@ impl Costs {
         #[rustfmt::skip]
         return Costs {
             words, passes, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
-            step_instructions, is_sorted, depth_blocks, dense_rows_at_once,
+            step_instructions, is_sorted, depth_blocks, dense_rows_at_once, is_modest: false,
         };
     }
 
     /// With what the prepared formats need too. The windows have so many steps and bytes.
-    pub fn prepared(self, kernels: &Kernels, [steps, bytes]: [usize; 2], is_sorted: bool) -> Costs {
+    pub fn prepared(self, kernels: &Kernels, [steps, bytes]: [usize; 2], is_sorted: bool, is_modest: bool) -> Costs {
         let step_instructions = kernels.window(self.words.is_float()).instructions;
         let depth_blocks = (self.depth / bundle_depth(kernels, self.depth as usize) as f32).ceil();
         Costs {
@@ -92,6 +93,7 @@ impl Costs {
             step_instructions,
             is_sorted,
             depth_blocks,
+            is_modest,
             ..self
         }
     }
@@ -120,7 +122,9 @@ impl Costs {
     pub fn dense(&self, pixels: usize) -> f32 {
         let (weights, group) = (self.channels * self.depth, self.words.group() as f32);
         // Narrow weights are widened for each few rows.
-        let widening = if self.weight_size * group < 4.0 { DENSE_WIDENING_ROWS.get() } else { 0.0 };
+        let widening = if self.weight_size * group < 4.0 && !self.is_modest { DENSE_WIDENING_ROWS.get() } else { 0.0 };
+        // Modest bytes take three instructions where pairs take four.
+        let group = if self.is_modest { group * 4.0 / 3.0 } else { group };
         let vectors = (((pixels as f32 / self.dense_rows_at_once).max(1.0) + widening) * weights / group
             + 2.0 * pixels as f32 * self.channels)
             / self.words.lanes() as f32;

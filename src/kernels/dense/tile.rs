@@ -9,9 +9,15 @@ use crate::view::{Element, Matrix, MatrixMut};
 use std::ptr::null_mut;
 
 /// Rows in a tile of `vectors` vectors: as many as the registers hold, beside the operands.
-const fn most_rows<S: Isa>(vectors: usize) -> usize {
+const fn most_rows<S: Isa, A: Arithmetic>(vectors: usize) -> usize {
     let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < panel_vectors::<S>() };
-    if eight_fit { 8 } else { 6 }
+    if eight_fit {
+        8
+    } else if A::HAS_CONSTANT && S::REGISTERS == 16 {
+        4
+    } else {
+        6
+    }
 }
 
 /// Rows of 32-bit sums, `stride` bytes apart.
@@ -150,9 +156,9 @@ impl<'a> Tile<'a> {
             };
         }
         // Narrow elements are widened here only for a few rows, so they do without the tallest tiles.
-        take_rows!(8 if T::SIZE == 4 && most_rows::<S>(VECTORS) == 8);
+        take_rows!(8 if T::SIZE == 4 && most_rows::<S, A>(VECTORS) == 8);
         // Eight rows run better as two fours than as six and two.
-        take_rows!(6 if (T::SIZE < 4 || most_rows::<S>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
+        take_rows!(6 if (T::SIZE < 4 || most_rows::<S, A>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
         take_rows!(4 if VECTORS <= panel_vectors::<S>());
         take_rows!(2 if VECTORS <= panel_vectors::<S>());
         take_rows!(1 if true);
