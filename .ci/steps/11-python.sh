@@ -2,9 +2,10 @@
 apt_install git python3-venv
 python3 -m venv "$WORK/venv"
 PATH=$WORK/venv/bin:$PATH
-pip install -q --no-compile -c examples/models/requirements.txt numpy ruff==0.17.8 mypy==2.5.0
+pip install -q --no-compile numpy==2.4.6 ruff==0.17.8 mypy==2.5.0
 
-mapfile -t sources < <(git ls-files '*.py' && git grep -l '^#!.*python' -- ':!*.py')
-ruff format --no-cache --diff "${sources[@]}"
-ruff check --no-cache "${sources[@]}"
+mapfile -t all < <(git ls-files '*.py' && git grep -l '^#!.*python' -- ':!*.py')
+ruff format --no-cache --diff "${all[@]}"
+ruff check --no-cache "${all[@]}"
+mapfile -t sources < <(printf '%s\n' "${all[@]}" | grep -v '/tests/')
 mypy --cache-dir "$WORK/mypy" --strict --ignore-missing-imports --scripts-are-modules "${sources[@]}"

@@ -7,6 +7,12 @@ grep 'sse9.*portable.*avx2.*neon' "$WORK/log"
 grep -m1 'libxsmm_spmdm_compute_fp32_thread.*m=768 n=128 k=768' "$WORK/log"
 
 install_release
+echo "The C++ example builds as an outside project, and checks its own result."
+cmake -S examples/operators -B "$WORK/operators" -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX" \
+  -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" >/dev/null
+cmake --build "$WORK/operators"
+"$WORK/operators/operators"
+
 cpack --config build/ci/release/CPackConfig.cmake -B "$WORK"
 cd "$WORK"
 mkdir bin sparq

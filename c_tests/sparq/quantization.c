@@ -268,6 +268,46 @@ static sparq_status create_and_run(const sparq_layer* layer, const sparq_run_opt
   return status;
 }
 
+/* Weights that sparq_quantize_weights rounds are modest. Those, and weights just past the limit, give exact sums on
+ * the largest inputs. */
+static void check_rounded_weights(uint64_t* state, int64_t outputs, int64_t depth) {
+  NAME_CASE("%d x %d weights", (int)outputs, (int)depth);
+  float *weights = fractions(state, outputs * depth), *scales = hold(4 * outputs);
+  for (int64_t i = 0; i < outputs * depth; i++) weights[i] *= i < depth || i % 7 == 0 ? 0 : (float)(1 + i / depth);
+  int8_t* bytes = hold(outputs * depth);
+  CHECK_RUNS(sparq_quantize_weights(outputs, depth, weights, bytes, scales));
+  for (int64_t i = 0; i < outputs * depth; i++) {
+    const float scale = scales[i / depth];
+    CHECK(fabsf(bytes[i] * scale - weights[i]) <= 0.5001f * scale && bytes[i] > -128);
+    CHECK(i < depth || scale <= (float)(1 + i / depth) / 63);
+    CHECK(i % depth % 2 == 0 || abs(bytes[i - 1] + bytes[i]) <= 128);
+  }
+  uint8_t* input = memset(hold(9 * depth), 255, 9 * depth);
+  int32_t* sums = hold(4 * 9 * outputs);
+  const bool is_widened = !strcmp(sparq_isa(), "avx2") || !strcmp(sparq_isa(), "avx512");
+  for (int pair = 128; pair <= 129; pair++) {
+    bytes[depth] = 64, bytes[depth + 1] = (int8_t)(pair - 64);
+    const sparq_layer layer = {.struct_size = sizeof layer, .input_type = SPARQ_U8, .weight_type = SPARQ_I8,
+                               .output_type = SPARQ_I32, .weights = bytes, .strategy = SPARQ_STRATEGY_DENSE};
+    sparq_linear* linear;
+    sparq_operator_info info = {.struct_size = sizeof info};
+    CHECK_RUNS(sparq_linear_create(&layer, outputs, depth, &linear));
+    CHECK_RUNS(sparq_linear_info(linear, 9, &info));
+    CHECK(!is_widened || info.multiply_bits == (pair == 128 ? 8 : 16));
+    CHECK_RUNS(sparq_linear_run(linear, NULL, 9, input, depth, sums, outputs));
+    sparq_linear_destroy(linear);
+    for (int64_t i = 0; i < 9 * outputs; i++) {
+      int32_t sum = 0;
+      for (int64_t step = 0; step < depth; step++) sum += 255 * bytes[i % outputs * depth + step];
+      CHECK(sums[i] == sum);
+    }
+  }
+  weights[depth] = INFINITY;
+  CHECK_RUNS(sparq_quantize_weights(outputs, depth, weights, bytes, scales));
+  CHECK(isnan(scales[1]) && isfinite(scales[2]));
+  end_case();
+}
+
 static void check_refusals(void) {
   NAME_CASE("refusals");
   const sparq_conv_shape shape = {sizeof shape, SPARQ_NHWC, 5, 4, 1, {1, 1}, {1, 1}, {1, 1}, {0}};
@@ -309,6 +349,9 @@ static void check_refusals(void) {
   QUANTIZE_REFUSED("output_stride = 2", PER_TENSOR, 2, 3, x, 3, y, 2, s, z);
   QUANTIZE_REFUSED("scales is null", PER_ROW, 2, 3, x, 3, y, 3, NULL, z);
   QUANTIZE_REFUSED("zero_points is null", PER_TENSOR, 2, 3, x, 3, y, 3, s, NULL);
+  REFUSED(INVALID_ARGUMENT, "columns = -1", (void)0, sparq_quantize_weights(2, -1, x, y, s));
+  REFUSED(INVALID_ARGUMENT, "weights is null", (void)0, sparq_quantize_weights(2, 3, NULL, y, s));
+  REFUSED(INVALID_ARGUMENT, "scales is null", (void)0, sparq_quantize_weights(2, 3, x, y, NULL));
 }
 
 int main(void) {
@@ -340,6 +383,7 @@ int main(void) {
   }
   for (sparq_strategy strategy = SPARQ_STRATEGY_DENSE; strategy <= SPARQ_STRATEGY_SPARSE; strategy++)
     check_deepest(SPARQ_I8, 65793, strategy), check_deepest(SPARQ_U8, 33025, strategy);
+  check_rounded_weights(&state, 19, 2), check_rounded_weights(&state, 50, 333);
   check_refusals();
   return 0;
 }

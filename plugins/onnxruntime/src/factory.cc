@@ -12,7 +12,8 @@
 namespace sparq_ep {
 namespace {
 
-OrtStatus* supported_devices(OrtEpFactory* self, const OrtHardwareDevice* const* devices, size_t count, OrtEpDevice** chosen, size_t room, size_t* chosen_count) noexcept {
+OrtStatus* supported_devices(OrtEpFactory* self, const OrtHardwareDevice* const* devices, size_t count,
+                             OrtEpDevice** chosen, size_t room, size_t* chosen_count) noexcept {
   *chosen_count = 0;
   return guard([&] {
     for (size_t index = 0; index < count && room > 0 && *chosen_count == 0; index++) {
@@ -32,13 +33,12 @@ OrtEpFactory factory() {
   made.GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
   made.GetVersion = [](const OrtEpFactory*) noexcept { return sparq_version(); };
   made.GetSupportedDevices = supported_devices;
-  made.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options, const OrtLogger*, OrtEp** provider) noexcept {
-    return guard([&] { *provider = new Provider(options); });
-  };
+  made.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
+                     const OrtSessionOptions* options, const OrtLogger*,
+                     OrtEp** provider) noexcept { return guard([&] { *provider = new Provider(options); }); };
   made.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
-  made.CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*, OrtAllocator** allocator) noexcept {
-    return guard([&] { *allocator = nullptr; });
-  };
+  made.CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
+                            OrtAllocator** allocator) noexcept { return guard([&] { *allocator = nullptr; }); };
   made.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator*) noexcept {};
   made.CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
     return guard([&] { *transfer = nullptr; });
@@ -49,12 +49,14 @@ OrtEpFactory factory() {
 
 }  // namespace
 
-SPARQ_EP_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogger*, OrtEpFactory** factories, size_t room, size_t* count) {
+SPARQ_EP_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogger*,
+                                             OrtEpFactory** factories, size_t room, size_t* count) {
   *count = 0;
   const OrtApi* api = base->GetApi(kApiVersion);
   if (!api) {
     char message[128];
-    std::snprintf(message, sizeof message, "sparq needs ONNX Runtime 1.%u or later, and this is %s", kApiVersion, base->GetVersionString());
+    std::snprintf(message, sizeof message, "sparq needs ONNX Runtime 1.%u or later, and this is %s", kApiVersion,
+                  base->GetVersionString());
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message);
   }
   Ort::InitApi(api);

@@ -31,7 +31,8 @@ bool Value::is_number(float number) const {
 }
 
 Node* Value::only_consumer(const std::string& op) const {
-  return !escapes && consumers.size() == 1 && consumers[0]->op == op && !consumers[0]->is_claimed ? consumers[0] : nullptr;
+  return !escapes && consumers.size() == 1 && consumers[0]->op == op && !consumers[0]->is_claimed ? consumers[0]
+                                                                                                  : nullptr;
 }
 
 Graph::Graph(Ort::ConstGraph graph) {

@@ -16,7 +16,9 @@ Node* quantizer_of(const Match& match) {
 
 // Whether these layers can take over their quantizer, since nothing else reads it.
 bool can_absorb(const Node& quantizer, const std::vector<Claim*>& readers) {
-  const auto is_private = [&](const Value* value) { return !value->escapes && value->consumers.size() == readers.size(); };
+  const auto is_private = [&](const Value* value) {
+    return !value->escapes && value->consumers.size() == readers.size();
+  };
   const auto has_residual = [](const Claim* claim) { return claim->match.residual != nullptr; };
   return std::all_of(quantizer.outputs.begin(), quantizer.outputs.end(), is_private) &&
          (readers.size() == 1 || std::none_of(readers.begin(), readers.end(), has_residual));
@@ -26,7 +28,8 @@ Port port(const Value* value) { return {value ? value->name : ""}; }
 
 }  // namespace
 
-std::vector<Group> group(std::vector<Claim> claims, const std::shared_ptr<const sparq::Context>& context, bool is_timed) {
+std::vector<Group> group(std::vector<Claim> claims, const std::shared_ptr<const sparq::Context>& context,
+                         bool is_timed) {
   std::vector<Group> groups;
   const auto add = [&](const std::vector<Claim*>& members, const Node* quantizer) {
     Group& group = groups.emplace_back(Group{{}, std::make_unique<Kernel>(context)});
@@ -54,7 +57,8 @@ std::vector<Group> group(std::vector<Claim> claims, const std::shared_ptr<const 
   std::map<std::pair<std::string, int64_t>, std::vector<Claim*>> by_input;
   for (Claim& claim : claims) {
     const Match& match = claim.match;
-    if (quantizer_of(match) || (match.rounds_rows && !match.residual)) by_input[{match.input->name, match.depth}].push_back(&claim);
+    if (quantizer_of(match) || (match.rounds_rows && !match.residual))
+      by_input[{match.input->name, match.depth}].push_back(&claim);
     else add({&claim}, nullptr);
   }
   for (const auto& [input, readers] : by_input) {

@@ -19,8 +19,9 @@ struct Group {
   std::unique_ptr<Kernel> kernel;
 };
 
-// Layers that quantize the same input share a group, unless one has a residual. That may depend on another's output, and
-// the fused node would wait for itself.
-std::vector<Group> group(std::vector<Claim> claims, const std::shared_ptr<const sparq::Context>& context, bool is_timed);
+// Layers that quantize the same input share a group, unless one has a residual. That may depend on another's output,
+// and the fused node would wait for itself.
+std::vector<Group> group(std::vector<Claim> claims, const std::shared_ptr<const sparq::Context>& context,
+                         bool is_timed);
 
 }  // namespace sparq_ep

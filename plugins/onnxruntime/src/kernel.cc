@@ -16,7 +16,8 @@ void parallel_for(void*, int64_t count, sparq_task task, void* task_data) noexce
   const auto work = [=](size_t index) { task(task_data, static_cast<int64_t>(index)); };
   const auto call = [](void* data, size_t index) { (*static_cast<decltype(work)*>(data))(index); };
   // It fails only for null arguments.
-  Ort::Status(Ort::GetApi().KernelContext_ParallelFor(current_call, call, count, 0, const_cast<void*>(static_cast<const void*>(&work))));
+  Ort::Status(Ort::GetApi().KernelContext_ParallelFor(current_call, call, count, 0,
+                                                      const_cast<void*>(static_cast<const void*>(&work))));
 }
 
 int64_t product(Shape::const_iterator first, Shape::const_iterator last) {
@@ -108,7 +109,9 @@ void Kernel::connect(Ort::ConstNode node) {
     }
   }
   // The runtime drops an output that nothing reads.
-  steps.erase(std::remove_if(steps.begin(), steps.end(), [&](Step& step) { return !find(step.output, node.GetOutputs()); }), steps.end());
+  steps.erase(
+      std::remove_if(steps.begin(), steps.end(), [&](Step& step) { return !find(step.output, node.GetOutputs()); }),
+      steps.end());
 }
 
 void Kernel::run(OrtKernelContext* call) const {
@@ -135,7 +138,8 @@ void Kernel::run_conv(Ort::KernelContext call) const {
   std::vector<char> repeated;
   if (residual) {
     const Shape other = shape_of(call.GetInput(residual.index)), all = broadcast(shape, other);
-    check(std::equal(shape.begin() + 1, shape.end(), all.begin() + 1, all.end()), "residual", other, "is not what the model declares");
+    check(std::equal(shape.begin() + 1, shape.end(), all.begin() + 1, all.end()), "residual", other,
+          "is not what the model declares");
     data = fit_input(x, {shape[0]}, {all[0]}, repeated);
     shape = all;
   }
@@ -179,7 +183,8 @@ void Kernel::run_linear(Ort::KernelContext call) const {
   std::unique_ptr<uint8_t[]> bytes;
   if (quantization != SPARQ_INPUT_FIXED) {
     bytes.reset(new uint8_t[rows * depth]);
-    sparq::quantize(quantization, rows, depth, static_cast<const float*>(data), depth, bytes.get(), depth, scales.data(), zero_points.data());
+    sparq::quantize(quantization, rows, depth, static_cast<const float*>(data), depth, bytes.get(), depth,
+                    scales.data(), zero_points.data());
     data = bytes.get();
   }
 

@@ -33,14 +33,15 @@ std::vector<T> rows_of(const Match& match, Convert convert) {
   return rows;
 }
 
-// One of DequantizeLinear's integer arrays, with `length` elements for each output, as MatMulNBits has it: unsigned, and
-// in rows of `bytes`.
+// One of DequantizeLinear's integer arrays, with `length` elements for each output, as MatMulNBits has it: unsigned,
+// and in rows of `bytes`.
 std::vector<uint8_t> packed(const Match& match, const Tensor& tensor, int64_t length, int64_t bytes) {
   const int64_t bits = match.blocks->bits, lift = tensor.type == kI4 || tensor.type == kI8 ? 1 << (bits - 1) : 0;
   std::vector<uint8_t> rows(match.outputs * bytes);
   for (int64_t output = 0; output < match.outputs; output++) {
     for (int64_t step = 0; step < length; step++) {
-      const int64_t value = tensor.integer(match.is_transposed ? step * match.outputs + output : output * length + step);
+      const int64_t value =
+          tensor.integer(match.is_transposed ? step * match.outputs + output : output * length + step);
       rows[output * bytes + step * bits / 8] |= (value + lift) << step * bits % 8;
     }
   }
@@ -109,7 +110,8 @@ Layer::Layer(const Match& match)
   if (match.weights.type != kF32 && match.is_transposed) {
     layer.weights = (bytes = rows_of<int8_t>(match, [](int8_t weight) { return weight; })).data();
   } else if (match.is_transposed || match.alpha != 1) {
-    layer.weights = (floats = rows_of<float>(match, [alpha = match.alpha](float weight) { return alpha * weight; })).data();
+    layer.weights =
+        (floats = rows_of<float>(match, [alpha = match.alpha](float weight) { return alpha * weight; })).data();
   }
   if (match.weights.type == kF32 && match.rounds_rows) {
     bytes.resize(match.weights.count);

@@ -25,7 +25,8 @@ std::vector<float> read_scales(const Value* value, size_t most) {
 std::vector<int32_t> read_zero_points(const Value* value, size_t most) {
   if (!value) return {0};
   const Tensor tensor = constant(value, "a zero point is not constant");
-  require(tensor.shape.size() <= 1 && (tensor.count == 1 || tensor.count == most), "zero points run along another axis");
+  require(tensor.shape.size() <= 1 && (tensor.count == 1 || tensor.count == most),
+          "zero points run along another axis");
   std::vector<int32_t> values(tensor.count);
   for (size_t index = 0; index < tensor.count; index++) values[index] = tensor.integer(index);
   return values;
@@ -37,7 +38,9 @@ Node* own_producer(const Value* value, const char* op, const Node& reader) {
   return node && node->op == op && !node->is_claimed && value->only_consumer(reader.op) ? node : nullptr;
 }
 
-Node* own_dequantizer(const Value* value, const Node& reader) { return own_producer(value, "DequantizeLinear", reader); }
+Node* own_dequantizer(const Value* value, const Node& reader) {
+  return own_producer(value, "DequantizeLinear", reader);
+}
 
 void match_weights(const Node& node, const Value* value, Match& match) {
   match.weights = constant(value, "the weights are not constant");
@@ -73,7 +76,8 @@ void match_output_terms(const Value* scale, const Value* zero_point, Match& matc
 void match_integer_bias(const Value* value, Match& match) {
   const Tensor bias = constant(value, "the bias is not constant");
   require(bias.type == kI32 && bias.shape == Shape{match.outputs}, "the bias is not an i32 for each output");
-  match.integer_bias.assign(static_cast<const int32_t*>(bias.data), static_cast<const int32_t*>(bias.data) + bias.count);
+  match.integer_bias.assign(static_cast<const int32_t*>(bias.data),
+                            static_cast<const int32_t*>(bias.data) + bias.count);
 }
 
 // The third input of a Gemm or a Conv.
@@ -214,8 +218,11 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
   match.outputs = node.attribute<int64_t>("N", 0);
   match.depth = node.attribute<int64_t>("K", 0);
   match.weights = constant(node.input(1), "the weights are not constant");
-  Blocks blocks{node.attribute<int64_t>("bits", 4), node.attribute<int64_t>("block_size", 0),
-                constant(node.input(2), "a scale is not constant"), {}, true};
+  Blocks blocks{node.attribute<int64_t>("bits", 4),
+                node.attribute<int64_t>("block_size", 0),
+                constant(node.input(2), "a scale is not constant"),
+                {},
+                true};
   if (node.input(3)) blocks.zero_points = constant(node.input(3), "a zero point is not constant");
   require(blocks.scales.type == kF32, "a scale is not f32");
   require(!blocks.zero_points || blocks.zero_points->type == kU8, "the zero points are floats");
@@ -224,7 +231,8 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
               std::max({blocks.size, match.outputs, match.depth}) < 1 << 28,
           "a size is out of range");
   const int64_t bytes = match.outputs * ((match.depth + blocks.size - 1) / blocks.size) * blocks.size * blocks.bits / 8;
-  require(match.weights.type == kU8 && static_cast<int64_t>(match.weights.count) == bytes, "the weights have another size");
+  require(match.weights.type == kU8 && static_cast<int64_t>(match.weights.count) == bytes,
+          "the weights have another size");
   match.blocks = blocks;
   if (node.input(5)) {
     const auto bias = read_bias(*node.input(5), match.outputs, 1);
@@ -237,8 +245,8 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
 }  // namespace
 
 bool is_product(const Node& node) {
-  static const char* const ops[] = {"MatMul",        "Gemm",        "Conv", "MatMulInteger",
-                                    "QLinearMatMul", "QLinearConv", "com.microsoft.MatMulNBits"};
+  static const char* const ops[] = {
+      "MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv", "com.microsoft.MatMulNBits"};
   return std::find(std::begin(ops), std::end(ops), node.op) != std::end(ops);
 }
 

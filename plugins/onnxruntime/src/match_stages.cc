@@ -19,7 +19,8 @@ Node* times(const Value* value, const Value* factor) {
   return node && node->other_input(value) == factor ? node : nullptr;
 }
 
-// The nodes of x * (1 + erf(x / sqrt(2))) / 2 that start with `first`, with the factors in any order. The last is the end.
+// The nodes of x * (1 + erf(x / sqrt(2))) / 2 that start with `first`, with the factors in any order. The last is the
+// end.
 std::vector<Node*> loose_gelu(const Value* x, Node* first) {
   const float root = std::sqrt(2.f);
   const bool divides = (first->op == "Div" && first->input(1)->is_number(root)) ||
@@ -29,7 +30,8 @@ std::vector<Node*> loose_gelu(const Value* x, Node* first) {
   Node* next = add ? add->output()->only_consumer("Mul") : nullptr;
   if (!next) return {};
   const Value* factor = next->other_input(add->output());
-  if (Node* last = factor == x ? with_number(next->output(), "Mul", .5f) : nullptr) return {first, erf, add, next, last};
+  if (Node* last = factor == x ? with_number(next->output(), "Mul", .5f) : nullptr)
+    return {first, erf, add, next, last};
   if (Node* last = factor->is_number(.5f) ? times(next->output(), x) : nullptr) return {first, erf, add, next, last};
   Node* half = x->consumers[x->consumers[0] == first ? 1 : 0];
   const bool halves = half->op == "Mul" && half->output() == factor && half->other_input(x)->is_number(.5f);
@@ -43,12 +45,14 @@ sparq_activation single_activation(const Node& node) {
   if (node.op == "HardSwish") return SPARQ_ACTIVATION_HARD_SWISH;
   if (node.op == "com.microsoft.FastGelu" && !node.input(1)) return SPARQ_ACTIVATION_GELU_TANH;
   if (node.op == "Gelu" || node.op == "com.microsoft.Gelu") {
-    return node.attribute<std::string>("approximate", "none") == "tanh" ? SPARQ_ACTIVATION_GELU_TANH : SPARQ_ACTIVATION_GELU;
+    return node.attribute<std::string>("approximate", "none") == "tanh" ? SPARQ_ACTIVATION_GELU_TANH
+                                                                        : SPARQ_ACTIVATION_GELU;
   }
   const auto has_bound = [&](size_t index, const char* name, float bound) {
     return node.input(index) ? node.input(index)->is_number(bound) : node.attribute(name, NAN) == bound;
   };
-  return node.op == "Clip" && has_bound(1, "min", 0) && has_bound(2, "max", 6) ? SPARQ_ACTIVATION_RELU6 : SPARQ_ACTIVATION_NONE;
+  return node.op == "Clip" && has_bound(1, "min", 0) && has_bound(2, "max", 6) ? SPARQ_ACTIVATION_RELU6
+                                                                               : SPARQ_ACTIVATION_NONE;
 }
 
 // NONE unless the node's input times its output is an activation.
@@ -59,8 +63,8 @@ sparq_activation gate_activation(const Node& node) {
   return is_hard ? SPARQ_ACTIVATION_HARD_SWISH : SPARQ_ACTIVATION_NONE;
 }
 
-// Any size of 1 may be broadcast, and sizes with the same symbol may differ. A run can repeat its input's rows or images
-// to meet a larger residual, but it cannot repeat outputs or pixels.
+// Any size of 1 may be broadcast, and sizes with the same symbol may differ. A run can repeat its input's rows or
+// images to meet a larger residual, but it cannot repeat outputs or pixels.
 bool may_be_residual(const Value& value, const Match& match) {
   if (value.is_constant || match.outputs == 1) return false;
   if (!match.conv) return true;

@@ -15,7 +15,9 @@ void describe(const Claim& claim) {
   Entry& entry = *claim.entry;
   entry.zeros = 1 - info.density;
   entry.format = info.format;
-  entry.weights = match.blocks ? std::to_string(match.blocks->bits) + "-bit" : match.weights.type == kF32 && !match.rounds_rows ? "f32" : "int8";
+  entry.weights = match.blocks                                       ? std::to_string(match.blocks->bits) + "-bit"
+                  : match.weights.type == kF32 && !match.rounds_rows ? "f32"
+                                                                     : "int8";
   for (const Node* node : match.nodes) entry.fused.push_back(short_op(*node));
 }
 
@@ -31,11 +33,13 @@ Provider::Provider(const OrtSessionOptions* session_options)
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     return guard([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), support); });
   };
-  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count, OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count, OrtNodeComputeInfo** kernels,
+               OrtNode**) noexcept {
     return guard([&] {
       std::vector<std::unique_ptr<Kernel>> compiled;
       for (size_t index = 0; index < count; index++) {
-        compiled.push_back(static_cast<Provider*>(self)->compile(Ort::ConstGraph(graphs[index]), Ort::ConstNode(fused[index])));
+        compiled.push_back(
+            static_cast<Provider*>(self)->compile(Ort::ConstGraph(graphs[index]), Ort::ConstNode(fused[index])));
       }
       for (auto& kernel : compiled) *kernels++ = kernel.release();
     });
@@ -57,7 +61,9 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
       entry.outputs = match.outputs;
       entry.depth = match.depth;
       if (!options_.claims_all) require_gain(match);
-      describe(claims.emplace_back(Claim{match, Layer(match), &entry}));
+      Layer layer(match);
+      if (!options_.claims_all) require_gain(match, layer);
+      describe(claims.emplace_back(Claim{match, std::move(layer), &entry}));
       for (Node* member : match.nodes) member->is_claimed = true;
     } catch (const std::runtime_error& reason) {
       entry.reason = reason.what();
@@ -66,7 +72,8 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
   claimed_ = group(std::move(claims), context_, report_.is_wanted());
   const OrtNodeFusionOptions fusion{kApiVersion, /*drop_constant_initializers=*/true};
   for (const Group& group : claimed_) {
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, group.nodes.data(), group.nodes.size(), &fusion));
+    Ort::ThrowOnError(
+        Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, group.nodes.data(), group.nodes.size(), &fusion));
   }
 }
 

@@ -21,8 +21,8 @@ class Provider : public OrtEp {
   Options options_;
   Report report_;
   std::shared_ptr<const sparq::Context> context_;
-  // Operators are prepared before they are claimed, since sparq may refuse one. The runtime compiles each graph's groups
-  // before it offers the next graph.
+  // Operators are prepared before they are claimed, since sparq may refuse one. The runtime compiles each graph's
+  // groups before it offers the next graph.
   std::vector<Group> claimed_;
 };
 

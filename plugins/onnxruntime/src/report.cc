@@ -11,7 +11,8 @@ namespace {
 std::string json(const std::string& text) {
   std::string result = "\"";
   for (const unsigned char letter : text) {
-    if (letter < ' ' || letter == '"' || letter == '\\') result += {'\\', 'u', '0', '0', char('0' + letter / 16), "0123456789abcdef"[letter % 16]};
+    if (letter < ' ' || letter == '"' || letter == '\\')
+      result += {'\\', 'u', '0', '0', char('0' + letter / 16), "0123456789abcdef"[letter % 16]};
     else result += static_cast<char>(letter);
   }
   return result + '"';

@@ -1,4 +1,4 @@
-"""A published, dynamically quantized sentence encoder, with the provider's default options."""
+"""A published, dynamically quantized sentence encoder."""
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -20,7 +20,7 @@ def test_quantized_minilm(providers):
         sums = (states * mask[..., None]).sum(axis=1)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    [[actual]], report = providers.run(path, [feed], claim=None)
+    [[actual]], report = providers.run(path, [feed])
     [expected] = providers.stock(path).run(None, feed)
     assert (embeddings(actual) * embeddings(expected)).sum(axis=1).min() >= 0.99
     # The products of attention have no constant operand.

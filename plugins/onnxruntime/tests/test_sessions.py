@@ -1,9 +1,13 @@
 """The provider in whole sessions: shapes, initializers, control flow, threads, options and the report."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime_ep_sparq
 import pytest
 from graphs import DEPTH, LINEAR, OUTPUTS, ROUNDED, SAME, Graph, branches, dynamic, integer_product, matmul
 
@@ -236,6 +240,26 @@ def test_only_gains_are_claimed_by_default(g, check, claim, size, zeros, quantiz
     y = matmul(g, g.input((16, size)), size, size, zeros)
     report = check(g, y, tolerance=ROUNDED if quantize else SAME, claim=claim, quantize=quantize)
     report.expect(taken, left=1 - taken)
+
+
+@each("largest, taken", [(63, 1), (127, 0)])
+def test_weights_that_must_be_widened_are_left(g, largest, taken, tmp_path):
+    """The level is chosen once in a process, so this takes a new one."""
+    if not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        pytest.skip("the CPU has no AVX2")
+    weights = g.rng.integers(-largest, largest, (256, 256), np.int8)
+    y = integer_product(g, g.DynamicQuantizeLinear(g.input((4, 256)), results=3), weights)
+    onnx.save(g.model(y), tmp_path / "model.onnx")
+    command = [sys.executable, "-m", "onnxruntime_ep_sparq", "compare", tmp_path / "model.onnx", "--seconds=0"]
+    printed = subprocess.run(command, env=os.environ | {"SPARQ_ISA": "avx2"}, capture_output=True, text=True, check=True)
+    assert f"took {taken} of 1 layers" in printed.stdout
+    assert ("reduce_range" in printed.stdout) == (not taken)
+
+
+def test_a_session_is_quiet(g, capfd):
+    model = g.model(g.Softmax(matmul(g, g.input())))
+    onnxruntime_ep_sparq.session(model.SerializeToString(), claim="all").run(None, g.feeds)
+    assert "not assigned" not in capfd.readouterr().err
 
 
 @each("dtype", [np.float32, np.int8])

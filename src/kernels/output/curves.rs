@@ -81,6 +81,7 @@ fn exp2<S: Isa, const N: usize>(isa: S, mut power: Vectors<S, N>) -> Vectors<S, 
     /// Adding it leaves the nearest whole number in the low bits, biased as an exponent is.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     /// The least relative error from -1/2 to 1/2, which is 1e-7.
+    #[expect(clippy::approx_constant, reason = "the terms were fitted together")]
     const TERMS: [f32; 6] = [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_523, 0.001_326_475_7];
     let mut biased = power;
     each!(biased[i] = isa.add_f32(power[i], isa.splat_f32(ROUNDER)));

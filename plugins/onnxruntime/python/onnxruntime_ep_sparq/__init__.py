@@ -73,6 +73,8 @@ def session(
     with use.lock:
         if use.options is None:
             session_options.add_provider_for_devices(devices[:1], options)
+            # Unless the stock provider is named too, the runtime warns of every node that is left to it.
+            session_options.add_provider_for_devices(_devices(runtime, "CPUExecutionProvider")[:1], {})
         else:
             # A provider can be added only once and never removed, but it reads its options from these entries.
             for name, value in options.items() - use.options.items():
@@ -99,16 +101,16 @@ def _import_runtime() -> ModuleType:
     return runtime
 
 
+def _devices(runtime: ModuleType, provider: str) -> list[Any]:
+    return [device for device in runtime.get_ep_devices() if device.ep_name == provider]
+
+
 def _register(runtime: ModuleType) -> list[Any]:
     """Loads the library unless this process already has, under any name, and returns the provider's devices."""
-
-    def devices() -> list[Any]:
-        return [device for device in runtime.get_ep_devices() if device.ep_name == _PROVIDER]
-
     with _lock:
-        if not devices():
+        if not _devices(runtime, _PROVIDER):
             library = get_library_path()
             if not os.path.isfile(library):
                 raise ImportError(f"{library} is missing: install the onnxruntime-ep-sparq wheel, which holds it")
             runtime.register_execution_provider_library(_PROVIDER, library)
-        return devices()
+        return _devices(runtime, _PROVIDER)
