@@ -234,6 +234,13 @@ impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
         self.bytes
     }
 
+    /// What is left after so many bytes, which it has.
+    #[inline(always)]
+    pub fn skip(&mut self, bytes: usize) -> Memory<'_, WRITABLE> {
+        let left = self.bytes.expect("the size is known").checked_sub(bytes).expect("the memory has those bytes");
+        Memory { data: self.data.wrapping_add(bytes), bytes: Some(left), borrow: PhantomData }
+    }
+
     /// `count` matrices, `step` bytes apart. None if the memory is null or too short, or if writable ones overlap.
     #[inline(always)]
     pub fn batch(self, layout: Layout, count: usize, step: usize) -> Option<Batch<'a, WRITABLE>> {
@@ -312,6 +319,17 @@ impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
     #[inline(always)]
     pub fn transposed(self) -> Self {
         View { layout: self.layout.transposed(), ..self }
+    }
+
+    /// Each `count` rows, which adjoin, as one.
+    #[inline(always)]
+    pub fn folded(self, count: usize) -> Self {
+        let Layout { row_major, rows, columns, stride, .. } = self.layout;
+        assert!(count == 1 || (row_major && stride == self.line_bytes() && count <= rows));
+        View {
+            layout: Layout { rows: rows / count, columns: columns * count, stride: stride * count, ..self.layout },
+            ..self
+        }
     }
 
     /// The same view, called row-major if it is a single row without gaps.
@@ -416,6 +434,12 @@ impl<'a, const WRITABLE: bool> Batch<'a, WRITABLE> {
     #[inline(always)]
     pub fn new(memory: Memory<'a, WRITABLE>, layout: Layout, count: usize) -> Self {
         memory.batch(layout, count, layout.extent()).expect("the memory holds the matrices")
+    }
+
+    /// The same for matrices that are `step` elements apart.
+    #[inline(always)]
+    pub fn apart(memory: Memory<'a, WRITABLE>, layout: Layout, count: usize, step: usize) -> Self {
+        memory.batch(layout, count, step.wrapping_mul(layout.element.size())).expect("the memory holds the matrices")
     }
 
     /// The matrix cut into `count` equal blocks of its columns.

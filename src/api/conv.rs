@@ -5,14 +5,14 @@ use super::{Context, Info, Layer, RunOptions, Scalar};
 use crate::engine::Path;
 use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
-use crate::kernels::image::{Dimension, Shape};
+use crate::kernels::image::{Dimension, Shape, Steps};
 use crate::ops::quantized::InputQuantization;
 use crate::ops::{conv, layer};
 use crate::view::{Layout, Memory};
 use crate::weights::Given;
 use std::fmt;
 
-/// The order of a convolution's tensors, which have no gaps. m is `in_channels / groups`.
+/// The order of a convolution's tensors. m is `in_channels / groups`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConvLayout {
@@ -144,15 +144,29 @@ impl ConvShape {
     ) -> Result<conv::Tensors<'a>> {
         let (batch, height, width) =
             (dimension("batch", sizes[0])?, self.dimension(0, sizes[1])?, self.dimension(1, sizes[2])?);
-        let inputs = tensor("input", [batch, self.in_channels as usize, height.input, width.input])?;
-        let outputs = tensor("output", [batch, layer.channels, height.output, width.output])?;
+        let (sizes, is_last) = ([batch, layer.channels, height.output, width.output], self.layout != ConvLayout::Nchw);
+        let of_input = [batch, self.in_channels as usize, height.input, width.input];
+        let (from, inputs) = check_steps(["input", "input_strides"], is_last, of_input, options.input_strides)?;
+        let (to, outputs) = check_steps(["output", "output_strides"], is_last, sizes, options.output_strides)?;
         let mut output = check::matrix("output", output, Layout::dense(layer.output, true, [1, outputs]))?;
         let input =
             check::matrix("input", input, Layout::dense(layer.input, true, [1, if outputs > 0 { inputs } else { 0 }]))?
                 .line(0);
         options.check_input(None, 0)?;
-        let adds_old = options.place_residual(&mut output, false)?;
-        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), adds_old })
+        if let Some(residual) = options.check_residual(&output, false)? {
+            let (counts, steps) = to.axes(is_last, sizes);
+            let length = if outputs == sizes.iter().product() { outputs } else { counts[3] };
+            for line in 0..sizes.iter().product::<usize>().checked_div(length).unwrap_or(0) {
+                let index = [line / counts[2] / counts[1], line / counts[2] % counts[1], line % counts[2]];
+                let start = (0..3).map(|axis| index[axis] * steps[axis]).sum();
+                output
+                    .reborrow()
+                    .block(0..1, start..start + length)
+                    .copy_from(&residual.block(0..1, start..start + length));
+            }
+        }
+        let (steps, adds_old) = ([from, to], options.residual.is_some());
+        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), steps, adds_old })
     }
 
     pub(crate) fn describe(&self, f: &mut fmt::Formatter, [batch, height, width]: [i64; 3]) -> fmt::Result {
@@ -160,6 +174,32 @@ impl ConvShape {
         write!(f, "input={batch}x{in_channels}x{height}x{width} out_channels={out_channels} ")?;
         write!(f, "groups={groups} kernel={kernel:?} stride={stride:?}")
     }
+}
+
+/// The steps of a tensor with these sizes and strides, and the elements that it spans.
+#[inline(always)]
+fn check_steps(
+    [name, strides_name]: [&'static str; 2],
+    channels_last: bool,
+    sizes: [usize; 4],
+    strides: [i64; 3],
+) -> Result<(Steps, usize)> {
+    let (elements, plain) = (tensor(name, sizes)?, Steps::without_gaps(channels_last, sizes));
+    if strides == [0; 3] || elements == 0 {
+        return Ok((plain, elements));
+    }
+    let (counts, mut steps) = plain.axes(channels_last, sizes);
+    let mut extent = counts[3];
+    for axis in (0..3).rev() {
+        let stride = if strides[axis] == 0 { signed(counts[axis + 1] * steps[axis + 1]) } else { strides[axis] };
+        require!(
+            stride >= extent as i64,
+            "{strides_name}[{axis}] = {stride} is less than the {extent} that it steps over"
+        );
+        steps[axis] = check::span(strides_name, stride, counts[axis] + 1)?;
+        extent += (counts[axis] - 1) * steps[axis];
+    }
+    Ok((Steps::new(channels_last, [steps[0], steps[1], steps[2]]), extent))
 }
 
 /// A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
@@ -202,7 +242,7 @@ impl Conv {
         self.run_with(context, sizes, input, output, &RunOptions::default())
     }
 
-    /// The same with a residual.
+    /// The same with a residual, or with strides.
     pub fn run_with<I: Scalar, O: Scalar>(
         &self,
         context: &Context,
@@ -211,8 +251,8 @@ impl Conv {
         output: &mut [O],
         options: &RunOptions,
     ) -> Result {
-        check::same_type("input", I::ELEMENT, self.operator.layer().bare.input)?;
-        check::same_type("output", O::ELEMENT, self.operator.layer().bare.output)?;
+        check::same_type("input", I::ELEMENT, self.operator.layer.input)?;
+        check::same_type("output", O::ELEMENT, self.operator.layer.output)?;
         self.run_on(context, sizes.map(signed), input.into(), output.into(), options).map(drop)
     }
 
@@ -234,7 +274,7 @@ impl Conv {
         output: Memory<'a, true>,
         options: &RunOptions,
     ) -> Result<Path> {
-        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer().bare, sizes, input, output, options)?)
+        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer, sizes, input, output, options)?)
     }
 
     /// Convolves straight from the layer's own arrays. Like ExecuTorch's operator, it takes any scales.

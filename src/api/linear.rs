@@ -222,7 +222,10 @@ impl Linear {
         let mut extras = Extras::default();
         if let Some(options) = options.or(self.takes_scales.then_some(&RunOptions::default())) {
             extras.input = options.check_input(self.takes_scales.then_some(self.input), rows)?;
-            extras.adds_old = options.place_residual(&mut output, true)?;
+            if let Some(residual) = options.check_residual(&output, true)? {
+                output.copy_from(&residual);
+            }
+            extras.adds_old = options.residual.is_some();
         }
         self.operator.run(&context.0, &input, output, &extras)
     }

@@ -5,7 +5,7 @@ use crate::InputQuantization;
 use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
 use crate::ops::quantized;
-use crate::view::{Element, Layout, MatrixMut, Memory, Number, Unaligned};
+use crate::view::{Element, Layout, Matrix, Memory, Number, Unaligned};
 
 #[derive(Clone, Copy)]
 pub enum Residual<'a> {
@@ -21,6 +21,8 @@ pub struct RunOptions<'a> {
     pub(crate) input_scales: Option<(Memory<'a>, usize)>,
     pub(crate) input_zero_points: Option<(Memory<'a>, usize)>,
     pub(crate) residual: Option<Residual<'a>>,
+    pub(crate) input_strides: [i64; 3],
+    pub(crate) output_strides: [i64; 3],
 }
 
 impl<'a> RunOptions<'a> {
@@ -34,7 +36,7 @@ impl<'a> RunOptions<'a> {
         RunOptions { input_zero_points: Some((zero_points.into(), zero_points.len())), ..self }
     }
 
-    /// Added to an f32 output before the activation. A convolution's has no gaps, and its stride is not read.
+    /// Added to an f32 output before the activation. A convolution's lies as its output does, and `stride` is not read.
     pub fn residual(self, residual: &'a [f32], stride: usize) -> Self {
         RunOptions { residual: Some(Residual::Apart(residual.into(), signed(stride))), ..self }
     }
@@ -42,6 +44,16 @@ impl<'a> RunOptions<'a> {
     /// The residual is what the output holds.
     pub fn residual_in_output(self) -> Self {
         RunOptions { residual: Some(Residual::InOutput), ..self }
+    }
+
+    /// For a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+    pub fn input_strides(self, strides: [usize; 3]) -> Self {
+        RunOptions { input_strides: strides.map(signed), ..self }
+    }
+
+    /// Likewise. The gaps are not written.
+    pub fn output_strides(self, strides: [usize; 3]) -> Self {
+        RunOptions { output_strides: strides.map(signed), ..self }
     }
 
     /// The scales and zero points of so many rows, if the layer takes them for an input of some type.
@@ -81,19 +93,15 @@ impl<'a> RunOptions<'a> {
         Ok((per_row(["input_scales", "input_scale_count"], self.input_scales, rows)?, zero_points))
     }
 
-    /// The last check of a run: it puts any residual into the output, and tells whether there is one.
-    pub(super) fn place_residual(&self, output: &mut MatrixMut, is_strided: bool) -> Result<bool> {
-        let (Some(residual), Layout { element, rows, columns, .. }) = (self.residual, **output) else {
-            return Ok(false);
-        };
-        if element != Element::F32 {
+    /// The residual of this output, if it has yet to be copied there. That comes after every check.
+    pub(super) fn check_residual(&self, output: &Layout, is_strided: bool) -> Result<Option<Matrix<'a>>> {
+        let Layout { element, rows, columns, .. } = *output;
+        if self.residual.is_some() && element != Element::F32 {
             refuse!(Unsupported, "a residual needs output_type F32, and not {element:?}");
         }
-        if let Residual::Apart(memory, stride) = residual {
-            let stride = if is_strided { check::stride("residual_stride", stride, rows, columns)? } else { columns };
-            output.copy_from(&check::matrix("residual", memory, Layout::new(element, true, [rows, columns], stride))?);
-        }
-        Ok(true)
+        let Some(Residual::Apart(memory, stride)) = self.residual else { return Ok(None) };
+        let stride = if is_strided { check::stride("residual_stride", stride, rows, columns)? } else { columns };
+        check::matrix("residual", memory, Layout::new(element, true, [rows, columns], stride)).map(Some)
     }
 }
 

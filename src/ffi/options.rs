@@ -42,8 +42,12 @@ pub struct sparq_run_options {
     pub input_zero_point_count: usize,
     /// Null, or added to an f32 output before the activation. It is the output itself, or else does not overlap it.
     pub residual: *const f32,
-    /// From one row to the next. A convolution's residual has no gaps, and this is not read.
+    /// From one row to the next. A convolution's residual lies as its output does, and this is not read.
     pub residual_stride: i64,
+    /// Only for a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+    pub input_strides: [i64; 3],
+    /// Likewise. The gaps are not written.
+    pub output_strides: [i64; 3],
 }
 
 // SAFETY: its fields are numbers and pointers.
@@ -73,6 +77,8 @@ impl sparq_run_options {
             );
             let apart = (!residual.is_null()).then(|| Residual::Apart(Memory::of_caller(residual), residual_stride));
             Ok(RunOptions {
+                input_strides: given.input_strides,
+                output_strides: given.output_strides,
                 input_scales: (input_scale_count > 0)
                     .then(|| (Memory::of_caller(given.input_scales), input_scale_count)),
                 input_zero_points: (input_zero_point_count > 0)

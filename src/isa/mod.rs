@@ -15,7 +15,6 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
-use crate::view::Element;
 pub use arithmetic::{Arithmetic, Float, Modest, Pairs, Quads, Words};
 pub use cpu::{is_intel, passes};
 #[cfg(target_arch = "aarch64")]
@@ -237,15 +236,14 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unreachable!("this ISA does not multiply by element")
     }
 
-    /// `dot_pairs` of `weights` with vector 0 or 1 of two in memory, whose lanes are words, or bytes that meet one i16.
-    /// Calls for both share their load.
+    /// `dot_pairs` of `weights` with vector 0 or 1 of two in memory. Calls for both share their load.
     ///
     /// # Safety
-    /// `2 * LANES` elements are readable.
+    /// Both are readable.
     unsafe fn dot_one_of_two(
         self,
         _sum: Self::Vector,
-        _both: (*const u8, Element),
+        _both: *const u8,
         _which: usize,
         _weights: Self::Vector,
     ) -> Self::Vector {

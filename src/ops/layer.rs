@@ -3,8 +3,9 @@
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::kernels::output::{Activation, AddOld, Blend, Finish, Quantize, Rule, Sum};
-use crate::view::{Element, Layout, Unaligned};
+use crate::view::{Element, Layout, Unaligned, part_if_any};
 use crate::weights::PerChannel;
+use std::ops::Range;
 
 /// How sums become outputs.
 #[derive(Clone, Copy)]
@@ -103,6 +104,18 @@ impl<'a> Layer<'a> {
         }
     }
 
+    /// Some of the channels, whose weights are padded with zeros to this depth.
+    pub fn part(&self, channels: Range<usize>, depth: usize) -> Self {
+        let (bias, scales) = (part_if_any(self.bias, channels.clone()), self.scales.part(channels.clone()));
+        let weight_zero_points = self.weight_zero_points.part(channels.clone());
+        Layer { channels: channels.len(), depth, bias, scales, weight_zero_points, ..*self }
+    }
+
+    /// With no arrays.
+    pub fn bare(&self) -> Layer<'static> {
+        self.with_arrays([&[]; 3])
+    }
+
     /// The same layer on other arrays: the bias, the scales and the weights' zero points.
     #[inline(always)]
     fn with_arrays<'b>(&self, [bias, scales, zero_points]: [&'b [u32]; 3]) -> Layer<'b> {
@@ -124,7 +137,7 @@ impl OwnedLayer {
         let (scales, zero_points) =
             (Unaligned::slice(layer.scales.values), Unaligned::slice(layer.weight_zero_points.values));
         let arrays = [Buffer::copy_of(layer.bias)?, Buffer::copy_of(scales)?, Buffer::copy_of(zero_points)?];
-        Ok(OwnedLayer { bare: layer.with_arrays([&[]; 3]), arrays })
+        Ok(OwnedLayer { bare: layer.bare(), arrays })
     }
 
     /// With `adds_old`, the run adds to what its f32 output holds.

@@ -26,6 +26,10 @@ impl<T: Number> PerChannel<'_, T> {
         if self.values.is_empty() { self.uniform } else { self.values[channel].get() }
     }
 
+    pub fn part(self, channels: Range<usize>) -> Self {
+        PerChannel { values: part_if_any(self.values, channels), ..self }
+    }
+
     /// Every value that occurs.
     #[inline]
     pub fn all(&self) -> impl Iterator<Item = T> {

@@ -9,35 +9,45 @@ use crate::engine::tuning::fitted::JOINED_GROUP_CHANNELS;
 use crate::error::Result;
 use crate::kernels::image::Shape;
 use crate::view::Layout;
+use std::ops::Range;
 
 pub struct Merged {
     pub shape: Shape,
     bytes: Buffer<u8>,
     layout: Layout,
+    channels: Range<usize>,
 }
 
 impl Merged {
-    /// None if the groups are best left as they are. The weights are integers, with zero points within their type.
-    pub fn new(weights: &Given, shape: &Shape) -> Result<Option<Merged>> {
-        let (matrix, inputs) = (weights.matrix(), shape.in_channels / shape.groups);
-        let outputs = matrix.rows / shape.groups;
-        let most = JOINED_GROUP_CHANNELS.get() as usize / outputs.max(inputs).max(1);
-        let count = (2..=most).rfind(|&count| shape.groups.is_multiple_of(count));
-        let Some(count) = count.filter(|_| shape.channels_last && !matrix.is_empty()) else { return Ok(None) };
-        let layout = Layout::dense(matrix.element, true, [matrix.rows, count * matrix.columns]);
+    /// How many groups to join. A divisor of their number leaves none over, so it wins unless it is much smaller.
+    pub fn count(weights: &Given, shape: &Shape) -> usize {
+        if !shape.channels_last || weights.layout.is_empty() {
+            return 1;
+        }
+        let channels = shape.in_channels.max(weights.layout.rows) / shape.groups;
+        let most = (JOINED_GROUP_CHANNELS.get() as usize / channels).clamp(1, shape.groups);
+        ((3 * most).div_ceil(4)..=most).rfind(|&count| shape.groups.is_multiple_of(count)).unwrap_or(most)
+    }
+
+    /// Joins each `count` groups of some channels, which have this shape. The weights are integers, with zero points within
+    /// their type.
+    pub fn new(weights: &Given, channels: Range<usize>, shape: &Shape, count: usize) -> Result<Merged> {
+        let (matrix, inputs, outputs) =
+            (weights.matrix(), shape.in_channels / shape.groups, channels.len() / shape.groups);
+        let layout = Layout::dense(matrix.element, true, [channels.len(), count * matrix.columns]);
         let mut bytes = Buffer::zeroed(layout.extent())?;
-        for (channel, line) in bytes.chunks_exact_mut(layout.columns).enumerate() {
+        for ((row, line), channel) in bytes.chunks_exact_mut(layout.columns).enumerate().zip(channels.clone()) {
             line.fill(weights.zero_points.get(channel) as u8);
             for step in 0..matrix.columns {
-                line[(step / inputs * count + channel / outputs % count) * inputs + step % inputs] =
+                line[(step / inputs * count + row / outputs % count) * inputs + step % inputs] =
                     matrix.at(channel, step)[0];
             }
         }
-        Ok(Some(Merged { shape: Shape { groups: shape.groups / count, ..*shape }, bytes, layout }))
+        Ok(Merged { shape: Shape { groups: shape.groups / count, ..*shape }, bytes, layout, channels })
     }
 
     /// `original` is what this was made of.
     pub fn weights<'a>(&'a self, original: &Given<'a>) -> Given<'a> {
-        Given { bytes: &self.bytes, layout: self.layout, ..*original }
+        Given { bytes: &self.bytes, layout: self.layout, zero_points: original.zero_points.part(self.channels.clone()) }
     }
 }

@@ -1,11 +1,11 @@
 //! Depthwise weights as the stencil's words, `[multiple][word][input channel]`.
 //!
-//! A word is an f32, or holds integer weights less their zero point. With the channels first, neighbours in a kernel row
+//! A word is an f32, or holds integer weights less their zero point. Neighbours in a kernel row
 //! share a word. A weight may be too large for a byte, so words of bytes are followed by as many again for the excess.
 
 use super::Given;
 use crate::buffer::Buffer;
-use crate::engine::depthwise::{MOST_TAPS, TapSource};
+use crate::engine::depthwise::TapSource;
 use crate::error::Result;
 use crate::isa::MAX_LANES;
 use crate::kernels::Kernels;
@@ -31,8 +31,7 @@ impl<'a> UnpreparedWords<'a> {
         let takes_bytes = kernels.image.words.group() == 4 && most > 2 && reach <= 2 * i8::MAX as u64;
         let (slots, taps) = match () {
             _ if weights.layout.element.is_float() => (1, 1),
-            _ if shape.channels_last => (2, 1),
-            _ if takes_bytes && 2 * plain(most.min(4)) <= MOST_TAPS => (4, most.min(4)),
+            _ if takes_bytes => (4, most.min(4)),
             _ => (2, most.min(2)),
         };
         let taps = Taps { form: Form { slots, taps }, plain: plain(taps), words: &[], stride: 0, sums: &[] };

@@ -18,7 +18,8 @@ const BLOCK_COLUMNS: usize = 512;
 /// so a kernel that skips nearly all of it does better on the dense engine.
 pub fn fits(shape: &Shape) -> bool {
     let Shape { kernel, stride, dilation, .. } = *shape;
-    let is_compact = (kernel[1] - 1) * dilation[1] <= BLOCK_COLUMNS * stride[1]
+    let is_compact = (kernel[1] - 1) * dilation[1]
+        <= (BLOCK_COLUMNS * stride[1]).max(DEPTHWISE_SPAN_PER_TAP * kernel[1])
         && (kernel[0] - 1) * dilation[0] <= DEPTHWISE_SPAN_PER_TAP * kernel[0]
         && stride[0] <= DEPTHWISE_STRIDE_PER_TAP * kernel[0];
     is_compact && most_phase_rows(shape, BLOCK_COLUMNS) > 0

@@ -1,39 +1,94 @@
-//! Depthwise convolution of a channels-last image, a few pixels at a time.
+//! Depthwise convolution of a channels-last image. Its rows go into the ring, and a few pixels at a time through the
+//! stencil and the output stage. Few channels fill the lanes by *folding*: neighbouring pixels count as one wider pixel.
 
-use super::Depthwise;
+use super::{Depthwise, PART_WORDS};
 use crate::engine::tasks::Part;
-use crate::engine::tuning::DEPTHWISE_STRIP_SUMS;
+use crate::engine::tuning::{DEPTHWISE_RING_WORDS, DEPTHWISE_STRIP_SUMS, FEWEST_RING_COLUMNS, FOLDED_COLUMNS};
 use crate::isa::MAX_LANES;
-use crate::kernels::image::{Pixels, Taps};
-use crate::kernels::output::{Edge, STRIP_ROWS, Strip};
+use crate::kernels::image::{Fold, Ring, Taps};
+use crate::kernels::output::{Edge, Finish, Output, STRIP_ROWS, Strip};
 use crate::os::Scratch;
-use crate::view::{blocks, shifted};
+use crate::view::{Number, blocks, even_block_size, shifted};
 use std::ops::Range;
 
 impl Depthwise<'_> {
-    pub(super) fn channels_last(&self, taps: &Taps, inputs: Range<usize>, mut part: Part, mut scratch: Scratch) {
+    pub(super) fn channels_last(&self, taps: &Taps, inputs: Range<usize>, part: Part, mut scratch: Scratch) {
         let (Depthwise { kernels, geometry, multiplier, .. }, mut scratch) = (*self, scratch.rest());
-        let lanes = inputs.len().next_multiple_of(MAX_LANES);
-        let stride = lanes * multiplier;
-        let together = (DEPTHWISE_STRIP_SUMS / stride).clamp(8, STRIP_ROWS) / 4 * 4;
-        let [sums, merged] = [(); 2].map(|_| scratch.take::<u32>(together * stride));
-        let mut image = Pixels::new(&kernels.image, geometry, part.item, inputs.clone(), &mut scratch);
-        let rows = Edge { offset: (-self.input_zero_point).into(), ..Edge::default() };
-        let columns = Edge { sums: taps.sums, ..Edge::default() };
-        for pixels in blocks(0..part.rows.len(), together) {
-            image.convolve(taps, multiplier, shifted(&pixels, part.rows.start), sums);
-            if multiplier > 1 {
-                for (from, to) in sums.chunks(stride).zip(merged.chunks_mut(stride)).take(pixels.len()) {
-                    for (multiple, from) in from.chunks(lanes).enumerate() {
-                        to.chunks_exact_mut(multiplier)
-                            .zip(&from[..inputs.len()])
-                            .for_each(|(to, sum)| to[multiple] = *sum);
+        let (Output { mut matrix, finish }, width, channels) = (part.output, geometry.width.output, inputs.len());
+        let adjoins = matrix.stride == matrix.line_bytes();
+        let fold = self.fold(taps, channels, adjoins);
+        let count = taps.count_in_use(multiplier, channels);
+        let taps = &if fold.pixels > 1 { taps.repeated(multiplier, fold, &mut scratch) } else { *taps };
+
+        // The output stage takes more pixels as one row, which its terms must then cover.
+        let wide =
+            if adjoins && fold.words == channels { (FOLDED_COLUMNS / (fold.pixels * channels)).max(1) } else { 1 };
+        let (wide, outputs) = (wide * fold.pixels, channels * multiplier);
+        let totals = repeated(&taps.sums[..outputs], wide, &mut scratch);
+        let (bias, scales) = (repeated(finish.bias, wide, &mut scratch), repeated(finish.scales, wide, &mut scratch));
+        let stride = wide * fold.words * multiplier;
+        let together = wide * ((DEPTHWISE_STRIP_SUMS / stride).clamp(8, STRIP_ROWS) / 4 * 4);
+        let plane = (together + fold.pixels) * fold.words + MAX_LANES;
+        let [sums, merged] = [(); 2].map(|_| scratch.take::<u32>(multiplier * plane));
+
+        let line_words = geometry.height.kernel * fold.words;
+        let cached = (DEPTHWISE_RING_WORDS / line_words).max(FEWEST_RING_COLUMNS + geometry.width.kernel);
+        let most = cached.min(2 * PART_WORDS / (taps.plain * fold.words)).max(1);
+        for columns in blocks(0..width, even_block_size(width, most, fold.pixels)) {
+            let (mut scratch, place) = (scratch.rest(), (part.item, inputs.clone(), columns.clone()));
+            let mut ring = Ring::new(&kernels.image, geometry, (taps.form, fold), place, &mut scratch);
+            let rows = Edge { offset: (-self.input_zero_point - ring.shift).into(), ..Edge::default() };
+            // Whole rows are one run of the output.
+            let runs = blocks(0..matrix.rows, if columns.len() == width { matrix.rows } else { width });
+            let runs = runs.map(|run| run.start + columns.start..run.end - width + columns.end);
+            for pixels in runs.flat_map(|run| blocks(run, together)) {
+                let (first, mut done) = (part.rows.start + pixels.start, 0);
+                let (mut row, mut column) = (first / width, first % width);
+                while done < pixels.len() {
+                    let length = (width - column).min(pixels.len() - done);
+                    let to = (&mut sums[done * fold.words..], plane);
+                    ring.convolve((row, column..column + length), (taps, count, multiplier), to);
+                    (row, column, done) = (row + 1, 0, done + length);
+                }
+                for (multiple, from) in sums.chunks(plane).take(if multiplier > 1 { multiplier } else { 0 }).enumerate()
+                {
+                    let from = &from[..pixels.len() * fold.words];
+                    merged.chunks_exact_mut(multiplier).zip(from).for_each(|(to, sum)| to[multiple] = *sum);
+                }
+                let (sums, whole) =
+                    (if multiplier > 1 { &mut *merged } else { &mut *sums }, pixels.len() / wide * wide);
+                for (some, wide) in [(0..whole, wide), (whole..pixels.len(), pixels.len() - whole)] {
+                    if !some.is_empty() {
+                        let plain = Strip::plain(&mut sums[some.start * fold.words * multiplier..], stride);
+                        let columns = Edge { sums: totals, ..Edge::default() };
+                        let matrix = matrix.reborrow().block(shifted(&some, pixels.start), 0..outputs).folded(wide);
+                        let mut output = Output { matrix, finish: Finish { bias, scales, ..finish } };
+                        (kernels.write)(&mut Strip { rows, columns, depth: geometry.taps(), ..plain }, &mut output);
                     }
                 }
             }
-            let plain = Strip::plain(if multiplier > 1 { merged } else { sums }, stride);
-            let mut strip = Strip { rows, columns, depth: geometry.taps(), ..plain };
-            (kernels.write)(&mut strip, &mut part.output.block(pixels, 0..part.columns.len()));
         }
     }
+
+    /// Pixels are folded if that saves vectors, which takes outputs that `adjoin`.
+    fn fold(&self, taps: &Taps, channels: usize, adjoin: bool) -> Fold {
+        let (words, width) = (self.kernels.image.words, self.geometry.width.output);
+        let pixels = words.lanes() >> channels.trailing_zeros().min(words.lanes().ilog2());
+        let saves = width.next_multiple_of(pixels) * channels * 9 < width * words.padded(channels) * 8;
+        let fits = pixels * channels * taps.count() * self.multiplier <= PART_WORDS / 2;
+        if adjoin && saves && fits {
+            Fold { pixels, words: channels }
+        } else {
+            Fold { pixels: 1, words: words.padded(channels) }
+        }
+    }
+}
+
+fn repeated<'a, T: Number>(values: &'a [T], times: usize, scratch: &mut Scratch<'a>) -> &'a [T] {
+    if times == 1 || values.is_empty() {
+        return values;
+    }
+    let all = &mut scratch.take(times * values.len())[..times * values.len()];
+    all.iter_mut().zip(values.iter().cycle()).for_each(|(to, value)| *to = *value);
+    all
 }

@@ -15,15 +15,16 @@ use crate::os::{Scratch, Threads};
 use std::ops::Range;
 
 /// Beyond these, the dense engine does better or the scratch would not do.
-pub const MOST_TAPS: usize = 1024;
+const MOST_TAPS: usize = PART_WORDS / MAX_LANES;
 const MOST_MULTIPLIER: usize = 8;
-/// The most output channels in a part, roughly.
+/// The most output channels in a part, roughly, and the most words of their weights.
 const PART_CHANNELS: usize = 256;
+const PART_WORDS: usize = 1 << 17;
 
 pub fn applies(shape: &Shape, out_channels: usize) -> bool {
     shape.in_channels == shape.groups
         && (1..=MOST_MULTIPLIER).contains(&(out_channels / shape.groups))
-        && shape.kernel[0] * shape.kernel[1] <= MOST_TAPS
+        && shape.kernel[0] * shape.kernel[1] <= MOST_TAPS / (out_channels / shape.groups)
         && (shape.channels_last || channels_first::fits(shape))
 }
 
@@ -52,7 +53,8 @@ impl Depthwise<'_> {
         let (overhead, unit) =
             if channels_last { (4 * MAX_LANES * multiplier, MAX_LANES * multiplier) } else { (0, multiplier) };
         let pixels = Axis { most: geometry.output_pixels(), unit: geometry.width.output, overhead };
-        let most = (PART_CHANNELS / multiplier).next_multiple_of(MAX_LANES) * multiplier;
+        let most =
+            (PART_CHANNELS.min(PART_WORDS / geometry.taps()) / multiplier / MAX_LANES).max(1) * MAX_LANES * multiplier;
         outputs.share(
             threads,
             cycles,

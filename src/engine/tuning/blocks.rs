@@ -112,6 +112,12 @@ pub const DEPTHWISE_STRIDE_PER_TAP: usize = 4;
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
 
+/// The words of a channels-last depthwise block that stay in the cache, and the fewest columns that repay its margins.
+pub const DEPTHWISE_RING_WORDS: usize = 48 << 10;
+pub const FEWEST_RING_COLUMNS: usize = 16;
+/// The output stage takes narrow pixels in rows of up to so many channels.
+pub const FOLDED_COLUMNS: usize = 96;
+
 /// The channels of the window format that are sorted together, and finished at a time.
 pub const WINDOW_BLOCK: usize = 256;
 

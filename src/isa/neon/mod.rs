@@ -4,7 +4,6 @@ mod instructions;
 mod tile;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
-use crate::view::Element;
 use instructions::{fcvtl, sdot, usdot};
 use std::arch::aarch64::*;
 
@@ -183,18 +182,12 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     }
 
     #[inline(always)]
-    unsafe fn dot_one_of_two(self, sum: V, (from, element): (*const u8, Element), which: usize, weights: V) -> V {
-        // SAFETY: the token proves NEON, and the caller vouches for eight elements.
+    unsafe fn dot_one_of_two(self, sum: V, both: *const u8, which: usize, weights: V) -> V {
+        // SAFETY: the token proves NEON, and both vectors are readable.
         unsafe {
             let (even, odd) = (vuzp1q_s16(weights.cast(), weights.cast()), vuzp2q_s16(weights.cast(), weights.cast()));
-            match element {
-                Element::U8 => mul_add_half(sum, vmovl_u8(vld1_u8(from)).cast(), even, which),
-                Element::I8 => mul_add_half(sum, vmovl_s8(vld1_s8(from.cast())), even, which),
-                _ => {
-                    let pairs = vld2q_s16(from.cast());
-                    mul_add_half(mul_add_half(sum, pairs.0, even, which), pairs.1, odd, which)
-                }
-            }
+            let pairs = vld2q_s16(both.cast());
+            mul_add_half(mul_add_half(sum, pairs.0, even, which), pairs.1, odd, which)
         }
     }
 

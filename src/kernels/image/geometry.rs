@@ -16,6 +16,63 @@ pub struct Shape {
     pub dilation: [usize; 2],
 }
 
+impl Shape {
+    /// With the height and the width swapped.
+    pub fn transposed(&self) -> Shape {
+        let [kernel, stride, dilation] =
+            [self.kernel, self.stride, self.dilation].map(|[first, second]| [second, first]);
+        Shape { kernel, stride, dilation, ..*self }
+    }
+}
+
+/// The elements from one index of each axis of a tensor to the next. Sizes go with them in this order.
+#[derive(Clone, Copy, Debug)]
+pub struct Steps {
+    pub image: usize,
+    pub channel: usize,
+    pub row: usize,
+    pub pixel: usize,
+}
+
+impl Steps {
+    /// From those of the three outer axes, in the order of the layout.
+    #[inline(always)]
+    pub fn new(channels_last: bool, [image, middle, inner]: [usize; 3]) -> Steps {
+        match channels_last {
+            true => Steps { image, channel: 1, row: middle, pixel: inner },
+            false => Steps { image, channel: middle, row: inner, pixel: 1 },
+        }
+    }
+
+    #[inline(always)]
+    pub fn without_gaps(channels_last: bool, [_, channels, height, width]: [usize; 4]) -> Steps {
+        let [inner, middle, outer] = if channels_last { [channels, width, height] } else { [width, height, channels] };
+        Steps::new(channels_last, [inner.wrapping_mul(middle).wrapping_mul(outer), inner.wrapping_mul(middle), inner])
+    }
+
+    /// The sizes and the steps, in the order of the layout.
+    #[inline(always)]
+    pub fn axes(&self, channels_last: bool, sizes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
+        let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+        (order.map(|axis| sizes[axis]), order.map(|axis| [self.image, self.channel, self.row, self.pixel][axis]))
+    }
+
+    /// The elements from the first to the last. It saturates, and no memory has that many.
+    #[inline(always)]
+    pub fn extent(&self, sizes: [usize; 4]) -> usize {
+        let steps = [self.image, self.channel, self.row, self.pixel];
+        let last = |axis: usize| (sizes[axis] - 1).saturating_mul(steps[axis]);
+        if sizes.contains(&0) { 0 } else { (0..4).map(last).fold(1, usize::saturating_add) }
+    }
+
+    /// Whether an image's pixels are evenly spaced, and the images follow each other as their pixels or planes do.
+    #[inline(always)]
+    pub fn are_even(&self, channels_last: bool, [batch, channels, height, width]: [usize; 4]) -> bool {
+        let image = if channels_last { (height * width).wrapping_mul(self.pixel) } else { channels * self.channel };
+        (height == 1 || self.row == width * self.pixel) && (batch == 1 || self.image == image)
+    }
+}
+
 /// The height or the width. Output position `at` and tap `tap` meet the input at `at * stride + tap * dilation - before`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dimension {
@@ -49,16 +106,31 @@ impl Dimension {
     /// The positions, which may go on past the output, at which a tap meets the input.
     #[inline(always)]
     pub fn meeting(&self, tap: usize) -> Range<usize> {
-        let first_from = |source: isize| {
-            let distance = (source - self.source(0, tap)).max(0) as usize;
-            // The usual strides need no division.
-            if self.stride <= 2 {
-                (distance + self.stride - 1) >> (self.stride - 1)
-            } else {
-                distance.div_ceil(self.stride)
-            }
-        };
+        let first_from = |source: isize| self.strides_in((source - self.source(0, tap)).max(0) as usize);
         first_from(0)..first_from(self.input as isize)
+    }
+
+    /// Rounded up. The usual strides need no division.
+    #[inline(always)]
+    pub fn strides_in(&self, distance: usize) -> usize {
+        if self.stride <= 2 {
+            (distance + self.stride - 1) >> (self.stride - 1)
+        } else {
+            distance.div_ceil(self.stride)
+        }
+    }
+
+    /// For words of so many taps: how many phases they read, and how many more positions than outputs each has.
+    #[inline]
+    pub(super) fn phases(&self, taps: usize) -> (usize, usize) {
+        let (step, words) = (taps * self.dilation, self.kernel.div_ceil(taps));
+        let count = words.min(self.stride / greatest_common_divisor(self.stride, step));
+        (count, (words - 1) / count * count * step / self.stride)
+    }
+
+    /// Whether the one output has a tap on each input position, and no other.
+    pub fn is_covered(&self) -> bool {
+        self.output == 1 && self.kernel == self.input && self.before == 0 && self.reach(1) == self.input
     }
 
     /// Whether each output position is the same input position.
@@ -90,6 +162,10 @@ impl Sizes {
         self.height.output * self.width.output
     }
 
+    pub fn of_input(&self) -> [usize; 4] {
+        [self.batch, self.channels, self.height.input, self.width.input]
+    }
+
     pub fn input_pixels(&self) -> usize {
         self.height.input * self.width.input
     }
@@ -100,6 +176,7 @@ impl Sizes {
 pub struct Geometry<'a> {
     sizes: Sizes,
     tensor: &'a [u8],
+    steps: Steps,
 }
 
 impl Deref for Geometry<'_> {
@@ -112,16 +189,35 @@ impl Deref for Geometry<'_> {
 }
 
 impl<'a> Geometry<'a> {
+    /// With the channels last, and no gaps.
     #[inline]
     pub fn new(tensor: &'a [u8], sizes: Sizes) -> Self {
-        let Sizes { element, batch, channels, height, width, .. } = sizes;
-        let factors = [batch, channels, height.input, width.input];
-        assert!(factors.into_iter().fold(element.size(), usize::saturating_mul) == tensor.len() && element.size() != 2);
+        Self::with_steps(tensor, sizes, Steps::without_gaps(true, sizes.of_input()))
+    }
+
+    #[inline]
+    pub fn with_steps(tensor: &'a [u8], sizes: Sizes, steps: Steps) -> Self {
+        let Sizes { element, height, width, .. } = sizes;
+        let tensor = &tensor[..steps.extent(sizes.of_input()).saturating_mul(element.size())];
+        assert!(element.size() != 2);
         for Dimension { input, output, kernel, stride, dilation, before } in [height, width] {
             assert!((input | output | kernel | stride | dilation | (before.unsigned_abs() / 4)) >> 31 == 0);
             assert!(kernel > 0 && stride > 0 && dilation > 0);
         }
-        Geometry { sizes, tensor }
+        Geometry { sizes, tensor, steps }
+    }
+
+    #[inline(always)]
+    pub fn steps(&self) -> &Steps {
+        &self.steps
+    }
+
+    /// The element where a plane starts, counted over the batch.
+    #[inline(always)]
+    pub(super) fn plane_start(&self, plane: usize) -> usize {
+        let image = if plane < self.channels { 0 } else { plane / self.channels };
+        (image.wrapping_mul(self.steps.image))
+            .wrapping_add((plane - image * self.channels).wrapping_mul(self.steps.channel))
     }
 
     #[inline(always)]

@@ -3,17 +3,17 @@
 mod geometry;
 mod patches;
 mod phases;
-mod pixels;
 mod planes;
+mod ring;
 mod stencil;
 
-pub use geometry::{Dimension, Geometry, Shape, Sizes};
+pub use geometry::{Dimension, Geometry, Shape, Sizes, Steps};
 pub use phases::{Phases, most_phase_rows, most_taps_in_word};
-pub use pixels::Pixels;
+pub use ring::{Fold, Ring};
 pub use stencil::{Form, Taps};
 
 use super::pack::Block;
-use crate::isa::{Arithmetic, Float, Isa, Pairs, Words};
+use crate::isa::{Arithmetic, Isa, Words};
 use crate::os::Scratch;
 use crate::view::Element;
 use std::ops::Range;
@@ -28,9 +28,10 @@ pub struct Image {
     pub patches: Gatherer,
     pub planes: Gatherer,
     fill_phases: fn(&mut Phases, usize),
+    fill_ring: fn(&mut Ring, usize),
     /// For words of one slot, two and four.
     one_channel: [unsafe fn(&Stencil); 3],
-    across_channels: unsafe fn(&Stencil, Element),
+    across_channels: [unsafe fn(&Stencil); 3],
 }
 
 impl Image {
@@ -46,12 +47,9 @@ impl Image {
                 },
                 planes: |image, first, block, scratch| planes::gather(S::assume().base(), image, first, block, scratch),
                 fill_phases: |phases, plane| phases.fill_on(S::assume().base(), plane),
-                one_channel: [
-                    |stencil| stencil.run_one_channel::<_, Float>(S::assume().base()),
-                    |stencil| stencil.run_one_channel::<S, Pairs>(S::assume()),
-                    |stencil| stencil.run_one_channel::<S, A>(S::assume()),
-                ],
-                across_channels: |stencil, element| stencil.run_across_channels(S::assume(), element),
+                fill_ring: |ring, place| ring.fill_on(S::assume().base(), place),
+                one_channel: Stencil::table::<S, A, true>(),
+                across_channels: Stencil::table::<S, A, false>(),
             }
         }
     }

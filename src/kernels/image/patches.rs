@@ -20,6 +20,7 @@ pub fn gather<'s, S: Isa>(
     assert!(!pixels.is_empty() && pixels.end <= batch.saturating_mul(geometry.output_pixels()));
     assert!(!depth.is_empty() && depth.end <= geometry.taps().saturating_mul(group_channels));
     assert!(group_channels <= channels && first_channel <= channels - group_channels);
+    assert!(geometry.steps().channel == 1);
     let (size, source) = (element.size(), geometry.tensor().as_ptr().wrapping_add(first_channel * element.size()));
     // Copies are whole vectors, in rising order, so each line has a vector to spare.
     let stride = (depth.len() * size + CACHE_LINE).next_multiple_of(CACHE_LINE);
@@ -47,8 +48,9 @@ unsafe fn copy_block<S: Isa>(
     kernel!(isa, {
         let geometry = *geometry;
         let Sizes { element, height, width, .. } = *geometry;
-        let (pixel_bytes, tap_bytes) = (geometry.channels * element.size(), geometry.group_channels * element.size());
-        let row_bytes = width.input * pixel_bytes;
+        let (pixel_bytes, tap_bytes) =
+            (geometry.steps().pixel * element.size(), geometry.group_channels * element.size());
+        let (row_bytes, image_bytes) = (geometry.steps().row * element.size(), geometry.steps().image * element.size());
         // A run is as many taps as adjoin in the image: a whole kernel row, or else one.
         let run_taps = if tap_bytes == pixel_bytes && width.dilation == 1 { width.kernel } else { 1 };
         let (run_bytes, first_tap) = (run_taps * tap_bytes, depth.start / (run_taps * tap_bytes) * run_taps);
@@ -73,7 +75,7 @@ unsafe fn copy_block<S: Isa>(
             while left > 0 {
                 let end = width.output.min(column + left);
                 let inside = height.inside(row, tap_row);
-                let image_row = source.wrapping_add((image * height.input + inside.unwrap_or(0)) * row_bytes);
+                let image_row = source.wrapping_add(image * image_bytes + inside.unwrap_or(0) * row_bytes);
                 left -= end - column;
                 while column < end {
                     let x = width.source(column, tap_column);

@@ -7,7 +7,6 @@
 //! phase[p][row][j][slot] = input[row][first + j * stride + (p * taps + slot) * dilation]
 //! ```
 
-use super::geometry::greatest_common_divisor;
 use super::stencil::Stencil;
 use super::{Form, Geometry, Image, Shape, Sizes, Taps};
 use crate::isa::{Isa, MAX_LANES, kernel};
@@ -30,7 +29,11 @@ pub fn most_phase_rows(shape: &Shape, columns: usize) -> usize {
 
 /// The most taps of a kernel row that may share a word of bytes, so that a shuffle can gather it.
 pub fn most_taps_in_word(shape: &Shape) -> usize {
-    if shape.stride[1] > MOST_PICKED_STRIDE { usize::MAX } else { (15 - 3 * shape.stride[1]) / shape.dilation[1] + 1 }
+    if shape.channels_last || shape.stride[1] > MOST_PICKED_STRIDE {
+        usize::MAX
+    } else {
+        (15 - 3 * shape.stride[1]) / shape.dilation[1] + 1
+    }
 }
 
 pub struct Phases<'a> {
@@ -71,16 +74,15 @@ impl<'a> Phases<'a> {
             (form.slots == 1) == element.is_float() && taps <= form.slots && !rows.is_empty() && !columns.is_empty()
         );
         let (step, words) = (taps * width.dilation, width.kernel.div_ceil(taps));
-        let count = words.min(width.stride / greatest_common_divisor(width.stride, step));
-        let pitch = kernels.words.padded(columns.len() + (words - 1) / count * count * step / width.stride);
+        let (count, extra) = width.phases(taps);
+        let pitch = kernels.words.padded(columns.len() + extra);
         let (top, left) = (height.source(rows.start, 0), width.source(columns.start, 0));
         let extent = height.reach(rows.len());
         let inside = [0, height.input as isize].map(|edge| (edge - top).clamp(0, extent as isize) as usize);
 
         let shift = kernels.shift(form, element);
         let slot = |slot: usize, bits: u32| (bits & u32::MAX >> (32 - 8 * element.size())) << (32 / form.slots * slot);
-        let in_every_slot = |bits: u32| (0..taps).fold(0, |word, index| word | slot(index, bits));
-        let (padding, flip) = (in_every_slot(geometry.padding ^ shift as u32), in_every_slot(shift as u32));
+        let (padding, flip) = (form.in_every_slot(geometry.padding ^ shift as u32), form.in_every_slot(shift as u32));
         let (data, masks) = (scratch.take(extent.saturating_mul(count * pitch)), scratch.take(2 * count * pitch));
         for phase in 0..count {
             let phase_data: &mut [u32] = &mut data[phase * extent * pitch..][..extent * pitch];
@@ -110,7 +112,8 @@ impl<'a> Phases<'a> {
             }
         }
         inputs.copy_within(..plain, plain);
-        let (source, outputs) = (top.max(0).wrapping_mul(width.input as isize) + left, [rows.len(), columns.len()]);
+        let (source, outputs) =
+            (top.max(0).wrapping_mul(geometry.steps().row as isize).wrapping_add(left), [rows.len(), columns.len()]);
         Phases {
             kernels,
             geometry,
@@ -129,7 +132,7 @@ impl<'a> Phases<'a> {
         }
     }
 
-    /// Convolves some planes, counted over the batch, with the words of as many input channels from `first` on. Each
+    /// Convolves some planes of one image, counted over the batch, with the words of as many input channels from `first` on. Each
     /// output channel's sums are `stride` after the last's. Their rows adjoin, with a vector to spare after all.
     pub fn convolve(
         &mut self,
@@ -154,8 +157,9 @@ impl<'a> Phases<'a> {
             sums_stride: 4 * columns,
         };
         let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);
-        for (input, plane) in planes.enumerate() {
-            fill(self, plane);
+        let start = self.geometry.plane_start(planes.start);
+        for input in 0..planes.len() {
+            fill(self, start.wrapping_add(input * self.geometry.steps().channel));
             for multiple in 0..multiplier {
                 // SAFETY: `new` sized the phases for these outputs and inputs, and scratch has a vector to spare after
                 // them. The weights and the sums were checked for every channel.
@@ -172,6 +176,7 @@ impl<'a> Phases<'a> {
         }
     }
 
+    /// The plane starts at that element of the tensor.
     pub(super) fn fill_on<S: Isa>(&mut self, isa: S, plane: usize) {
         kernel!(
             isa,
@@ -191,7 +196,7 @@ impl<'a> Phases<'a> {
         let Phases { pitch, extent, inside, form, geometry: &geometry, .. } = *self;
         assert!(self.kernels.words.lanes() == S::LANES);
         let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
-        let corner = plane.wrapping_mul(geometry.input_pixels()).wrapping_add_signed(self.source);
+        let corner = plane.wrapping_add_signed(self.source);
         // SAFETY: the geometry reads only its tensor, and `new` made room for these vectors and their masks.
         unsafe {
             let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
@@ -213,7 +218,7 @@ impl<'a> Phases<'a> {
                             }
                         };
                         isa.store(to, isa.xor(isa.and(words, kept), flipped));
-                        (from, to) = (from.wrapping_add(width.input * SIZE), to.wrapping_add(pitch));
+                        (from, to) = (from.wrapping_add(geometry.steps().row * SIZE), to.wrapping_add(pitch));
                     }
                     masks = masks.add(2 * S::LANES);
                 }

@@ -23,7 +23,8 @@ pub fn gather<'s, S: Isa>(
 ) -> Block<'s> {
     let (Sizes { element, height, width, .. }, taps) = (**geometry, geometry.taps());
     assert!(!pixels.is_empty() && pixels.end <= geometry.output_pixels() && !depth.is_empty());
-    let (size, plane_bytes) = (element.size(), geometry.input_pixels() * element.size());
+    let (size, plane_bytes) = (element.size(), geometry.steps().channel * element.size());
+    let first_plane = geometry.tensor().as_ptr().wrapping_add(geometry.plane_start(first_plane).wrapping_mul(size));
     // Kernel rows `period` apart read input that is `shift` output pixels apart.
     let divisor = greatest_common_divisor(height.stride, height.dilation);
     let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
@@ -41,8 +42,7 @@ pub fn gather<'s, S: Isa>(
         let channels = channels_of(tap + (sharers - 1) * step).start..channels_of(tap).end;
         let length = pixels.len() + (sharers - 1) * shift;
         let stride = (length * size + S::BYTES).next_multiple_of(S::BYTES);
-        let from =
-            geometry.tensor().as_ptr().wrapping_add(first_plane.wrapping_add(channels.start).wrapping_mul(plane_bytes));
+        let from = first_plane.wrapping_add(channels.start.wrapping_mul(plane_bytes));
         let (to, place) =
             (scratch.spare()[used..][..channels.len() * stride].as_mut_ptr(), (tap / width.kernel, tap % width.kernel));
         macro_rules! fill {
@@ -102,9 +102,10 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
         };
         let inside = position_of(rows.start)..position_of(rows.end);
         let (row, mut column) = if rows.start > first_row { (rows.start, 0) } else { (first_row, first_column) };
+        let pitch = self.geometry.steps().row;
         let corner =
-            height.source(row, self.tap.0).wrapping_mul(width.input as isize).wrapping_add(width.source(0, self.tap.1));
-        let (mut from, row_step) = (self.from.0.wrapping_offset(corner), height.stride * width.input);
+            height.source(row, self.tap.0).wrapping_mul(pitch as isize).wrapping_add(width.source(0, self.tap.1));
+        let (mut from, row_step) = (self.from.0.wrapping_offset(corner), height.stride.wrapping_mul(pitch));
         let patched = width.output - columns.len() <= Self::FEW_COLUMNS;
         // SAFETY: every position is below `length`.
         unsafe {

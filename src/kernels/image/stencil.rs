@@ -1,11 +1,10 @@
 //! The depthwise tile: each sum is a few weights times the input at fixed offsets, with no sum across channels.
 //!
-//! Its lanes run across the channels, where bytes are widened as they are loaded and meet words that hold one i16 weight.
-//! Or they run along one channel, whose input is words of any arithmetic.
+//! Its lanes run across the channels, each with its own weights, or along one channel.
 
+use super::Fold;
 use crate::isa::{Arithmetic, Float, Isa, Pairs, kernel};
-use crate::kernels::pack::{Source, source};
-use crate::view::Element;
+use crate::os::Scratch;
 
 /// What a word of weights holds.
 #[derive(Clone, Copy)]
@@ -14,6 +13,15 @@ pub struct Form {
     pub slots: usize,
     /// The slots that are used.
     pub taps: usize,
+}
+
+impl Form {
+    /// A word with the same element in each slot that is used.
+    #[inline]
+    pub(super) fn in_every_slot(&self, bits: u32) -> u32 {
+        let element = if self.slots == 1 { bits } else { bits & 0xFF };
+        (0..self.taps).fold(0, |word, slot| word | element << (32 / self.slots * slot))
+    }
 }
 
 /// The weights of some input channels, as `[multiple][word][input channel]`.
@@ -29,11 +37,29 @@ pub struct Taps<'a> {
     pub sums: &'a [i32],
 }
 
-impl Taps<'_> {
+impl<'a> Taps<'a> {
     /// The words of each channel.
     #[inline(always)]
     pub fn count(&self) -> usize {
         if self.form.slots == 4 { 2 * self.plain } else { self.plain }
+    }
+
+    /// The words that must be multiplied, for so many multiples of so many input channels. Most have no excess.
+    pub fn count_in_use(&self, multiplier: usize, inputs: usize) -> usize {
+        let is_used =
+            |row: usize| self.words[row * self.stride..][..inputs].iter().fold(0, |all, word| all | word) != 0;
+        let has_excess = |word: &usize| (0..multiplier).any(|multiple| is_used(multiple * self.count() + word));
+        (self.plain..self.count()).rfind(has_excess).map_or(self.plain, |word| word + 1)
+    }
+
+    /// With the words of the fold's channels once for each of its pixels.
+    pub fn repeated(&self, multiplier: usize, fold: Fold, scratch: &mut Scratch<'a>) -> Taps<'a> {
+        let (rows, stride) = (multiplier * self.count(), fold.pixels * fold.words);
+        let words = scratch.take(rows * stride);
+        for (to, from) in words.chunks_exact_mut(stride).zip(self.words.chunks(self.stride)).take(rows) {
+            to.iter_mut().zip(from[..fold.words].iter().cycle()).for_each(|(to, word)| *to = *word);
+        }
+        Taps { words, stride, ..*self }
     }
 
     /// The first word, if there are words for so many multiples of so many input channels.
@@ -61,46 +87,40 @@ pub struct Stencil {
 }
 
 impl Stencil {
-    /// # Safety
-    /// The input, of this element, the weights and the sums have these sizes.
-    pub unsafe fn run_across_channels<S: Isa>(&self, isa: S, element: Element) {
-        // SAFETY: `T` is the element, and a word holds what its arithmetic takes.
-        unsafe {
-            match element {
-                Element::U8 => kernel!(isa, self.sweep::<S, Pairs, source::U8, false>(isa)),
-                Element::I8 => kernel!(isa, self.sweep::<S, Pairs, source::I8, false>(isa)),
-                _ => kernel!(isa.base(), self.sweep::<_, Float, source::F32, false>(isa.base())),
+    /// The tiles for words of one slot, two and four. For each, the input, the weights and the sums must have the stencil's
+    /// sizes in whole vectors, and the CPU must have `S`.
+    pub(super) const fn table<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>() -> [unsafe fn(&Stencil); 3] {
+        /// # Safety
+        /// As above.
+        unsafe fn run<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>(stencil: &Stencil) {
+            // SAFETY: the CPU has `S`, and the arrays have the stencil's sizes.
+            unsafe {
+                let isa = S::assume();
+                kernel!(isa, stencil.sweep::<S, A, ONE_CHANNEL>(isa))
             }
         }
+        [run::<S::Base, Float, ONE_CHANNEL>, run::<S, Pairs, ONE_CHANNEL>, run::<S, A, ONE_CHANNEL>]
     }
 
     /// # Safety
-    /// The weights and the sums have these sizes, and so has the input in whole vectors.
-    #[inline]
-    pub unsafe fn run_one_channel<S: Isa, A: Arithmetic>(&self, isa: S) {
-        // SAFETY: the input is words, of any arithmetic.
-        kernel!(isa, unsafe { self.sweep::<S, A, source::I32, true>(isa) })
-    }
-
-    /// # Safety
-    /// As for `run_one_channel` if `ONE_CHANNEL`, and otherwise as for `run_across_channels`.
+    /// The input, the weights and the sums have these sizes in whole vectors.
     #[inline(always)]
-    unsafe fn sweep<S: Isa, A: Arithmetic, T: Source, const ONE_CHANNEL: bool>(self, isa: S) {
+    unsafe fn sweep<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>(self, isa: S) {
         let mut row = 0;
         // SAFETY: each call takes rows that are left.
         unsafe {
             // Rows of one vector go together, or they would wait for their own multiply-adds. Small planes are
             // most often a multiple of seven high.
-            while ONE_CHANNEL && self.columns <= S::LANES && row + 7 <= self.rows {
-                self.multiply::<S, A, T, ONE_CHANNEL, 7, 1>(isa, row, 0, S::LANES);
+            while self.columns <= S::LANES && row + 7 <= self.rows {
+                self.multiply::<S, A, ONE_CHANNEL, 7, 1>(isa, row, 0);
                 row += 7;
             }
             while row + 4 <= self.rows {
-                self.band::<S, A, T, ONE_CHANNEL, 4, 2>(isa, row);
+                self.band::<S, A, ONE_CHANNEL, 4, 2>(isa, row);
                 row += 4;
             }
             while row < self.rows {
-                self.band::<S, A, T, ONE_CHANNEL, 1, 4>(isa, row);
+                self.band::<S, A, ONE_CHANNEL, 1, 4>(isa, row);
                 row += 1;
             }
         }
@@ -111,56 +131,36 @@ impl Stencil {
     /// # Safety
     /// As for `sweep`, and the rows exist.
     #[inline(always)]
-    unsafe fn band<
-        S: Isa,
-        A: Arithmetic,
-        T: Source,
-        const ONE_CHANNEL: bool,
-        const ROWS: usize,
-        const VECTORS: usize,
-    >(
+    unsafe fn band<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: S,
         top: usize,
     ) {
-        let mut left = if ONE_CHANNEL { self.columns.div_ceil(S::LANES) } else { self.columns / S::LANES };
-        // SAFETY: the vectors add up to the columns, and only a short one is read in part.
+        let mut left = self.columns.div_ceil(S::LANES);
+        // SAFETY: the vectors add up to the columns.
         unsafe {
-            if !ONE_CHANNEL && left * S::LANES < self.columns {
-                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, self.columns % S::LANES);
-            }
             while left >= VECTORS {
                 left -= VECTORS;
-                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, VECTORS>(isa, top, left, S::LANES);
+                self.multiply::<S, A, ONE_CHANNEL, ROWS, VECTORS>(isa, top, left);
             }
             while left > 0 {
                 left -= 1;
-                self.multiply::<S, A, T, ONE_CHANNEL, ROWS, 1>(isa, top, left, S::LANES);
+                self.multiply::<S, A, ONE_CHANNEL, ROWS, 1>(isa, top, left);
             }
         }
     }
 
-    /// Reads `lanes` elements for each vector.
-    ///
     /// # Safety
     /// As for `sweep`, and the rows from `top` and the vectors from `first` exist.
     #[inline(always)]
-    unsafe fn multiply<
-        S: Isa,
-        A: Arithmetic,
-        T: Source,
-        const ONE_CHANNEL: bool,
-        const ROWS: usize,
-        const VECTORS: usize,
-    >(
+    unsafe fn multiply<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: S,
         top: usize,
         first: usize,
-        lanes: usize,
     ) {
         let mut sums = [[isa.zero(); VECTORS]; ROWS];
-        let corner = top * self.input_stride + first * S::LANES * T::SIZE;
+        let corner = top * self.input_stride + first * S::BYTES;
         // SAFETY: each tap has an input and weights, and only these rows and vectors are touched.
         unsafe {
             for tap in 0..self.taps {
@@ -173,22 +173,12 @@ impl Stencil {
                         } else {
                             isa.load(weights.add((first + vector) * S::LANES))
                         };
-                        let from = input.wrapping_add(row * self.input_stride + vector * S::LANES * T::SIZE);
-                        let raw = match (lanes == S::LANES, T::SIZE) {
-                            (true, 1) => isa.load_part(from, 4),
-                            (true, _) => isa.load(from),
-                            (false, _) => isa.load_partial(from, lanes * T::SIZE),
-                        };
-                        let sum = &mut sums[row][vector];
-                        if const { S::BY_ELEMENT && A::GROUP == 2 && VECTORS.is_multiple_of(2) } {
-                            let both = from.sub(vector % 2 * S::LANES * T::SIZE);
-                            *sum = isa.dot_one_of_two(*sum, (both, T::ELEMENT), vector % 2, weight);
-                            continue;
-                        }
-                        *sum = match T::ELEMENT {
-                            Element::U8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<false>(raw), weight),
-                            Element::I8 => isa.dot_pairs(*sum, isa.widen_bytes_to_i32::<true>(raw), weight),
-                            _ => A::mul_add(isa, *sum, raw, weight),
+                        let (from, sum) =
+                            (input.add(row * self.input_stride + vector * S::BYTES), &mut sums[row][vector]);
+                        *sum = if const { S::BY_ELEMENT && A::GROUP == 2 && VECTORS.is_multiple_of(2) } {
+                            isa.dot_one_of_two(*sum, from.sub(vector % 2 * S::BYTES), vector % 2, weight)
+                        } else {
+                            A::mul_add(isa, *sum, isa.load(from), weight)
                         };
                     }
                 }

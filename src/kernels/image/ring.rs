@@ -1,0 +1,222 @@
+//! The last few rows of a channels-last image, padded, with a word for each output, as the stencil reads them.
+//!
+//! A word holds the input under a few neighbouring taps of a kernel row. Words of the kernel row that lie whole strides
+//! apart read the same *phase*, each from its own pixel. With `first` the block's first column of input:
+//!
+//! ```text
+//! ring[row][p][j][channel][slot] = input[row][first + j * stride + (p * taps + slot) * dilation][channel]
+//! ```
+
+use super::stencil::Stencil;
+use super::{Form, Geometry, Image, Sizes, Taps};
+use crate::isa::{Isa, MAX_LANES, kernel};
+use crate::os::Scratch;
+use std::ops::Range;
+
+/// The most words that a ring holds to avoid making a row twice.
+const MOST_WORDS: usize = 1 << 17;
+
+/// How channels fill the lanes: `pixels` neighbours, each of `words`, make whole vectors.
+#[derive(Clone, Copy)]
+pub struct Fold {
+    pub pixels: usize,
+    pub words: usize,
+}
+
+/// Some channels and columns of one image.
+pub struct Ring<'a> {
+    kernels: &'a Image,
+    geometry: &'a Geometry<'a>,
+    form: Form,
+    fold: Fold,
+    /// What is added to each integer, to give it the signedness that the arithmetic takes.
+    pub shift: i32,
+    /// The element of the tensor where the image's first channel starts, and the channels.
+    corner: usize,
+    channels: usize,
+    columns: Range<usize>,
+    /// The pixels in a phase, and the words from one phase to the next.
+    pitch: usize,
+    phase_words: usize,
+    phases: usize,
+    /// The rows, and then one phase of padding.
+    data: &'a mut [u32],
+    /// The row of the image that each of the ring's holds.
+    held: &'a mut [usize],
+    /// For each word of a kernel row: where its phase starts in a row, and where it starts in its phase.
+    starts: &'a [[usize; 2]],
+    /// Room for an address for each word of the kernel.
+    inputs: &'a mut [usize],
+    /// A pixel of padding, and room for a copy of a pixel for each slot.
+    padding: &'a [u32],
+    copies: &'a mut [u8],
+}
+
+impl<'a> Ring<'a> {
+    pub fn new(
+        kernels: &'a Image,
+        geometry: &'a Geometry,
+        (form, fold): (Form, Fold),
+        (image, channels, columns): (usize, Range<usize>, Range<usize>),
+        scratch: &mut Scratch<'a>,
+    ) -> Self {
+        let Sizes { element, height, width, .. } = **geometry;
+        assert!(image < geometry.batch && channels.end <= geometry.channels && channels.len() <= fold.words);
+        assert!((form.slots == 1) == element.is_float() && !columns.is_empty() && columns.end <= width.output);
+        let (step, words) = (form.taps * width.dilation, width.kernel.div_ceil(form.taps));
+        let (mut phases, mut extra) = width.phases(form.taps);
+        if phases.saturating_mul(columns.len() + extra) > words * columns.len() {
+            (phases, extra) = (words, 0);
+        }
+        // The stencil reads on to a whole fold, and a pixel's last vector is written whole.
+        let pitch = columns.len() + extra;
+        let phase_words = ((pitch + fold.pixels - 1) * fold.words + MAX_LANES).next_multiple_of(MAX_LANES);
+        let is_shared = height.reach(1).saturating_mul(phases * phase_words) <= MOST_WORDS;
+        let rows = if is_shared { height.reach(1) } else { height.kernel };
+
+        let shift = kernels.shift(form, element);
+        let data = &mut scratch.take((rows * phases + 1) * phase_words)[..(rows * phases + 1) * phase_words];
+        data[rows * phases * phase_words..].fill(form.in_every_slot(geometry.padding ^ shift as u32));
+        let (held, starts) = (&mut scratch.take(rows)[..rows], &mut scratch.take(words)[..words]);
+        held.fill(usize::MAX);
+        for (word, start) in starts.iter_mut().enumerate() {
+            *start = [word % phases * phase_words, word / phases * phases * step / width.stride * fold.words];
+        }
+        let lanes = channels.len().next_multiple_of(MAX_LANES);
+        let (inputs, padding, copies) = (scratch.take(geometry.taps()), scratch.take(lanes), scratch.take(4 * lanes));
+        padding.fill(geometry.padding);
+        let (corner, channels) = (image * geometry.steps().image + channels.start, channels.len());
+        #[rustfmt::skip]
+        return Ring {
+            kernels, geometry, form, fold, shift, corner, channels, columns, pitch, phase_words, phases, data, held,
+            starts, inputs, padding, copies,
+        };
+    }
+
+    /// Convolves some of the ring's columns in a row of the output. The first `count` words of each multiple's kernel,
+    /// which repeat for each pixel of a fold, give sums that are `stride` after the last's and go on to a whole fold.
+    pub fn convolve(
+        &mut self,
+        (row, columns): (usize, Range<usize>),
+        (taps, count, multiplier): (&Taps, usize, usize),
+        (sums, stride): (&mut [u32], usize),
+    ) {
+        let (height, words, row_words) = (self.geometry.height, self.starts.len(), self.phases * self.phase_words);
+        assert!(self.columns.start <= columns.start && columns.end <= self.columns.end);
+        assert!(taps.plain == height.kernel * words && count <= taps.count());
+        let (first, rows) = ((columns.start - self.columns.start) * self.fold.words, self.held.len());
+        let mut place = if rows == height.reach(1) { row * height.stride % rows } else { 0 };
+        let distance = if rows == height.reach(1) { height.dilation } else { 1 };
+        for tap_row in 0..height.kernel {
+            let source = height.inside(row, tap_row);
+            if let Some(source) = source.filter(|&source| self.held[place] != source) {
+                self.held[place] = source;
+                (self.kernels.fill_ring)(self, place);
+            }
+            for (input, [phase, pixel]) in self.inputs[tap_row * words..].iter_mut().zip(self.starts) {
+                let start = if source.is_some() { place * row_words + phase } else { rows * row_words };
+                *input = start + pixel + first;
+            }
+            place += distance;
+            place -= if place >= rows { rows } else { 0 };
+        }
+        let data = self.data.as_ptr();
+        self.inputs[..taps.plain].iter_mut().for_each(|input| *input = data.wrapping_add(*input).expose_provenance());
+        self.inputs.copy_within(..count - taps.plain, taps.plain);
+
+        let (lanes, folds) = (self.fold.pixels * self.fold.words, columns.len().div_ceil(self.fold.pixels));
+        assert!(lanes == self.kernels.words.padded(lanes));
+        let weights = taps.checked(multiplier, lanes);
+        for multiple in 0..multiplier {
+            let stencil = Stencil {
+                inputs: self.inputs[..count].as_ptr().cast(),
+                input_stride: 4 * lanes,
+                taps: count,
+                weights: weights.wrapping_add(multiple * taps.count() * taps.stride),
+                tap_stride: 4 * taps.stride,
+                rows: folds,
+                columns: lanes,
+                sums: sums[multiple * stride..][..folds * lanes].as_mut_ptr().cast(),
+                sums_stride: 4 * lanes,
+            };
+            // SAFETY: `new` sized the phases for these columns in whole folds. The weights and the sums were checked.
+            unsafe { self.kernels.across_channels[self.form.slots / 2](&stencil) };
+        }
+    }
+
+    /// Makes the row that `place` is to hold.
+    pub(super) fn fill_on<S: Isa>(&mut self, isa: S, place: usize) {
+        kernel!(
+            isa,
+            match (self.form.slots, self.form.taps) {
+                (1, _) => self.fill_by::<S, 1, 1>(isa, place),
+                (2, 1) => self.fill_by::<S, 2, 1>(isa, place),
+                (2, _) => self.fill_by::<S, 2, 2>(isa, place),
+                (_, 3) => self.fill_by::<S, 4, 3>(isa, place),
+                _ => self.fill_by::<S, 4, 4>(isa, place),
+            }
+        )
+    }
+
+    #[inline(always)]
+    fn fill_by<S: Isa, const SLOTS: usize, const TAPS: usize>(&mut self, isa: S, place: usize) {
+        let Ring { geometry, channels, pitch, fold: Fold { words, .. }, .. } = *self;
+        let (width, tensor, size) = (geometry.width, geometry.tensor(), if SLOTS == 1 { 4 } else { 1 });
+        let (row, pixel_bytes) =
+            ((self.corner + self.held[place] * geometry.steps().row) * size, geometry.steps().pixel * size);
+        let (flip, read) = (isa.splat(self.form.in_every_slot(self.shift as u32)), (channels + S::LANES) * size);
+        // The columns that can be read in whole vectors.
+        let roomy = match tensor.len().checked_sub(row + read) {
+            Some(spare) if spare >= width.input * pixel_bytes => width.input,
+            spare => spare.map_or(0, |spare| width.input.min(spare / pixel_bytes + 1)),
+        };
+        let adjoins = width.stride * geometry.steps().pixel == words && words == channels;
+        for phase in 0..self.phases {
+            let to = self.data[(place * self.phases + phase) * self.phase_words..][..self.phase_words].as_mut_ptr();
+            let mut pixel = 0;
+            while pixel < pitch {
+                let first = width.source(self.columns.start + pixel, phase * TAPS);
+                let last = first + ((TAPS - 1) * width.dilation) as isize;
+                let is_plain = first >= 0 && last < roomy as isize;
+                let count = if is_plain { width.strides_in(roomy - last as usize).min(pitch - pixel) } else { 1 };
+                let mut from = [self.padding.as_ptr().cast::<u8>(); TAPS];
+                for (slot, from) in from.iter_mut().enumerate() {
+                    let column = (first + (slot * width.dilation) as isize) as usize;
+                    if column < roomy {
+                        *from = tensor.as_ptr().wrapping_add(row + column * pixel_bytes);
+                    } else if column < width.input {
+                        let start = slot * channels.next_multiple_of(MAX_LANES);
+                        self.copies[start..][..channels * size]
+                            .copy_from_slice(&tensor[row + column * pixel_bytes..][..channels * size]);
+                        *from = self.copies.as_ptr().wrapping_add(start);
+                    }
+                }
+                let (runs, length) = if adjoins { (1, count * channels) } else { (count, channels) };
+                for run in 0..runs {
+                    let (offset, mut lane) = (run * width.stride * pixel_bytes, 0);
+                    while lane < length {
+                        // SAFETY: roomy columns, the padding and the copies all have whole vectors. A phase has a vector to
+                        // spare after its pixels, each of which overwrites the excess of the last.
+                        unsafe {
+                            let mut word = flip;
+                            for slot in 0..TAPS {
+                                let from = from[slot].add(offset + lane * size);
+                                let part = if SLOTS == 1 {
+                                    isa.load(from)
+                                } else {
+                                    // A constant power of two compiles to a shift.
+                                    let bytes = isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4));
+                                    isa.mul_i32(bytes, isa.splat(1 << (32 / SLOTS * slot)))
+                                };
+                                word = if SLOTS == 1 { part } else { isa.xor(word, part) };
+                            }
+                            isa.store(to.add((pixel + run) * words + lane), word);
+                        }
+                        lane += S::LANES;
+                    }
+                }
+                pixel += count;
+            }
+        }
+    }
+}

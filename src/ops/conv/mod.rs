@@ -1,0 +1,272 @@
+//! Convolution: depthwise on its own tile, and otherwise as products whose input is in place (1 x 1) or gathered.
+
+mod run;
+mod tensors;
+
+pub use tensors::Tensors;
+
+use super::choice::{MANY_PIXELS, Strategy};
+use super::layer::{Layer, OwnedLayer};
+use super::prepared::{Prepared, Use};
+use crate::engine::tuning::Format;
+use crate::engine::{Path, depthwise};
+use crate::error::Result;
+use crate::kernels::Kernels;
+use crate::kernels::image::Shape;
+use crate::os::Threads;
+use crate::weights::{Given, Merged, Source, UnpreparedWords, Words};
+use run::Run;
+
+enum Engine {
+    /// A kernel that is one column also has the words of the same kernel as a row.
+    Depthwise { layer: OwnedLayer, shape: Shape, words: Words, as_row: Option<Words> },
+    /// Where groups are joined, those that are left over have a share of their own.
+    Products(Share, Option<Share>),
+}
+
+/// Neighbouring groups.
+struct Share {
+    shape: Shape,
+    prepared: Prepared,
+}
+
+pub struct Conv {
+    kernels: &'static Kernels,
+    engine: Engine,
+    /// With no arrays.
+    pub layer: Layer<'static>,
+    pub nonzeros: usize,
+}
+
+fn is_depthwise(layer: &Layer, shape: &Shape, strategy: Strategy) -> bool {
+    matches!(strategy, Strategy::Auto | Strategy::Dense) && !layer.wide && depthwise::applies(shape, layer.channels)
+}
+
+/// The kernel as a row, if it is a column that the depthwise engine would take so.
+fn as_row(shape: &Shape, channels: usize) -> Option<Shape> {
+    (shape.kernel[0] > 1 && shape.kernel[1] == 1)
+        .then(|| shape.transposed())
+        .filter(|row| depthwise::applies(row, channels))
+}
+
+impl Conv {
+    pub fn new(
+        kernels: &'static Kernels,
+        layer: &Layer,
+        weights: &Given,
+        shape: Shape,
+        strategy: Strategy,
+    ) -> Result<Conv> {
+        let nonzeros = weights.all_nonzeros();
+        let engine = if is_depthwise(layer, &shape, strategy) {
+            let words = |shape| UnpreparedWords::new(kernels, weights, layer.weight_reach, &shape).prepare();
+            let as_row = as_row(&shape, layer.channels).map(words).transpose()?;
+            Engine::Depthwise { layer: OwnedLayer::new(layer)?, shape, words: words(shape)?, as_row }
+        } else {
+            let may_join = !layer.input.is_float() && !layer.wide && layer.weight_reach <= u8::MAX.into();
+            let joined = if may_join { Merged::count(weights, &shape) } else { 1 };
+            let (even, outputs) = (shape.groups / joined * joined, layer.channels / shape.groups);
+            let share = |first: usize, groups: usize, joined: usize| {
+                let channels = first * outputs..(first + groups) * outputs;
+                let shape = Shape { in_channels: shape.in_channels / shape.groups * groups, groups, ..shape };
+                let merged = (joined > 1 || first > 0).then(|| Merged::new(weights, channels.clone(), &shape, joined));
+                let merged = merged.transpose()?;
+                let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
+                let nonzeros = if merged.is_some() { weights.all_nonzeros() } else { nonzeros };
+                let Shape { groups, channels_last, .. } = shape;
+                let usage = Use { groups, channels_last, few_pixels: false, given_bytes: weights.bytes.len() };
+                let layer = layer.part(channels, weights.layout.columns);
+                Prepared::new(kernels, &layer, (&weights, nonzeros), strategy, usage)
+                    .map(|prepared| Share { shape, prepared })
+            };
+            let left = shape.groups - even;
+            Engine::Products(share(0, even, joined)?, (left > 0).then(|| share(even, left, left)).transpose()?)
+        };
+        Ok(Conv { kernels, engine, layer: layer.bare(), nonzeros })
+    }
+
+    pub fn format(&self) -> Format {
+        if let Engine::Products(share, _) = &self.engine {
+            share.prepared.format_for(MANY_PIXELS)
+        } else {
+            Format::Dense
+        }
+    }
+
+    pub fn multiply_bits(&self) -> u32 {
+        match &self.engine {
+            Engine::Depthwise { .. } => {
+                32 / self.kernels.dense(self.layer.input.is_float(), false).words.group() as u32
+            }
+            Engine::Products(share, _) => share.prepared.multiply_bits(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.engine {
+            Engine::Depthwise { layer, words, as_row, .. } => {
+                layer.bytes() + words.bytes() + as_row.as_ref().map_or(0, Words::bytes)
+            }
+            Engine::Products(share, rest) => share.prepared.bytes() + rest.as_ref().map_or(0, |it| it.prepared.bytes()),
+        }
+    }
+
+    /// The tensors' kernel is the one that this was made with.
+    pub fn run(&self, threads: &Threads, mut tensors: Tensors) -> Result<Path> {
+        match &self.engine {
+            Engine::Depthwise { layer, shape, words, as_row } => {
+                let (shape, words) = match as_row {
+                    Some(as_row) if tensors.lay_down(shape.channels_last) => (shape.transposed(), as_row),
+                    _ => (*shape, words),
+                };
+                Run::each((self.kernels, &layer.get(tensors.adds_old), &shape), tensors, |run| {
+                    run.depthwise(threads, words)
+                })
+            }
+            Engine::Products(first, rest) => {
+                tensors.lay_down(first.shape.channels_last);
+                if let Some(rest) = rest.as_ref().filter(|_| tensors.has_pixels()) {
+                    let layer = &first.prepared.layer.bare;
+                    let bytes = [first.shape.in_channels * layer.input.size(), layer.channels * layer.output.size()];
+                    rest.run(threads, tensors.skip(bytes))?;
+                }
+                first.run(threads, tensors)
+            }
+        }
+    }
+
+    /// Runs straight from the caller's weights. Only the sparse engine needs them prepared.
+    pub fn once(
+        kernels: &'static Kernels,
+        threads: &Threads,
+        (layer, weights): (&Layer, &Given),
+        shape: Shape,
+        strategy: Strategy,
+        mut tensors: Tensors,
+    ) -> Result<Path> {
+        if strategy == Strategy::Sparse {
+            return Conv::new(kernels, layer, weights, shape, strategy)?.run(threads, tensors);
+        }
+        let shape = if tensors.lay_down(shape.channels_last) { shape.transposed() } else { shape };
+        if is_depthwise(layer, &shape, strategy) {
+            let words = UnpreparedWords::new(kernels, weights, layer.weight_reach, &shape);
+            return Run::each((kernels, layer, &shape), tensors, |run| run.depthwise(threads, &words));
+        }
+        let channels = layer.channels / shape.groups;
+        let group = |group: usize| weights.factor(group * channels..(group + 1) * channels);
+        Run::each((kernels, layer, &shape), tensors, |run| {
+            run.products(|it| it.run_dense(kernels, threads, layer, group))
+        })
+    }
+}
+
+impl Share {
+    fn run(&self, threads: &Threads, tensors: Tensors) -> Result<Path> {
+        let Share { shape, prepared } = self;
+        let layer = &prepared.layer.get(tensors.adds_old);
+        Run::each((prepared.kernels, layer, shape), tensors, |run| run.products(|it| prepared.run(threads, layer, it)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Conv, Format, Kernels, Shape, Strategy as Engine, Tensors, Threads};
+    use crate::kernels::image::{Dimension, Steps};
+    use crate::ops::reference::{Quantization, TestLayer};
+    use crate::testing::{Random, Values, config};
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    fn dimension(input: std::ops::Range<usize>) -> impl Strategy<Value = Dimension> {
+        let (kernel, stride, dilation) = (
+            select(vec![1, 1, 2, 3, 3, 3, 5, 7]),
+            select(vec![1, 1, 1, 1, 2, 2, 2, 3, 4, 5]),
+            select(vec![1, 1, 1, 1, 2, 3, 7]),
+        );
+        (input, kernel, stride, dilation, prop::option::of((-2..12isize, -2..12isize))).prop_map(
+            |(input, kernel, stride, dilation, padding)| {
+                let reach = (dilation * (kernel - 1)) as isize;
+                let (before, after) = padding.unwrap_or((reach / 2, reach - reach / 2));
+                let output =
+                    usize::try_from(input as isize + before + after - reach - 1).map_or(0, |room| room / stride + 1);
+                Dimension { input, output, kernel, stride, dilation, before }
+            },
+        )
+    }
+
+    /// A kernel that covers an input of this size.
+    fn covered(input: usize) -> Dimension {
+        Dimension { input, output: 1, kernel: input, stride: 1, dilation: 1, before: 0 }
+    }
+
+    /// The steps of a tensor with a gap after each of its three inner blocks, and its elements.
+    fn spaced(
+        channels_last: bool,
+        sizes @ [batch, channels, height, width]: [usize; 4],
+        gaps: [usize; 3],
+    ) -> (Steps, usize) {
+        let counts = if channels_last { [channels, width, height] } else { [width, height, channels] };
+        let inner = counts[0] + gaps[0];
+        let middle = counts[1] * inner + gaps[1];
+        let steps = Steps::new(channels_last, [counts[2] * middle + gaps[2], middle, inner]);
+        (steps, if batch == 0 { 0 } else { steps.extent(sizes) })
+    }
+
+    proptest! {
+        #![proptest_config(config(300))]
+
+        #[test]
+        fn every_strategy_matches_a_plain_loop(
+            ((groups, inputs, outputs), height, width) in prop_oneof![
+                4 => ((1..4usize, 0..7usize, 1..20usize), dimension(0..12), dimension(0..24)),
+                4 => ((1..40usize, 1..2usize, 1..4usize), dimension(1..12), dimension(1..24)),
+                1 => ((4..24usize, 2..5usize, 1..6usize), dimension(1..8), dimension(1..8)),
+                1 => ((250..300usize, 1..2usize, 1..3usize), dimension(1..4), dimension(1..6)),
+                1 => ((1..2usize, 100..260usize, 1..10usize), dimension(1..5), dimension(1..6)),
+                1 => ((1..3usize, 1..3usize, 1..3usize), dimension(1..4), dimension(1000..2500)),
+                1 => ((1..20usize, 1..3usize, 1..3usize), dimension(1..60), Just(covered(1))),
+                1 => ((1..3usize, 1..40usize, 1..20usize), (1..4usize).prop_map(covered), (1..4usize).prop_map(covered)),
+                1 => ((1..4usize, 1..2usize, 1..3usize), (30..40usize).prop_map(covered), (30..40usize).prop_map(covered)),
+            ],
+            gaps in prop::array::uniform2(prop_oneof![Just([0; 3]), prop::array::uniform3(select(vec![0, 0, 1, 5usize]))]),
+            batch in select(vec![1, 1, 2usize]),
+            (channels_last, weights_by_tap) in any::<(bool, bool)>(),
+            quantization in Quantization::any(),
+            threads in 1..5usize,
+            seed: u64,
+        ) {
+            let mut random = Random(seed);
+            let (in_channels, channels, taps) = (groups * inputs, groups * outputs, height.kernel * width.kernel);
+            let test = TestLayer::new(&mut random, quantization, channels, inputs * taps, !(channels_last && inputs == 1 && weights_by_tap));
+            let (from, count) = spaced(channels_last, [batch, in_channels, height.input, width.input], gaps[0]);
+            let input = Values::random(&mut random, quantization.input, count);
+            let ((to, count), pixels) = (spaced(channels_last, [batch, channels, height.output, width.output], gaps[1]), height.output * width.output);
+            let before = Values::random(&mut random, quantization.output, count);
+            let mut expected = before.floats();
+            for at in 0..batch * channels * pixels {
+                let (image, channel, row, column) = (at / pixels / channels, at / pixels % channels, at % pixels / width.output, at % width.output);
+                expected[image * to.image + channel * to.channel + row * to.row + column * to.pixel] = test.output(channel, |step| {
+                    let (within, tap) = if channels_last { (step % inputs, step / inputs) } else { (step / taps, step % taps) };
+                    let y = (row * height.stride + tap / width.kernel * height.dilation).checked_add_signed(-height.before)?;
+                    let x = (column * width.stride + tap % width.kernel * width.dilation).checked_add_signed(-width.before)?;
+                    let plane = image * from.image + (channel / outputs * inputs + within) * from.channel;
+                    (y < height.input && x < width.input).then(|| input.get(plane + y * from.row + x * from.pixel))
+                });
+            }
+
+            let (kernel, stride, dilation) = ([height.kernel, width.kernel], [height.stride, width.stride], [height.dilation, width.dilation]);
+            let (shape, threads) = (Shape { channels_last, in_channels, groups, kernel, stride, dilation }, Threads::for_test(threads));
+            for level in Kernels::supported() {
+                for strategy in [None, Some(Engine::Auto)].into_iter().chain(Format::ALL.map(|format| Some(Engine::Only(format)))) {
+                    let mut actual = before.clone();
+                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into(), steps: [from, to], adds_old: false }, test.layer());
+                    let path = match strategy {
+                        Some(strategy) => Conv::new(level, &layer, &weights, shape, strategy).unwrap().run(&threads, tensors),
+                        None => Conv::once(level, &threads, (&layer, &weights), shape, Engine::Auto, tensors),
+                    };
+                    prop_assert!(actual.floats() == expected, "{path:?} with {strategy:?} at {:?}", level.name);
+                }
+            }
+        }
+    }
+}
