@@ -427,6 +427,26 @@ typedef struct sparq_csc_image {
 } sparq_csc_image;
 
 /**
+ * An operand of `sparq_meta_stream_gemm_i32`: lines of k bytes.
+ */
+typedef struct sparq_meta_stream {
+  const uint8_t *data;
+  /**
+   * Element d of line x is `data[d * stride + x]` if this is true, else `data[x * stride + d]`.
+   */
+  bool column_major;
+  int32_t stride;
+  /**
+   * Times the sum of a line, it is added to each result of that line.
+   */
+  int32_t multiplicative_sum_offset;
+  /**
+   * Added to every result.
+   */
+  int32_t additive_sum_offset;
+} sparq_meta_stream;
+
+/**
  * Where the entries of CSR weights lie, as in scipy's `indptr` and `indices`, or PyTorch's `crow_indices` and
  * `col_indices`.
  */
@@ -993,6 +1013,140 @@ enum sparq_status sparq_eight_bit_int_gemm_q8(int32_t max_threads,
                                               int32_t c_mult_int,
                                               int32_t c_shift,
                                               int32_t ldc);
+
+/**
+ * result[i][j] = the dot product of the left stream's line i and the right one's line j, plus what both streams add,
+ * modulo 2^32. The result is m x n, with rows `result_stride` bytes apart.
+ *
+ * # Safety
+ * The context is null or live, the matrices have their sizes, and the result overlaps neither input.
+ */
+enum sparq_status sparq_meta_stream_gemm_i32(const struct sparq_context *context,
+                                             int32_t m,
+                                             int32_t n,
+                                             int32_t k,
+                                             const struct sparq_meta_stream *left_stream,
+                                             const struct sparq_meta_stream *right_stream,
+                                             int32_t *result,
+                                             int32_t result_stride);
+
+/**
+ * Like `sparq_meta_stream_gemm_i32`, with each sum converted to float and multiplied by `scale`.
+ *
+ * # Safety
+ * As for `sparq_meta_stream_gemm_i32`.
+ */
+enum sparq_status sparq_meta_stream_gemm_f(const struct sparq_context *context,
+                                           int32_t m,
+                                           int32_t n,
+                                           int32_t k,
+                                           const struct sparq_meta_stream *left_stream,
+                                           const struct sparq_meta_stream *right_stream,
+                                           float scale,
+                                           float *result,
+                                           int32_t result_stride);
+
+/**
+ * Like `sparq_meta_stream_gemm_i32`, with each sum becoming sum * multiplicative_offset + rounding_offset, which is
+ * then shifted left (right if `shift` is negative), all modulo 2^32, and clamped to a byte.
+ *
+ * # Safety
+ * As for `sparq_meta_stream_gemm_i32`.
+ */
+enum sparq_status sparq_meta_stream_gemm_q8(const struct sparq_context *context,
+                                            int32_t m,
+                                            int32_t n,
+                                            int32_t k,
+                                            const struct sparq_meta_stream *left_stream,
+                                            const struct sparq_meta_stream *right_stream,
+                                            int32_t multiplicative_offset,
+                                            int32_t rounding_offset,
+                                            int32_t shift,
+                                            uint8_t *result,
+                                            int32_t result_stride);
+
+/**
+ * output = (input - range_min) * range_scale + range_offset, truncated and clamped to a byte. NaN gives 0.
+ *
+ * Here and in the other transforms, each float operation rounds by itself.
+ *
+ * # Safety
+ * The context is null or live, and the arrays have `count` elements and do not overlap.
+ */
+enum sparq_status sparq_meta_quantize(const struct sparq_context *context,
+                                      int32_t count,
+                                      const float *input,
+                                      float range_min,
+                                      float range_offset,
+                                      float range_scale,
+                                      uint8_t *output);
+
+/**
+ * output = (input - range_offset) * range_scale + range_min.
+ *
+ * # Safety
+ * As for `sparq_meta_quantize`.
+ */
+enum sparq_status sparq_meta_dequantize(const struct sparq_context *context,
+                                        int32_t count,
+                                        const uint8_t *input,
+                                        float range_min,
+                                        float range_offset,
+                                        float range_scale,
+                                        float *output);
+
+/**
+ * With t = (input - input_range_offset) * input_range_scale + (input_range_min - output_range_min),
+ * output = t * one_over_output_range_scale + output_range_offset, rounded to even and clamped to a byte. NaN gives 0.
+ *
+ * # Safety
+ * As for `sparq_meta_quantize`.
+ */
+enum sparq_status sparq_meta_requantize(const struct sparq_context *context,
+                                        int32_t count,
+                                        const int32_t *input,
+                                        float input_range_min,
+                                        float input_range_offset,
+                                        float input_range_scale,
+                                        float output_range_min,
+                                        float output_range_offset,
+                                        float one_over_output_range_scale,
+                                        uint8_t *output);
+
+/**
+ * Raises each byte to `low`, and then lowers it to `high`.
+ *
+ * # Safety
+ * As for `sparq_meta_quantize`, but the output may be the input.
+ */
+enum sparq_status sparq_meta_min_max(const struct sparq_context *context,
+                                     int32_t count,
+                                     const uint8_t *input,
+                                     uint8_t low,
+                                     uint8_t high,
+                                     uint8_t *output);
+
+/**
+ * With t = (input * input_range_scale + input_range_min) + (bias * bias_range_scale + bias_range_min),
+ * output = (t - output_range_min) * one_over_output_range_scale + output_range_offset, truncated and saturated. NaN
+ * gives 0. The input and the output are `rows` x `count` without gaps, and the bias is one such row.
+ *
+ * # Safety
+ * The context is null or live, the arrays have their sizes, and the output overlaps neither of the others.
+ */
+enum sparq_status sparq_meta_bias_add(const struct sparq_context *context,
+                                      int32_t rows,
+                                      int32_t count,
+                                      const uint8_t *input,
+                                      const uint8_t *bias,
+                                      float input_range_min,
+                                      float input_range_scale,
+                                      float bias_range_min,
+                                      float bias_range_scale,
+                                      float output_range_min,
+                                      float output_range_offset,
+                                      float one_over_output_range_scale,
+                                      int32_t *output);
 
 /**
  * The library's version, such as "1.2.3".

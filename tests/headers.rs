@@ -1,4 +1,5 @@
-//! The committed C headers are what cbindgen makes of `src/ffi`, and each stands alone as C99 and as C++11.
+//! The committed C headers are what cbindgen makes of `src/ffi`, and each stands alone as C++11 and as C99
+//! or, like libxsmm's own, as C89.
 
 mod toolchain;
 
@@ -13,6 +14,8 @@ const BFLOAT16: &str = "
 /** The upper 16 bits of a float. */
 typedef unsigned short libxsmm_bfloat16;
 #endif";
+
+const LIBXSMM: &str = "sparq/libxsmm/libxsmm_spmdm.h";
 
 /// Each header's path under `include/`, and its generator.
 fn generators() -> [(&'static str, Builder); 2] {
@@ -36,7 +39,13 @@ fn generators() -> [(&'static str, Builder); 2] {
             _ => {}
         }
     }
-    [("sparq.h", sparq), ("sparq/libxsmm/libxsmm_spmdm.h", libxsmm)]
+    [("sparq.h", sparq), (LIBXSMM, libxsmm)]
+}
+
+/// Removes the `//` comments and the commas after last enumerators, which cbindgen has no option to leave out.
+fn as_c89(header: &str) -> String {
+    let lines = header.lines().map(|line| line.split("//").next().unwrap().trim_end().to_owned() + "\n");
+    lines.collect::<String>().replace(",\n}", "\n}")
 }
 
 #[test]
@@ -45,6 +54,9 @@ fn committed_headers_are_current_and_compile() {
         let committed = format!("{ROOT}/include/{header}");
         let mut current = Vec::new();
         generator.generate().unwrap().write(&mut current);
+        if header == LIBXSMM {
+            current = as_c89(str::from_utf8(&current).unwrap()).into_bytes();
+        }
         if env::var_os("SPARQ_REFRESH_HEADERS").is_some() {
             fs::write(&committed, &current).unwrap();
         }
@@ -54,6 +66,9 @@ fn committed_headers_are_current_and_compile() {
         );
         for (cpp, language) in [(false, "c"), (true, "c++")] {
             run(compiler(cpp).args(["-fsyntax-only", "-x", language, &committed]), &[0]);
+        }
+        if header == LIBXSMM {
+            run(compiler(false).args(["-std=c89", "-pedantic-errors", "-fsyntax-only", "-x", "c", &committed]), &[0]);
         }
     }
 }

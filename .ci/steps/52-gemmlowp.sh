@@ -29,8 +29,8 @@ unit() {
   } >"$WORK/$name.cc"
 }
 
-# Every spelling, before and after the real headers, in one program. The real multi_thread_gemm.h has the include
-# guard of the original legacy header, and SimpleContext shows that it did not vanish.
+# Every spelling, before and after the real headers, in one program. In gemmlowp, multi_thread_gemm.h and the legacy
+# header share an include guard, and SimpleContext shows that neither of ours vanishes.
 unit ours_first '"meta/legacy_multi_thread_gemm.h"' '"public/gemmlowp.h"' '"meta/multi_thread_gemm.h"'
 echo 'gemmlowp::meta::SimpleContext<gemmlowp::WorkersPool> context(1, nullptr);' >>"$WORK/ours_first.cc"
 unit real_first '"public/gemmlowp.h"' '"meta/multi_thread_gemm.h"' '<gemmlowp/meta/legacy_multi_thread_gemm.h>'
@@ -46,7 +46,17 @@ roots=(-I"$ours/gemmlowp" -I"$ours" -I"$ours/gemmlowp/meta")
   -o "$WORK/orders"
 "$WORK/orders"
 
-# gemmlowp's own correctness test, unchanged: moved out of its tree, then inside a tree whose four headers are replaced.
+echo "Each header of the template API stands alone."
+for header in base streams {quantized_mul,transform}_kernels multi_thread_common {single,multi}_thread_{gemm,transform}; do
+  "${cxx[@]}" -I"$PREFIX/include" -DSPARQ_GEMMLOWP_STANDALONE -fsyntax-only -x c++ "$ours/gemmlowp/meta/$header.h"
+done
+
+echo "The template API passes its vectors on gemmlowp's own pool."
+"${cxx[@]}" -I"$ours/gemmlowp" -isystem $real -Ic_tests/support c_tests/gemmlowp/template_vectors.cc "${sparq[@]}" \
+  -o "$WORK/templates"
+(cd c_tests/vectors && "$WORK/templates")
+
+# gemmlowp's own correctness test, unchanged: moved out of its tree, then inside a tree whose meta headers are replaced.
 tests=/usr/share/doc/libgemmlowp-dev/examples/test
 mkdir -p "$WORK/outside/test"
 cp $tests/{correctness_meta_gemm.cc,test.h} "$WORK/outside/test"

@@ -22,6 +22,9 @@ endif
 $(BUILD)/race: $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard *.cpp))
 	$(CXX) -fopenmp $^ $(LDLIBS) -o $@
 
+# Each operation of a gemmlowp transform rounds by itself.
+$(BUILD)/templates.o: override CXXFLAGS += -ffp-contract=off
+
 $(BUILD)/%.o: %.cpp Makefile
 	mkdir -p $(BUILD)
 	$(CXX) $(CPPFLAGS) $(CXXFLAGS) -c $< -o $@

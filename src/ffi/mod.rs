@@ -10,6 +10,8 @@ pub mod conv;
 pub mod csc;
 pub mod gemm;
 pub mod gemmlowp;
+pub mod gemmlowp_streams;
+pub mod gemmlowp_transforms;
 pub mod layer;
 pub mod library;
 pub mod libxsmm;

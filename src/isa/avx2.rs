@@ -104,6 +104,11 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn i32_to_f32(a: V) -> V = bits(_mm256_cvtepi32_ps(a));
         fn round_to_i32(a: V) -> V = _mm256_cvtps_epi32(floats(a));
         fn truncate_to_i32(a: V) -> V = _mm256_cvttps_epi32(floats(a));
+        fn saturate_to_i32(a: V) -> V = {
+            let too_large = bits(_mm256_cmp_ps::<_CMP_GE_OQ>(floats(a), _mm256_set1_ps(2_147_483_648.0)));
+            let is_number = bits(_mm256_cmp_ps::<_CMP_ORD_Q>(floats(a), floats(a)));
+            _mm256_and_si256(_mm256_xor_si256(_mm256_cvttps_epi32(floats(a)), too_large), is_number)
+        };
 
         fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
             if SIGNED { _mm256_cvtepi8_epi16(low_block(a)) } else { _mm256_cvtepu8_epi16(low_block(a)) };

@@ -126,6 +126,11 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn i32_to_f32(a: V) -> V = bits(_mm512_cvtepi32_ps(a));
         fn round_to_i32(a: V) -> V = _mm512_cvtps_epi32(floats(a));
         fn truncate_to_i32(a: V) -> V = _mm512_cvttps_epi32(floats(a));
+        fn saturate_to_i32(a: V) -> V = _mm512_mask_mov_epi32(
+            _mm512_maskz_cvttps_epi32(_mm512_cmp_ps_mask::<_CMP_ORD_Q>(floats(a), floats(a)), floats(a)),
+            _mm512_cmp_ps_mask::<_CMP_GE_OQ>(floats(a), _mm512_set1_ps(2_147_483_648.0)),
+            _mm512_set1_epi32(i32::MAX),
+        );
 
         fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
             if SIGNED { _mm512_cvtepi8_epi16(low_half(a)) } else { _mm512_cvtepu8_epi16(low_half(a)) };

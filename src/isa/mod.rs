@@ -178,6 +178,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// To the nearest i32, ties to even, for magnitudes below 2^22.
     fn round_to_i32(self, a: Self::Vector) -> Self::Vector;
     fn truncate_to_i32(self, a: Self::Vector) -> Self::Vector;
+    /// Truncates any float, as Rust's `as` does: it saturates, and NaN gives 0.
+    fn saturate_to_i32(self, a: Self::Vector) -> Self::Vector;
 
     /// Extends the first half of the bytes.
     fn widen_bytes_to_i16<const SIGNED: bool>(self, a: Self::Vector) -> Self::Vector;

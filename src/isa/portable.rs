@@ -114,6 +114,7 @@ impl Isa for Portable {
         // Adding 1.5 * 2^23 leaves the rounded number in the low bits, with no call to the math library.
         fn round_to_i32(a: V) -> V = from_fn(|lane| (f32::from_bits(a[lane]) + 12_582_912.0).to_bits().wrapping_sub(0x4B40_0000));
         fn truncate_to_i32(a: V) -> V = from_fn(|lane| f32::from_bits(a[lane]) as i32 as u32);
+        fn saturate_to_i32(a: V) -> V = from_fn(|lane| f32::from_bits(a[lane]) as i32 as u32);
 
         fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
             of_halves(from_fn(|half| if SIGNED { bytes(a)[half] as i8 as u16 } else { bytes(a)[half].into() }));

@@ -8,10 +8,11 @@ use super::output::{self, Output, Strip};
 use super::quantize::Quantizers;
 use super::scans::Scans;
 use super::sparse::Sparse;
+use super::transform::Transform;
 use super::window::Window;
 use crate::isa::{self, Arithmetic, Float, Isa, Modest, Pairs, Quads};
 use crate::os::{self, Cached};
-use crate::view::Matrix;
+use crate::view::{Matrix, MatrixMut};
 use std::ffi::CStr;
 
 /// What `SPARQ_ISA` may say.
@@ -62,6 +63,7 @@ pub struct Kernels {
     pub quantizers: Quantizers,
     pub image: Image,
     pub scans: Scans,
+    pub transform: fn(&Transform, Option<Matrix>, &[u8], &mut MatrixMut),
     /// Takes a strip through the output stage.
     pub write: fn(&mut Strip, &mut Output),
 }
@@ -91,6 +93,7 @@ impl Kernels {
                 quantizers: Quantizers::of::<S::Base>(),
                 image: Image::of::<S, Signed>(),
                 scans: Scans::of::<S::Base>(),
+                transform: |rule, input, biases, output| rule.apply(S::assume().base(), input, biases, output),
                 write: |strip, output| output::write(S::assume().base(), strip, output),
             }
         }

@@ -12,6 +12,7 @@ pub mod pack;
 pub mod quantize;
 pub mod scans;
 pub mod sparse;
+pub mod transform;
 pub mod window;
 
 pub use levels::Kernels;

@@ -12,3 +12,5 @@ pub mod quantized;
 #[cfg(test)]
 mod reference;
 pub mod spmdm;
+pub mod streams;
+pub mod transform;

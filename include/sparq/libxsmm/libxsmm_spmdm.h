@@ -15,7 +15,7 @@ typedef unsigned short libxsmm_bfloat16;
  */
 typedef enum libxsmm_spmdm_datatype {
   LIBXSMM_SPMDM_DATATYPE_F32 = 0,
-  LIBXSMM_SPMDM_DATATYPE_BFLOAT16 = 1,
+  LIBXSMM_SPMDM_DATATYPE_BFLOAT16 = 1
 } libxsmm_spmdm_datatype;
 
 /**
@@ -75,7 +75,7 @@ typedef struct libxsmm_CSR_sparseslice {
 
 #ifdef __cplusplus
 extern "C" {
-#endif // __cplusplus
+#endif
 
 /**
  * Sets up `*handle` for products of this shape, and points `*slices` to mb * kb slices that the handle owns.
@@ -191,7 +191,7 @@ void libxsmm_spmdm_compute_bfloat16_thread(const struct libxsmm_spmdm_handle *ha
                                            int nthreads);
 
 #ifdef __cplusplus
-}  // extern "C"
-#endif  // __cplusplus
+}
+#endif
 
 #endif  /* LIBXSMM_SPMDM_H */

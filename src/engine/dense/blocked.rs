@@ -44,7 +44,7 @@ pub struct Blocking {
 
 impl Blocking {
     #[inline]
-    pub fn new(product: &Product, right: &Factor, [rows, columns]: [usize; 2]) -> Blocking {
+    pub fn new(product: &Product, [left, right]: &[Factor; 2], [rows, columns]: [usize; 2]) -> Blocking {
         let (caches, words) = (Caches::get(), product.dense.words);
         let lines = right.in_place().filter(|matrix| matrix.element == Element::F32 && !matrix.row_major);
         let is_small = lines.is_some_and(|matrix| product.depth * matrix.stride <= caches.l1);
@@ -60,11 +60,14 @@ impl Blocking {
         let (line_bytes, strip) = (row_stride(words.count(depth)), dense_strip([rows, columns], words.count(depth)));
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
         let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_tile(product.dense, rows));
+        // Integers across the depth are packed 16 rows at a time, and two strips leave no partial group.
+        let is_across = !words.is_float() && left.in_place().is_some_and(|matrix| !matrix.row_major);
+        let band = strip[0] << usize::from(is_across);
         Blocking {
             depth,
             strip,
             columns: in_l2.max(DENSE_STRIP[1]) / DENSE_STRIP[1] * DENSE_STRIP[1],
-            band_rows: strip[0] * (caches.l1 as u32 / 2 / (strip[0] * line_bytes) as u32).max(1) as usize,
+            band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
             reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
             line_bytes,
         }

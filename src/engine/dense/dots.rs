@@ -14,14 +14,16 @@ const BLOCK_WORDS: usize = 8192;
 pub const AXES: [Axis; 2] =
     [Axis { most: THIN_ROWS, unit: THIN_ROWS, overhead: 0 }, Axis { most: 4096, unit: 16, overhead: 0 }];
 
-/// The right factor is row-major and in place.
+/// The right factor is in place, and row-major if it holds floats.
 pub fn multiply(product: &Product, [left, right]: &[Factor; 2], mut part: Part, mut scratch: Scratch) {
     let (Product { kernels, dense, depth, .. }, rows) = (*product, part.rows.len());
     let (Values::Raw(operand), Some(lines)) = (&left.values, right.in_place()) else { unreachable!() };
     // The right factor is converted at every use, so it is shifted only if the dot product demands it.
     let shifts = [left.shift(dense, true), if dense.words.group() == 4 { right.shift(dense, false) } else { 0 }];
     let (row_edge, column_edge) = (left.edge(0..rows, shifts[0]), right.edge(part.columns.clone(), shifts[1]));
-    let (all_rows, width) = (rows + usize::from(row_edge.has_offsets()), dense.words.padded(part.columns.len()));
+    let all_rows = rows + usize::from(row_edge.has_offsets());
+    // Lines across the depth give the sums of a whole vector of elements at once.
+    let width = dense.words.padded(dense.words.count(part.columns.len())) * dense.words.group();
     let (sums, mut row_sums) = (&mut scratch.take::<u32>(all_rows * width)[..all_rows * width], [0; THIN_ROWS]);
     sums.fill(0);
     for depth in blocks(0..depth, BLOCK_WORDS * dense.words.group()) {

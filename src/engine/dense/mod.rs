@@ -8,7 +8,7 @@ mod small;
 pub use factor::{Factor, Values};
 pub use small::{InPlace, multiply_in_place};
 
-use super::tuning::{THIN_ROWS, dense_cycles, prefers_dot_products};
+use super::tuning::{THIN_ROWS, dense_cycles, prefers_dot_products, reads_across_in_place};
 use super::{Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
@@ -69,14 +69,16 @@ fn share<'a>(
     }
     let (rows, columns, [left, right]) =
         (outputs.matrices.rows, outputs.matrices.columns, first.map(|it| it.element()));
-    let may_use_dots = rows <= THIN_ROWS && !wide && first[1].in_place().is_some_and(|matrix| matrix.row_major);
+    let order = first[1].in_place().filter(|_| rows <= THIN_ROWS && !wide).map(|matrix| matrix.row_major);
+    let is_across = order == Some(false) && reads_across_in_place(product.dense.words, rows, columns, depth);
+    let may_use_dots = order == Some(true) || is_across;
     // The large operand keeps its signedness if it is read in place: the right one for dot products.
     if may_use_dots || swaps {
         product.dense =
             kernels.dense(left.is_float(), if may_use_dots { right == Element::I8 } else { left == Element::U8 });
     }
-    let uses_dots = may_use_dots && prefers_dot_products(product.dense.words, rows, depth);
-    let blocking = blocked::Blocking::new(&product, &first[1], [rows, columns]);
+    let uses_dots = is_across || (may_use_dots && prefers_dot_products(product.dense.words, rows, depth));
+    let blocking = blocked::Blocking::new(&product, &first, [rows, columns]);
     let axes = if uses_dots { dots::AXES } else { blocking.axes(&product, &first, [rows, columns]) };
     let cycles = items as f32 * dense_cycles(product.dense.words, rows, columns, depth);
     outputs.share(threads, cycles, axes, &|mut part, scratch| {

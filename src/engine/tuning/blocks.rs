@@ -104,6 +104,11 @@ pub fn prefers_dot_products(words: Words, rows: usize, depth: usize) -> bool {
     rows <= THIN_ROWS && rows * words.lanes() * words.group() <= 2 * depth
 }
 
+/// Whether integers in lines across the depth are better multiplied where they lie than packed.
+pub fn reads_across_in_place(words: Words, rows: usize, columns: usize, depth: usize) -> bool {
+    !words.is_float() && rows <= THIN_ROWS && columns >= 4 * words.lanes() * words.group() && depth >= 64
+}
+
 /// The most rows of input, for each row of the kernel, that one row of depthwise outputs may span and may advance by.
 /// Beyond these, copying the rows that no tap reads costs more than the dense engine does.
 pub const DEPTHWISE_SPAN_PER_TAP: usize = 16;

@@ -136,6 +136,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn i32_to_f32(a: V) -> V = vcvtq_f32_s32(a).cast();
         fn round_to_i32(a: V) -> V = vcvtnq_s32_f32(a.cast());
         fn truncate_to_i32(a: V) -> V = vcvtq_s32_f32(a.cast());
+        fn saturate_to_i32(a: V) -> V = vcvtq_s32_f32(a.cast());
 
         fn widen_bytes_to_i16<const SIGNED: bool>(a: V) -> V =
             if SIGNED { vmovl_s8(vget_low_s8(a.cast())).cast() } else { vmovl_u8(vget_low_u8(a.cast())).cast() };

@@ -1,5 +1,6 @@
 //! The dense kernels of one arithmetic, and the panels that its tile reads.
 
+mod across;
 mod dots;
 mod tile;
 
@@ -44,7 +45,13 @@ impl Dense {
                 by_element: S::BY_ELEMENT,
                 rows_at_once: if S::BYTE_SQUARES && !A::FLOAT { 2 } else { 1 },
                 multiply: |tile| tile.run::<S, A>(S::assume()),
-                add_dot_products: |a, b, shift, sums| dots::add_dot_products::<S, A>(S::assume(), a, b, shift, sums),
+                add_dot_products: |a, b, shift, sums| {
+                    if const { !A::FLOAT } && !b.row_major {
+                        across::add_products::<S, A>(S::assume(), a, b, shift, sums)
+                    } else {
+                        dots::add_dot_products::<S, A>(S::assume(), a, b, shift, sums)
+                    }
+                },
                 pack_rows: |rows, shift, room, rest| {
                     pack_rows::<_, A::Packed>(S::assume().base(), &(*rows).into(), shift, room, rest)
                 },

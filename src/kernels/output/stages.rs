@@ -281,6 +281,12 @@ impl Shift {
             _ => Shift { step: ShiftStep::Multiply(1 << shift.unsigned_abs().min(8)), ..unshifted },
         }
     }
+
+    /// `(sum * multiplier + addend) << left`, modulo 2^32. A negative `left` shifts right.
+    pub fn wrapping(multiplier: i32, addend: i32, left: i32) -> Shift {
+        let [multiplier, addend] = [multiplier, addend].map(|term| term.unbounded_shl(left.max(0) as u32));
+        Shift { multiplier, addend, right: left.clamp(-31, 0).unsigned_abs(), step: ShiftStep::None }
+    }
 }
 
 impl Stage for Shift {

@@ -151,35 +151,74 @@ unsafe fn transpose_square<S: Isa, A: Arithmetic, T: Source>(
 #[inline(always)]
 unsafe fn interleave<S: Isa, A: Arithmetic, T: Source>(isa: S, block: Block, shift: i32, panels: Target) {
     let (view, outer, depth) = (block.matrix, block.matrix.rows, block.matrix.columns);
-    /// Short pieces of distant lines are too little for the hardware prefetcher to follow.
-    const LINES_AHEAD: usize = 8;
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
-    for word in 0..depth.div_ceil(A::GROUP) {
+    let mut done = 0;
+    while (done + 4) * A::GROUP <= depth && outer >= 4 * span {
+        let mut lines = [[view.as_ptr(); 4]; 4];
+        for word in 0..4 { for step in 0..A::GROUP { lines[word][step] = block.line((done + word) * A::GROUP + step); } }
+        let mut first = 0;
+        unsafe {
+            while first + span <= outer {
+                for word in 0..4 { interleave_span(isa, &reader, (lines[word], view.stride), [A::GROUP, first, span], (&panels, done + word)); }
+                first += span;
+            }
+            if first < outer {
+                for word in 0..4 { interleave_span(isa, &reader, (lines[word], view.stride), [A::GROUP, first, outer - first], (&panels, done + word)); }
+            }
+        }
+        done += 4;
+    }
+    for word in done..depth.div_ceil(A::GROUP) {
         let steps = (depth - word * A::GROUP).min(A::GROUP);
         let mut lines = [view.as_ptr(); 4];
         for step in 0..A::GROUP {
             lines[step] = block.line(word * A::GROUP + step.min(steps - 1));
         }
-        let mut first = 0;
-        while first < outer {
-            let mut vectors = [isa.zero(); 4];
-            for step in 0..A::GROUP {
-                if step < steps {
-                    let from = lines[step].wrapping_add(first * T::SIZE);
-                    prefetch(from.wrapping_add(LINES_AHEAD * view.stride));
-                    // SAFETY: the line has `outer` elements.
-                    let line = unsafe { reader.read(from, outer - first) };
-                    vectors[step] = if A::FLOAT { line } else { isa.spread(line, A::GROUP) };
-                }
+        let (from, mut first) = ((lines, view.stride), 0);
+        // SAFETY: the lines have `outer` elements, whose vectors the target has. The constant sizes are no larger.
+        unsafe {
+            while steps == A::GROUP && first + span <= outer {
+                interleave_span(isa, &reader, from, [A::GROUP, first, span], (&panels, word));
+                first += span;
             }
-            let vectors = A::interleave(isa, vectors);
-            for part in 0..A::GROUP {
-                if first + part * S::LANES < outer {
-                    // SAFETY: the vector starts below `outer`.
-                    unsafe { isa.store(panels.at(first / S::LANES + part, word), vectors[part]) };
-                }
+            while first < outer {
+                interleave_span(isa, &reader, from, [steps, first, outer - first], (&panels, word));
+                first += span;
             }
-            first += span;
+        }
+    }
+}
+
+/// Interleaves up to a vector of `count` elements, from the `first` one of `steps` lines that come with their stride.
+/// Constant sizes remove its tests for edges.
+///
+/// # Safety
+/// Those elements are readable, and the target has their vectors at this word.
+#[inline(always)]
+unsafe fn interleave_span<S: Isa, A: Arithmetic, T: Source>(
+    isa: S,
+    reader: &Reader<S, A, T>,
+    (lines, stride): ([*const u8; 4], usize),
+    [steps, first, count]: [usize; 3],
+    (panels, word): (&Target, usize),
+) {
+    /// Short pieces of distant lines are too little for the hardware prefetcher to follow.
+    const LINES_AHEAD: usize = 8;
+    let mut vectors = [isa.zero(); 4];
+    for step in 0..A::GROUP {
+        if step < steps {
+            let from = lines[step].wrapping_add(first * T::SIZE);
+            prefetch(from.wrapping_add(LINES_AHEAD * stride));
+            // SAFETY: the line has `count` more elements.
+            let line = unsafe { reader.read(from, count) };
+            vectors[step] = if A::FLOAT { line } else { isa.spread(line, A::GROUP) };
+        }
+    }
+    let vectors = A::interleave(isa, vectors);
+    for part in 0..A::GROUP {
+        if part * S::LANES < count {
+            // SAFETY: the vector starts among those elements.
+            unsafe { isa.store(panels.at(first / S::LANES + part, word), vectors[part]) };
         }
     }
 }

@@ -42,6 +42,17 @@ inline sparq_block widen(const block_type_t& block) {
   return {block.row_start, block.row_size, block.col_start, block.col_size};
 }
 
+// Older revisions of conv_param_t lack the field. The argument 0 prefers the first overload, where that compiles.
+template <typename Conv>
+auto is_transposed(const Conv& conv, int) -> decltype(conv.transposed) {
+  return conv.transposed;
+}
+
+template <typename Conv>
+bool is_transposed(const Conv&, ...) {
+  return false;
+}
+
 }  // namespace sparq_detail
 
 CompressedSparseColumn::CompressedSparseColumn(int num_of_rows, int num_of_cols)
@@ -68,12 +79,14 @@ void CompressedSparseColumn::SpMDM(const block_type_t& block, const std::uint8_t
 
 void CompressedSparseColumn::SparseConv(const conv_param_t<>& conv_p, const block_type_t& block, const std::uint8_t* A,
                                         std::int32_t A_zero_point, bool accumulation, std::int32_t* C, int ldc) const {
-  if (conv_p.transposed) sparq_detail::refuse("conv_p.transposed = true: SparseConv has no transposed form");
+  if (sparq_detail::is_transposed(conv_p, 0)) {
+    sparq_detail::refuse("conv_p.transposed = true: SparseConv has no transposed form");
+  }
   sparq_csc matrix = sparq_detail::columns(num_rows_, colptr_, values_);
   matrix.tap_rows = kh_.data();
   matrix.tap_columns = kw_.data();
   matrix.tap_channels = ic_.data();
-  matrix.tap_count = std::min({kh_.size(), kw_.size(), ic_.size()});
+  matrix.tap_count = (std::min)({kh_.size(), kw_.size(), ic_.size()});  // windows.h has a macro min
   const sparq_csc_image image = {sizeof image,
                                  conv_p.MB,
                                  conv_p.IC,

@@ -1,4 +1,4 @@
-// Makes gemmlowp::WorkersPool a complete type. sparq runs on its own threads and never touches the pool.
+// Makes gemmlowp::WorkersPool and gemmlowp::Task complete types.
 #ifndef SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_COMMON_H_
 #define SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_COMMON_H_
 
@@ -10,13 +10,31 @@
 #elif !defined(SPARQ_GEMMLOWP_STANDALONE) && __has_include(<gemmlowp/internal/multi_thread_gemm.h>)
 #include <gemmlowp/internal/multi_thread_gemm.h>
 #else
+#include <vector>
+
+#define SPARQ_GEMMLOWP_HAS_OWN_POOL 1
+
 namespace gemmlowp {
 
+struct Task {
+  virtual ~Task() {}
+  virtual void Run() = 0;
+};
+
+// It has no threads: a call that is given one runs on sparq's.
 class WorkersPool {
  public:
   WorkersPool() {}
   WorkersPool(const WorkersPool&) = delete;
   WorkersPool& operator=(const WorkersPool&) = delete;
+
+  // Runs the tasks one after another, and deletes them.
+  void Execute(const std::vector<Task*>& tasks) {
+    for (Task* task : tasks) {
+      task->Run();
+      delete task;
+    }
+  }
 };
 
 }  // namespace gemmlowp
