@@ -67,10 +67,14 @@ typedef enum sparq_dtype {
   SPARQ_Q4_0,
   SPARQ_Q8_0,
   SPARQ_Q4_K,
+  /**
+   * For a layer's input and output together, and then for its weights too.
+   */
+  SPARQ_I16,
 } sparq_dtype;
 
 /**
- * How an 8-bit output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
+ * How an 8-bit or i16 output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
  */
 typedef enum sparq_rounding {
   /**
@@ -84,7 +88,7 @@ typedef enum sparq_rounding {
 } sparq_rounding;
 
 /**
- * Applied to the real value of each output, before any rounding to 8 bits.
+ * Applied to the real value of each output, before any rounding to an integer.
  */
 typedef enum sparq_activation {
   SPARQ_ACTIVATION_NONE = 0,
@@ -243,6 +247,7 @@ typedef struct sparq_conv_shape {
  * Float layers take f32 inputs with float weights or blocks, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
  * weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
  * modulo 2^32 for i32, scale * (float)S for f32, and for u8 and i8 as `sparq_rounding` says, clamped to the type.
+ * An i16 input takes i8 or i16 weights, and gives i16 in the same way.
  */
 typedef struct sparq_layer {
   /**
@@ -279,7 +284,7 @@ typedef struct sparq_layer {
    */
   size_t scale_count;
   /**
-   * For an 8-bit output: finite, like its reciprocal.
+   * For an 8-bit or i16 output: finite, like its reciprocal.
    */
   float output_scale;
   enum sparq_rounding rounding;
@@ -1256,6 +1261,26 @@ enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t r
  * The operator is null, or live and not in use.
  */
 void sparq_linear_destroy(struct sparq_linear *linear);
+
+/**
+ * For each of `batch` items, output = lhs (`lhs_height` x `lhs_width`, row-major) * rhs + bias, on the calling thread.
+ *
+ * Every array holds `element_type`, which is `SPARQ_F32` or `SPARQ_BF16`, and has no gaps. An operand whose `_batched` is 0
+ * serves every item, as does the bias, which may be null. Sums are floats, and a bf16 result is truncated once.
+ *
+ * # Safety
+ * The arrays have these sizes, and the output overlaps none of the others.
+ */
+enum sparq_status sparq_mace_gemv(enum sparq_dtype element_type,
+                                  const void *lhs,
+                                  const void *rhs,
+                                  const void *bias,
+                                  int32_t batch,
+                                  int32_t lhs_height,
+                                  int32_t lhs_width,
+                                  int32_t lhs_batched,
+                                  int32_t rhs_batched,
+                                  void *output);
 
 /**
  * Rounds floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would. One result can

@@ -72,6 +72,7 @@ pub enum Element {
     F16 = 8 + 2,
     U8 = 1,
     I8 = 8 + 1,
+    I16 = 16 + 2,
     I32 = 8 + 4,
 }
 
@@ -86,10 +87,10 @@ impl Element {
         matches!(self, Element::F32 | Element::Bf16 | Element::F16)
     }
 
-    /// Whether an integer is a value of this 8-bit type.
+    /// Whether an integer is a value of this integer type.
     #[inline(always)]
     pub fn holds(self, value: i32) -> bool {
-        self.word(&[value as u8]) == value as u32
+        self.word(&value.to_le_bytes()) == value as u32
     }
 
     /// The inverse of `word`, in the low bytes. Floats are rounded to nearest, unless they fit.
@@ -112,6 +113,7 @@ impl Element {
             Element::F16 => Unaligned::<half::f16>::slice(bytes)[0].get().to_f32().to_bits(),
             Element::U8 => bytes[0].into(),
             Element::I8 => bytes[0] as i8 as u32,
+            Element::I16 => Unaligned::<i16>::slice(bytes)[0].get() as u32,
         }
     }
 }

@@ -1,9 +1,9 @@
-# MACE's header as MACE builds it: C++98 without exceptions or RTTI, in two translation units, alone and in a tree.
+# MACE's headers as MACE builds them: C++98 without exceptions or RTTI, in two translation units, alone and in a tree.
 apt_install g++
 install_release
 cxx=(g++ -std=c++98 -fno-exceptions -fno-rtti -Wall -Wextra -Werror -pedantic -I"$PREFIX/include"
   -I"$PREFIX/include/sparq/mace")
-echo '#include "micro/ops/utils/gemm.h"' >"$WORK/second.cc"
+printf '#include "micro/ops/utils/%s.h"\n' gemv gemm >"$WORK/second.cc"
 for tree in '' -Ic_tests/originals/mace/tree; do
   for type in '' -DMACE_ENABLE_BFLOAT16; do
     "${cxx[@]}" $tree $type c_tests/originals/mace/matmul.cc "$WORK/second.cc" -L"$PREFIX/lib" -lsparq \

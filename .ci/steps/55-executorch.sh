@@ -27,6 +27,13 @@ echo '#include <sparq_executorch.h>' >"$WORK/kernels.cc"
 diff <(sed 's/(.*//; s/\./_/' "$WORK/schemas.txt" | sort) \
   <(nm -C --defined-only "$WORK/kernels.o" | grep -oP ' W sparq::native::\K\w+' | sort)
 
+# The headers of October 2024, the oldest that the adapters serve. That wheel has no runtime to link.
+python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.11 --platform manylinux1_x86_64 \
+  --dest "$WORK/old" executorch==0.4.0
+python3 -m zipfile -e "$WORK"/old/*.whl "$WORK/old"
+g++ -std=c++17 -Wall -Wextra -Werror -pedantic -fsyntax-only -isystem "$WORK/old/executorch/include" \
+  -I"$PREFIX"/include{,/sparq/executorch} -include sparq_executorch_register.h "$WORK/kernels.cc"
+
 "${cxx[@]}" -Ic_tests/support c_tests/originals/executorch.cc "$WORK/kernels.o" -L"$et/lib" -lexecutorch \
   -L"$PREFIX/lib" -lsparq -Wl,-rpath,"$et/lib:$PREFIX/lib" -o "$WORK/client"
 cd c_tests/vectors && "$WORK/client" <"$WORK/schemas.txt"

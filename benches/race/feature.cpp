@@ -19,13 +19,11 @@ void enter_with(Race& race, Shape shape, sparq_layer layer, const void* input, c
     });
 }
 
-const Variant plain{"", 1, SPARQ_STRATEGY_AUTO, nullptr};
-
 void enter_without(Race& race, const std::string& name, Shape shape, const sparq_layer& layer, const void* input,
                    const Output<float>& output) {
     race.failed |= !race.peer(name, {"packed"}, output, [&] {
         const auto [m, n, k] = shape;
-        return linear_call(create_linear(layer, n, k), plain, m, n, k, input, output.actual);
+        return linear_call(create_linear(layer, n, k), plain_variant, m, n, k, input, output.actual);
     });
 }
 
@@ -35,7 +33,7 @@ struct Int8Layer {
         : input(random.values<uint8_t>(shape.m * shape.k)),
           weights(random.values<int8_t>(shape.n * shape.k)),
           quantization{.input_zero_point = 128, .scale = 0x1p-12f / std::sqrt(float(shape.k))},
-          layer(make_layer<uint8_t, float>(weights, plain, quantization)),
+          layer(make_layer<uint8_t, float>(weights, plain_variant, quantization)),
           output(linear_product(shape.m, shape.n, shape.k, input.map([](uint8_t value) { return value - 128.f; }),
                                 real_weights())) {}
 
@@ -80,10 +78,10 @@ void enter_f16(Race& race, Shape shape) {
     for (uint16_t& bits : halves) bits = (bits & 0x8fff) | 0x3000;  // magnitudes from 1/8 to 2
     const Buffer<float> weights = halves.map(widen_half);
     const Output output(linear_product(m, n, k, input, weights));
-    sparq_layer layer = make_layer<float, float>(halves, plain, {});
+    sparq_layer layer = make_layer<float, float>(halves, plain_variant, {});
     layer.weight_type = SPARQ_F16;
     enter_with(race, shape, layer, input, output);
-    enter_without(race, "f32-weights", shape, make_layer<float, float>(weights, plain, {}), input, output);
+    enter_without(race, "f32-weights", shape, make_layer<float, float>(weights, plain_variant, {}), input, output);
 }
 
 }  // namespace

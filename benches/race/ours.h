@@ -8,6 +8,9 @@ inline void succeed(sparq_status status) {
     if (status != SPARQ_OK) throw std::runtime_error(SPARQ(sparq_last_error)());
 }
 
+// For sparq as its own rival.
+inline const Variant plain_variant{"", 1, SPARQ_STRATEGY_AUTO, nullptr};
+
 // Null for one thread.
 inline std::shared_ptr<sparq_context> context_for(const Variant& variant) {
     if (variant.threads == 1) return nullptr;
@@ -20,6 +23,7 @@ template <class T>
 constexpr sparq_dtype dtype_of = std::is_same_v<T, float>      ? SPARQ_F32
                                  : std::is_same_v<T, uint16_t> ? SPARQ_BF16
                                  : std::is_same_v<T, int32_t>  ? SPARQ_I32
+                                 : std::is_same_v<T, int16_t>  ? SPARQ_I16
                                  : std::is_same_v<T, int8_t>   ? SPARQ_I8
                                                                : SPARQ_U8;
 

@@ -25,9 +25,14 @@ struct Shape {
     int pixels() const { return y.outputs() * x.outputs(); }
 };
 
+// The weights that go with activations of type T.
+template <class T>
+using Weight = std::conditional_t<std::is_same_v<T, int16_t>, int8_t, T>;
+
 template <class T>
 struct Tensors {
-    Buffer<T> input, weights;
+    Buffer<T> input;
+    Buffer<Weight<T>> weights;
     Output<T> output;
 };
 
@@ -53,7 +58,8 @@ Shape read_shape(const Workload& workload) {
 }
 
 template <class T>
-Buffer<T> plain_convolution(const Shape& s, Quantization q, Buffer<T> input, Buffer<T> weights, Buffer<int32_t> bias) {
+Buffer<T> plain_convolution(const Shape& s, Quantization q, Buffer<T> input, Buffer<Weight<T>> weights,
+                            Buffer<int32_t> bias) {
     const int group_channels = s.c / s.groups, oh = s.y.outputs(), ow = s.x.outputs();
     const Buffer<int32_t> sums(s.batch * s.oc * s.pixels());
     for (int plane = 0; plane < s.batch * s.oc; plane++) {
@@ -80,8 +86,8 @@ Problem<T> make_problem(const Shape& s, Quantization q) {
     Random random;
     const Buffer<T> input = random.values<T>(s.batch * s.c * s.input_pixels());
     // oneDNN's convolution has no weight zero point, so a weight less its zero point has to fit s8.
-    const Buffer<T> weights = random.values<T>(s.oc * s.depth()).map([&](T weight) {
-        return T(std::max<int>(weight, q.weight_zero_point - 128));
+    const auto weights = random.values<Weight<T>>(s.oc * s.depth()).map([&](int weight) {
+        return Weight<T>(std::max<int>(weight, q.weight_zero_point - 128));
     });
     const Buffer<int32_t> bias = random.values<int16_t>(s.oc).map([](int32_t value) { return value / 4; });
     const Buffer<T> output = plain_convolution(s, q, input, weights, bias);
@@ -93,8 +99,9 @@ Problem<T> make_problem(const Shape& s, Quantization q) {
              requantized_output(output.transposed(s.oc, s.pixels()))}};
 }
 
-template <class T>
-void enter_ours(Race& race, const Problem<T>& p) {
+// Gives `enter` the arguments of `Race::ours`, for each mode.
+template <class T, class Enter>
+void for_each_mode(const Problem<T>& p, Enter enter) {
     const auto describe = [&](sparq_layout layout, const Tensors<T>& tensors, const Variant& variant) {
         sparq_layer layer = make_layer<T, T>(tensors.weights, variant, p.q);
         layer.bias = p.bias;
@@ -108,7 +115,7 @@ void enter_ours(Race& race, const Problem<T>& p) {
                                                  {p.y.dilation, p.x.dilation},
                                                  {p.y.pad, p.x.pad, p.y.pad, p.x.pad}});
     };
-    race.ours("call", p.nchw.output, [&](const Variant& variant) {
+    enter("call", p.nchw.output, [&](const Variant& variant) {
         return [p, job = describe(SPARQ_NCHW, p.nchw, variant), once = SPARQ(sparq_conv_once),
                 context = context_for(variant)] {
             succeed(once(&job.first, &job.second, context.get(), p.batch, p.y.size, p.x.size, p.nchw.input,
@@ -116,7 +123,7 @@ void enter_ours(Race& race, const Problem<T>& p) {
         };
     });
     const auto enter_prepared = [&](const std::string& mode, sparq_layout layout, const Tensors<T>& tensors) {
-        race.ours(mode, tensors.output, [&](const Variant& variant) {
+        enter(mode, tensors.output, [&](const Variant& variant) {
             const auto [layer, shape] = describe(layout, tensors, variant);
             sparq_conv* conv;
             succeed(SPARQ(sparq_conv_create)(&layer, &shape, &conv));
@@ -129,6 +136,19 @@ void enter_ours(Race& race, const Problem<T>& p) {
     };
     enter_prepared("packed", SPARQ_NCHW, p.nchw);
     enter_prepared("nhwc", SPARQ_NHWC, p.nhwc);
+}
+
+template <class T>
+void enter_ours(Race& race, const Problem<T>& p) {
+    for_each_mode(p, [&](const auto&... arguments) { race.ours(arguments...); });
+}
+
+// No peer takes 16-bit activations, so the rival is our own convolution of bytes.
+void enter_16_bit(Race& race, const Shape& s, Quantization q) {
+    enter_ours(race, make_problem<int16_t>(s, q));
+    for_each_mode(make_problem<int8_t>(s, q), [&](const std::string& mode, const auto& output, const auto& prepare) {
+        race.failed |= !race.peer("sparq-8-bit", {mode}, output, [&] { return prepare(plain_variant); });
+    });
 }
 
 template <class T>
@@ -303,7 +323,9 @@ void enter_all(Race& race, const Problem<T>& p, Xnnpack... xnnpack) {
 
 Work qconv(const Workload& workload, Race& race) {
     const Shape s = read_shape(workload);
-    if (workload.choice("type", {"s8", "u8"}) == "s8")
+    const std::string type = workload.choice("type", {"s8", "u8", "s16"});
+    if (type == "s16") enter_16_bit(race, s, {-5, 0, 3});
+    else if (type == "s8")
         enter_all(race, make_problem<int8_t>(s, {-5, 0, 3}), xnn_create_convolution2d_nhwc_qs8,
                   xnn_setup_convolution2d_nhwc_qs8);
     else

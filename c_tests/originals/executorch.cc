@@ -228,6 +228,39 @@ void float_conv1d_reads_the_first_element() {
   CHECK(call.run("conv1d.out") == Error::Ok && out[0] == 2 && out[1] == 4);
 }
 
+// The filters of small_call on 16-bit signals. With one input channel, only the output's order differs in NHWC.
+void sixteen_bit_activations_are_exact() {
+  const int16_t input[] = {1000, -2000, 3000, 30000}, wide[] = {1, 10, 2, 2};
+  const int8_t narrow[] = {1, 10, 2, 2};
+  const std::vector<int16_t> plain = {-18900, 28100, 32767, -2000, 2000, 32767};
+  for (const auto& [name, schema] : schemas) {
+    if (!contains(name, "quantized")) continue;
+    const bool last = contains(name, "nhwc") || contains(name, "nlc");
+    const auto sizes = [last](int64_t outer, int64_t channels, int64_t width) {
+      return last ? std::vector{outer, width, channels} : std::vector{outer, channels, width};
+    };
+    int16_t out[6];
+    Call call = small_call();
+    const auto gives_shorts = [&, &name = name](const std::vector<int16_t>& expected) {
+      bool same = call.run(name) == Error::Ok;
+      for (int i = 0; i < 6; ++i) same &= out[last ? i % 3 * 2 + i / 3 : i] == expected[i];
+      return same;
+    };
+    call.tensors["input"] = tensor(sizes(1, 1, 4), input, ScalarType::Short);
+    call.tensors["out"] = tensor(sizes(1, 2, 3), out, ScalarType::Short);
+    call.tensors["weight"] = tensor(sizes(2, 1, 2), wide, ScalarType::Short);
+    CHECK_MSG(gives_shorts(plain), "%s with Short weights: %s", name.c_str(), sparq_last_error());
+    // Each zero point wraps to its type: these are 0, 1000 and -1.
+    const int32_t wraps_to_zero = 256;
+    call.tensors["weight"] = tensor(sizes(2, 1, 2), narrow, ScalarType::Char);
+    call.tensors["weight_zero_point"] = tensor({1}, &wraps_to_zero, ScalarType::Int);
+    call.scalars["weight_zero_point"] = int64_t{wraps_to_zero};
+    call.scalars["input_zero_point"] = int64_t{66536};
+    call.scalars["out_zero_point"] = int64_t{65535};
+    CHECK_MSG(gives_shorts({-29901, 17099, 32767, -6001, -2001, 32767}), "%s with Char weights", name.c_str());
+  }
+}
+
 void bad_arguments_are_refused() {
   const ScalarType u8 = ScalarType::Byte;
   for (const char* name : {kOld, kNew}) {
@@ -252,7 +285,10 @@ void bad_arguments_are_refused() {
     REFUSED(name, "bias_scale has dtype Int", call.reshape("bias_scale", {1}, ScalarType::Int));
     REFUSED(name, "weight_zero_point has dtype Byte", call.reshape("weight_zero_point", {1}, u8));
     REFUSED(name, "out has dtype Int", call.reshape("out", {1, 2, 1}, ScalarType::Int));
-    REFUSED(name, "16-bit activations are unsupported", call.reshape("out", {1, 2, 3}, ScalarType::Short));
+    REFUSED(name, "input has dtype Byte", call.reshape("out", {1, 2, 3}, ScalarType::Short));
+    REFUSED(name, "out has dtype UInt16", call.reshape("out", {1, 2, 3}, ScalarType::UInt16));
+    REFUSED(name, "weight has dtype Byte", call.reshape("out", {1, 2, 1}, ScalarType::Short);
+            call.reshape("input", {1, 1, 2}, ScalarType::Short));
   }
   REFUSED(kNew, "weight_zero_point_count = 3", set_zero_points(call, 3));
   REFUSED("conv1d.out", "out has dtype Byte", );
@@ -272,6 +308,7 @@ int main() {
   }
   odd_inputs_follow_the_contract();
   float_conv1d_reads_the_first_element();
+  sixteen_bit_activations_are_exact();
   bad_arguments_are_refused();
 
   int parallel_calls = 0;

@@ -182,7 +182,7 @@ static void csc(entry e) {
 
 static void layer(job base) {
   SPOILED("layer->struct_size = 0", j.layer.struct_size = 0);
-  SPOILED("input_type = 9", j.layer.input_type = 9);
+  SPOILED("input_type = 99", j.layer.input_type = 99);
   SPOILED("weight_type = -1", j.layer.weight_type = -1);
   SPOILED("output_type = 256", j.layer.output_type = 256);
   SPOILED("rounding = 2", j.layer.rounding = 2);

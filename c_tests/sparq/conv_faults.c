@@ -176,7 +176,7 @@ static void bad_arguments_are_refused(void) {
   REFUSED("weight_zero_point_count = 2", c.layer.weight_zero_point_count = 2);
   REFUSED("input_zero_point = 256", c.layer.input_zero_point = 256);
   REFUSED("output_zero_point = -1", c.layer.output_zero_point = -1);
-  REFUSED("input_type = 9", c.layer.input_type = (sparq_dtype)9);
+  REFUSED("input_type = 99", c.layer.input_type = (sparq_dtype)99);
   REFUSED("rounding = 2", c.layer.rounding = (sparq_rounding)2);
   REFUSED("activation = 7", c.layer.activation = (sparq_activation)7);
   REFUSED("strategy = 3", c.layer.strategy = (sparq_strategy)3);

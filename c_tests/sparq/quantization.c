@@ -251,7 +251,7 @@ static float output[16];
     int32_t zero_points[3] = {0, 255, 7};                                                                    \
     sparq_layer layer = {.struct_size = sizeof layer, .weights = zeros, .scales = scales, .scale_count = 4}; \
     layer.input_type = SPARQ_U8, layer.weight_type = SPARQ_I8, layer.input_quantization = PER_ROW;           \
-    sparq_run_options options = {sizeof options, scales, 3, zero_points, 3, NULL, 0};                        \
+    sparq_run_options options = {sizeof options, scales, 3, zero_points, 3, NULL, 0, {0}, {0}};              \
     (void)layer, (void)options, spoil;                                                                       \
     CHECK_REFUSED(words, output, CHECK_MSG(call == SPARQ_##status, "%s: %s", words, sparq_last_error()));    \
   } while (0)

@@ -47,6 +47,19 @@ void linear_runs_and_moves() {
   THROWS("threads = -1", sparq::Context(-1));
 }
 
+void linear_takes_16_bits() {
+  const int16_t weights[] = {30000, -20000}, input[] = {30000, 10000};
+  const float scale = 1.0f / 65536;
+  int16_t output;
+  auto layer = sparq::sized<sparq_layer>();
+  layer.input_type = layer.weight_type = layer.output_type = SPARQ_I16;
+  layer.weights = weights;
+  layer.scales = &scale;
+  layer.output_scale = layer.scale_count = 1;
+  sparq::Linear(layer, 1, 2).run(1, input, 2, &output, 1);
+  CHECK(output == 10681);
+}
+
 void linear_takes_csr() {
   const float values[] = {2, -3}, input[] = {1, 2, 3};
   const std::int32_t starts[] = {0, 1, 2}, columns[] = {1, 2};
@@ -69,7 +82,7 @@ void linear_takes_a_quantized_input() {
   layer.input_type = SPARQ_U8, layer.weight_type = SPARQ_I8, layer.weights = weights;
   layer.scales = &scale, layer.scale_count = 1, layer.input_quantization = SPARQ_INPUT_PER_ROW;
   const sparq::Linear linear(layer, 1, 2);
-  const sparq_run_options options = {sizeof options, &scale, 1, &zero_point, 1, nullptr, 0};
+  const sparq_run_options options = {sizeof options, &scale, 1, &zero_point, 1, nullptr, 0, {}, {}};
   linear.run_with(1, bytes, 2, output, 1, options);
   CHECK(output[0] == 2 * 690);
   THROWS("input_scales", linear.run(1, bytes, 2, output, 1));
@@ -122,6 +135,7 @@ void conv_runs_on_each_kind_of_context() {
 
 int main() {
   linear_runs_and_moves();
+  linear_takes_16_bits();
   linear_takes_csr();
   linear_takes_a_quantized_input();
   linear_takes_blocks();

@@ -6,9 +6,10 @@ use crate::engine::Path;
 use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
 use crate::kernels::image::{Dimension, Shape, Steps};
+use crate::ops::halves::Halves;
 use crate::ops::quantized::InputQuantization;
 use crate::ops::{conv, layer};
-use crate::view::{Layout, Memory};
+use crate::view::{Element, Layout, Memory};
 use crate::weights::Given;
 use std::fmt;
 
@@ -145,6 +146,9 @@ impl ConvShape {
         let (batch, height, width) =
             (dimension("batch", sizes[0])?, self.dimension(0, sizes[1])?, self.dimension(1, sizes[2])?);
         let (sizes, is_last) = ([batch, layer.channels, height.output, width.output], self.layout != ConvLayout::Nchw);
+        if layer.input == Element::I16 && options.has_strides() {
+            refuse!(Unsupported, "input_strides and output_strides need 8-bit or float images, and not I16");
+        }
         let of_input = [batch, self.in_channels as usize, height.input, width.input];
         let (from, inputs) = check_steps(["input", "input_strides"], is_last, of_input, options.input_strides)?;
         let (to, outputs) = check_steps(["output", "output_strides"], is_last, sizes, options.output_strides)?;
@@ -217,9 +221,24 @@ fn check_steps(
 /// # Ok::<(), sparq::Error>(())
 /// ```
 pub struct Conv {
-    operator: conv::Conv,
+    operator: Operator,
     pub(crate) shape: ConvShape,
     weights: usize,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a convolution holds one")]
+enum Operator {
+    Whole(conv::Conv),
+    Halves(Box<Halves>),
+}
+
+impl Operator {
+    fn layer(&self) -> &layer::Layer<'_> {
+        match self {
+            Operator::Whole(conv) => &conv.layer,
+            Operator::Halves(halves) => &halves.layer.bare,
+        }
+    }
 }
 
 impl Conv {
@@ -227,7 +246,13 @@ impl Conv {
     pub fn new(layer: &Layer, shape: &ConvShape) -> Result<Conv> {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         layer.check_scales(&checked)?;
-        let operator = conv::Conv::new(Kernels::current(), &checked, &weights, checked_shape, layer.strategy)?;
+        let (kernels, strategy) = (Kernels::current(), layer.strategy);
+        let operator = if checked.input == Element::I16 {
+            let rule = layer.rule_to_i16(&checked);
+            Operator::Halves(Halves::new(kernels, (&checked, rule), &weights, Some(checked_shape), strategy)?)
+        } else {
+            Operator::Whole(conv::Conv::new(kernels, &checked, &weights, checked_shape, strategy)?)
+        };
         Ok(Conv { operator, shape: *shape, weights: checked.channels * checked.depth })
     }
 
@@ -251,19 +276,18 @@ impl Conv {
         output: &mut [O],
         options: &RunOptions,
     ) -> Result {
-        check::same_type("input", I::ELEMENT, self.operator.layer.input)?;
-        check::same_type("output", O::ELEMENT, self.operator.layer.output)?;
+        check::same_type("input", I::ELEMENT, self.operator.layer().input)?;
+        check::same_type("output", O::ELEMENT, self.operator.layer().output)?;
         self.run_on(context, sizes.map(signed), input.into(), output.into(), options).map(drop)
     }
 
     /// Describes the operator.
     pub fn info(&self) -> Info {
-        Info::new(
-            self.operator.format(),
-            [self.operator.nonzeros, self.weights],
-            size_of::<Self>() + self.operator.bytes(),
-            self.operator.multiply_bits(),
-        )
+        let (format, nonzeros, bytes, bits) = match &self.operator {
+            Operator::Whole(it) => (it.format(), it.nonzeros, it.bytes(), it.multiply_bits()),
+            Operator::Halves(it) => (it.format_for(0).0, it.nonzeros, it.bytes(), it.multiply_bits()),
+        };
+        Info::new(format, [nonzeros, self.weights], size_of::<Self>() + bytes, bits)
     }
 
     pub(crate) fn run_on<'a>(
@@ -274,7 +298,11 @@ impl Conv {
         output: Memory<'a, true>,
         options: &RunOptions,
     ) -> Result<Path> {
-        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer, sizes, input, output, options)?)
+        let tensors = self.shape.tensors(self.operator.layer(), sizes, input, output, options)?;
+        match &self.operator {
+            Operator::Whole(conv) => conv.run(&context.0, tensors),
+            Operator::Halves(halves) => halves.run_images(&context.0, tensors),
+        }
     }
 
     /// Convolves straight from the layer's own arrays. Like ExecuTorch's operator, it takes any scales.
@@ -288,6 +316,10 @@ impl Conv {
     ) -> Result<Path> {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         let tensors = shape.tensors(&checked, sizes, input, output, &RunOptions::default())?;
+        if checked.input == Element::I16 {
+            let (on, rule) = ((Kernels::current(), &context.0), layer.rule_to_i16(&checked));
+            return Halves::once(on, (&checked, rule), &weights, checked_shape, layer.strategy, tensors);
+        }
         conv::Conv::once(Kernels::current(), &context.0, (&checked, &weights), checked_shape, layer.strategy, tensors)
     }
 }

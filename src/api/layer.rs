@@ -3,6 +3,7 @@
 use super::{BlockType, Scalar, check};
 use crate::engine::tuning::Format;
 use crate::error::{Result, refuse, require};
+use crate::kernels::halves::ToI16;
 use crate::kernels::output::Activation;
 use crate::ops::choice::Strategy;
 use crate::ops::layer::{self, Conversion};
@@ -10,7 +11,7 @@ use crate::ops::quantized::InputQuantization;
 use crate::view::{Element, Layout, Memory, Number, Unaligned};
 use crate::weights::{Given, PerChannel};
 
-/// How an 8-bit output is rounded, where `t = (scale * sum) * (1 / output_scale)` in f32.
+/// How an 8-bit or i16 output is rounded, where `t = (scale * sum) * (1 / output_scale)` in f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rounding {
@@ -50,6 +51,18 @@ impl Info {
 /// Float layers take f32 inputs with f32, bf16 or f16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
 /// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
 /// modulo 2^32 for i32, `scale * S` for f32, and for u8 and i8 as [`Rounding`] says, clamped to the type.
+/// An i16 input takes i8 or i16 weights, and gives i16 in the same way.
+///
+/// ```
+/// use sparq::{Context, Layer, Linear};
+///
+/// // The sum is 2.7e9, which no i32 holds.
+/// let layer = Layer::new::<i16, i16, i16>(&[30_000; 3]).scales(&[1e-5]);
+/// let mut output = [0i16];
+/// Linear::new(&layer, 1, 3)?.run(&Context::default(), 1, &[30_000i16; 3], &mut output)?;
+/// assert_eq!(output, [27_000]);
+/// # Ok::<(), sparq::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Layer<'a> {
     /// Of the input, the weights and the output.
@@ -110,7 +123,7 @@ impl<'a> Layer<'a> {
         Layer { scales: (scales.into(), scales.len()), ..self }
     }
 
-    /// For an 8-bit output. The scale and its reciprocal are finite, and the zero point is within the type.
+    /// For an 8-bit or i16 output. The scale and its reciprocal are finite, and the zero point is within the type.
     pub fn output_quantization(self, output_scale: f32, output_zero_point: i32, rounding: Rounding) -> Self {
         Layer { output_scale, output_zero_point, rounding, ..self }
     }
@@ -157,6 +170,7 @@ impl<'a> Layer<'a> {
             (_, Some(_)) => false,
             ([F32 | U8 | I8, U8 | I8, F32], _) if is_dynamic => true,
             ([F32, F32 | Bf16 | F16, F32] | [U8 | I8, U8 | I8, U8 | I8 | I32 | F32], _) => !is_dynamic,
+            ([I16, I8 | I16, I16], _) => !is_dynamic,
             _ => false,
         };
         if !is_known {
@@ -199,12 +213,20 @@ impl<'a> Layer<'a> {
         Ok(layer)
     }
 
+    /// The last stage of a layer with an i16 output. `checked` is this layer.
+    pub(super) fn rule_to_i16(&self, checked: &layer::Layer) -> ToI16 {
+        let (Layer { activation, output_zero_point: zero_point, .. }, inverse_scale) =
+            (*self, self.output_scale.recip());
+        let nan_possible = !inverse_scale.is_normal() || checked.scales.all().any(|scale| !scale.is_finite());
+        ToI16 { activation, inverse_scale, zero_point, away: self.rounding == Rounding::Away, nan_possible }
+    }
+
     /// Refuses scales that would turn outputs into nonsense. `checked` is this layer.
     pub(super) fn check_scales(&self, checked: &layer::Layer) -> Result {
         if let Some((channel, scale)) = checked.scales.all().enumerate().find(|(_, scale)| !scale.is_finite()) {
             refuse!(InvalidArgument, "scales[{channel}] = {scale:?} is not finite");
         }
-        let (scale, is_used) = (self.output_scale, checked.output.size() == 1);
+        let (scale, is_used) = (self.output_scale, is_quantized(checked.output));
         require!(
             !is_used || (scale.is_finite() && scale.recip().is_finite()),
             "output_scale = {scale:?} or its reciprocal is not finite"
@@ -213,10 +235,15 @@ impl<'a> Layer<'a> {
     }
 }
 
+/// Whether the type has a scale and a zero point.
+fn is_quantized(element: Element) -> bool {
+    matches!(element, Element::U8 | Element::I8 | Element::I16)
+}
+
 /// The zero point, if the type has one.
 fn zero_point(name: &'static str, value: i32, element: Element) -> Result<i32> {
-    require!(element.size() > 1 || element.holds(value), "{name} = {value} is outside the range of {element:?}");
-    Ok(if element.size() > 1 { 0 } else { value })
+    require!(!is_quantized(element) || element.holds(value), "{name} = {value} is outside the range of {element:?}");
+    Ok(if is_quantized(element) { value } else { 0 })
 }
 
 fn per_channel<'a, T: Number + Default + PartialEq>(

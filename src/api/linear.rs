@@ -5,10 +5,12 @@ use super::{Context, Info, Layer, RunOptions, Scalar};
 use crate::engine::Path;
 use crate::error::{Result, refuse, require};
 use crate::kernels::Kernels;
+use crate::ops::halves::Halves;
+use crate::ops::layer;
 use crate::ops::linear::{self, Extras};
 use crate::ops::quantized::InputQuantization;
 use crate::view::{Element, Layout, Memory, Number};
-use crate::weights::{Csr, Indices};
+use crate::weights::{Csr, Indices, Source};
 
 /// The type of CSR positions and indices: `i32` or `i64`.
 pub trait CsrIndex: Number {}
@@ -147,16 +149,7 @@ impl Linear {
         }
         let (checked, weights) = layer.check([channels, depth], true)?;
         layer.check_scales(&checked)?;
-        Linear::wrap(
-            layer,
-            linear::Linear::new(
-                Kernels::current(),
-                &checked,
-                (&weights, weights.bytes.len()),
-                layer.strategy,
-                layer.input_quantization,
-            ),
-        )
+        Linear::of_weights(layer, &checked, (&weights, weights.bytes.len()))
     }
 
     pub(crate) fn prepare_csr(layer: &Layer, out_features: i64, in_features: i64, arrays: CsrArrays) -> Result<Linear> {
@@ -180,16 +173,24 @@ impl Linear {
             (Layout::dense(layer.types[1], true, [channels, depth]), layer.weight_bytes(entry_count)?);
         let weights = Csr::new(layout, checked.weight_zero_points, arrays, values, entry_count)?;
         let given_bytes = layout.extent().min(values.len() + (entry_count + channels) * index_bytes);
-        Linear::wrap(
-            layer,
-            linear::Linear::new(
-                Kernels::current(),
-                &checked,
-                (&weights, given_bytes),
-                layer.strategy,
-                layer.input_quantization,
-            ),
-        )
+        Linear::of_weights(layer, &checked, (&weights, given_bytes))
+    }
+
+    /// The weights come with the bytes in which they were given.
+    fn of_weights(layer: &Layer, checked: &layer::Layer, weights: (&dyn Source, usize)) -> Result<Linear> {
+        let (kernels, strategy) = (Kernels::current(), layer.strategy);
+        if checked.input != Element::I16 {
+            return Linear::wrap(
+                layer,
+                linear::Linear::new(kernels, checked, weights, strategy, layer.input_quantization),
+            );
+        }
+        let mut halves = None;
+        weights.0.with_dense(&mut |given| {
+            halves = Some(Halves::new(kernels, (checked, layer.rule_to_i16(checked)), given, None, strategy)?);
+            Ok(())
+        })?;
+        Linear::wrap(layer, Ok(linear::Linear::of_halves(halves.expect("the weights were lent"))))
     }
 
     fn wrap(layer: &Layer, operator: Result<linear::Linear>) -> Result<Linear> {

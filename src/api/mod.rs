@@ -6,6 +6,7 @@ mod blocks;
 pub(crate) mod check;
 mod conv;
 mod gemm;
+mod gemv;
 mod layer;
 mod linear;
 mod options;
@@ -14,6 +15,7 @@ pub(crate) use blocks::BlockType;
 pub use blocks::NBits;
 pub use conv::{Conv, ConvLayout, ConvShape};
 pub use gemm::{Gemm, Strided};
+pub(crate) use gemv::Gemv;
 pub use layer::{Info, Layer, Rounding};
 pub(crate) use linear::CsrArrays;
 pub use linear::{CsrIndex, Linear};
@@ -43,7 +45,7 @@ impl Default for Context {
     }
 }
 
-/// An element type: `f32`, [`bf16`](half::bf16), [`f16`](half::f16), `u8`, `i8` or `i32`.
+/// An element type: `f32`, [`bf16`](half::bf16), [`f16`](half::f16), `u8`, `i8`, `i16` or `i32`.
 pub trait Scalar: Number {
     #[doc(hidden)]
     const ELEMENT: Element;
@@ -59,7 +61,7 @@ macro_rules! scalars {
         }
     )+};
 }
-scalars!(f32 = F32, half::bf16 = Bf16, half::f16 = F16, u8 = U8, i8 = I8, i32 = I32);
+scalars!(f32 = F32, half::bf16 = Bf16, half::f16 = F16, u8 = U8, i8 = I8, i16 = I16, i32 = I32);
 impl Float for f32 {}
 impl Float for half::bf16 {}
 

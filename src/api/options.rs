@@ -56,6 +56,10 @@ impl<'a> RunOptions<'a> {
         RunOptions { output_strides: strides.map(signed), ..self }
     }
 
+    pub(super) fn has_strides(&self) -> bool {
+        [self.input_strides, self.output_strides] != [[0; 3]; 2]
+    }
+
     /// The scales and zero points of so many rows, if the layer takes them for an input of some type.
     #[allow(clippy::type_complexity)]
     pub(super) fn check_input(

@@ -11,7 +11,7 @@ pub mod tuning;
 pub mod window;
 
 pub use operand::{Gather, Images, Operand, Operands};
-pub use tasks::{Axis, Outputs};
+pub use tasks::{Axis, Outputs, Part};
 
 /// The name of the path that an operation took, for `SPARQ_VERBOSE`.
 pub type Path = &'static str;

@@ -25,9 +25,11 @@ pub enum sparq_dtype {
     SPARQ_Q4_0,
     SPARQ_Q8_0,
     SPARQ_Q4_K,
+    /// For a layer's input and output together, and then for its weights too.
+    SPARQ_I16,
 }
 
-/// How an 8-bit output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
+/// How an 8-bit or i16 output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum sparq_rounding {
@@ -37,7 +39,7 @@ pub enum sparq_rounding {
     SPARQ_ROUND_AWAY,
 }
 
-/// Applied to the real value of each output, before any rounding to 8 bits.
+/// Applied to the real value of each output, before any rounding to an integer.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum sparq_activation {
@@ -88,6 +90,7 @@ pub enum sparq_format {
 /// Float layers take f32 inputs with float weights or blocks, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
 /// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
 /// modulo 2^32 for i32, scale * (float)S for f32, and for u8 and i8 as `sparq_rounding` says, clamped to the type.
+/// An i16 input takes i8 or i16 weights, and gives i16 in the same way.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sparq_layer {
@@ -110,7 +113,7 @@ pub struct sparq_layer {
     pub scales: *const f32,
     /// 1, or one for each output channel.
     pub scale_count: usize,
-    /// For an 8-bit output: finite, like its reciprocal.
+    /// For an 8-bit or i16 output: finite, like its reciprocal.
     pub output_scale: f32,
     pub rounding: MaybeUninit<sparq_rounding>,
     pub activation: MaybeUninit<sparq_activation>,
@@ -169,6 +172,7 @@ impl sparq_dtype {
                     blocks(Q4_0),
                     blocks(Q8_0),
                     blocks(Q4_K),
+                    plain(I16),
                 ],
             )
         }
@@ -215,7 +219,7 @@ impl sparq_layer {
                 scales: (Memory::of_caller(layer.scales), layer.scale_count),
                 output_scale: layer.output_scale,
                 rounding: match output {
-                    U8 | I8 => enumerator("rounding", layer.rounding, &[Rounding::Even, Rounding::Away])?,
+                    U8 | I8 | I16 => enumerator("rounding", layer.rounding, &[Rounding::Even, Rounding::Away])?,
                     _ => Rounding::Even,
                 },
                 activation: enumerator(

@@ -16,4 +16,5 @@ pub mod layer;
 pub mod library;
 pub mod libxsmm;
 pub mod linear;
+pub mod mace;
 pub mod options;

@@ -3,6 +3,7 @@
 use super::block::BlockTile;
 use super::bundle::Bundled;
 use super::dense::Dense;
+use super::halves::Halves;
 use super::image::Image;
 use super::output::{self, Output, Strip};
 use super::quantize::Quantizers;
@@ -64,6 +65,7 @@ pub struct Kernels {
     pub image: Image,
     pub scans: Scans,
     pub transform: fn(&Transform, Option<Matrix>, &[u8], &mut MatrixMut),
+    pub halves: Halves,
     /// Takes a strip through the output stage.
     pub write: fn(&mut Strip, &mut Output),
 }
@@ -94,6 +96,7 @@ impl Kernels {
                 image: Image::of::<S, Signed>(),
                 scans: Scans::of::<S::Base>(),
                 transform: |rule, input, biases, output| rule.apply(S::assume().base(), input, biases, output),
+                halves: Halves::of::<S::Base>(),
                 write: |strip, output| output::write(S::assume().base(), strip, output),
             }
         }

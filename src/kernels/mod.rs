@@ -5,6 +5,7 @@
 pub mod block;
 pub mod bundle;
 pub mod dense;
+pub mod halves;
 pub mod image;
 mod levels;
 pub mod output;

@@ -1,6 +1,7 @@
 //! The prepared linear layer, on row-major activations.
 
 use super::choice::Strategy;
+use super::halves::Halves;
 use super::layer::{Layer, OwnedLayer};
 use super::prepared::{Prepared, Products, Use};
 use super::quantized::{self, InputQuantization};
@@ -20,6 +21,7 @@ enum Engine {
     /// The sum of each channel's weights is kept unless the input's quantization is fixed.
     Prepared(Prepared, InputQuantization, Buffer<i32>),
     Blocks(&'static Kernels, OwnedLayer, Blocks),
+    Halves(Box<Halves>),
 }
 
 pub struct Linear {
@@ -61,10 +63,16 @@ impl Linear {
         Ok(Linear { engine, nonzeros: layer.channels * layer.depth, small_rows: 0 })
     }
 
+    pub fn of_halves(halves: Box<Halves>) -> Linear {
+        Linear { nonzeros: halves.nonzeros, engine: Engine::Halves(halves), small_rows: 0 }
+    }
+
     #[inline(always)]
     pub fn layer(&self) -> &OwnedLayer {
-        let (Engine::Prepared(Prepared { layer, .. }, ..) | Engine::Blocks(_, layer, _)) = &self.engine;
-        layer
+        match &self.engine {
+            Engine::Prepared(Prepared { layer, .. }, ..) | Engine::Blocks(_, layer, _) => layer,
+            Engine::Halves(halves) => &halves.layer,
+        }
     }
 
     /// The format of a run of so many rows and, unless that is blocks, its estimated cycles.
@@ -72,17 +80,23 @@ impl Linear {
         match &self.engine {
             Engine::Prepared(prepared, ..) => (prepared.format_for(rows), prepared.cycles(rows)),
             Engine::Blocks(..) => (Format::Blocks, 0.0),
+            Engine::Halves(halves) => halves.format_for(rows),
         }
     }
 
     pub fn multiply_bits(&self) -> u32 {
-        if let Engine::Prepared(prepared, ..) = &self.engine { prepared.multiply_bits() } else { 8 }
+        match &self.engine {
+            Engine::Prepared(prepared, ..) => prepared.multiply_bits(),
+            Engine::Blocks(..) => 8,
+            Engine::Halves(halves) => halves.multiply_bits(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
         match &self.engine {
             Engine::Prepared(prepared, _, totals) => prepared.bytes() + totals.bytes(),
             Engine::Blocks(_, layer, weights) => layer.bytes() + weights.bytes(),
+            Engine::Halves(halves) => halves.bytes(),
         }
     }
 
@@ -131,6 +145,7 @@ impl Linear {
             Engine::Blocks(kernels, _, weights) => {
                 quantized::run_blocks(kernels, threads, (&layer, weights), input, output)
             }
+            Engine::Halves(halves) => halves.run_rows(threads, input, output),
         }
     }
 }

@@ -5,6 +5,8 @@ pub mod choice;
 pub mod conv;
 pub mod csc;
 pub mod gemm;
+pub mod gemv;
+pub mod halves;
 pub mod layer;
 pub mod linear;
 pub mod prepared;

@@ -4,7 +4,7 @@ use super::source::{List, Source};
 use super::{Given, PerChannel};
 use crate::buffer::Buffer;
 use crate::error::{Result, refuse, require};
-use crate::view::{Layout, Unaligned};
+use crate::view::{Element, Layout, Unaligned};
 use std::ops::Range;
 
 /// An array of 32-bit or of 64-bit integers.
@@ -89,7 +89,7 @@ impl<'a> Csr<'a> {
                 let sum = integer + i64::from(zero_point);
                 let bits = match element {
                     _ if element.is_float() => element.word(&element.narrowed(float.to_bits())),
-                    _ if i64::from(element.word(&[sum as u8]) as i32) == sum => integer as u32,
+                    _ if i64::from(element.word(&sum.to_le_bytes()) as i32) == sum => integer as u32,
                     _ => refuse!(
                         InvalidArgument,
                         "weights[{at}] repeats row {row} and column {column}, whose sum {sum} is no {element:?}"
@@ -133,10 +133,13 @@ impl Source for Csr<'_> {
     fn with_dense(&self, work: &mut dyn FnMut(&Given) -> Result) -> Result {
         let (mut bytes, size) = (Buffer::<u8>::zeroed(self.layout.extent())?, self.layout.element.size());
         for (channel, line) in bytes.chunks_exact_mut(self.layout.stride.max(1)).enumerate() {
-            let zero_point = self.zero_points.get(channel) as u8;
-            line.fill(zero_point);
+            let zero_point = self.zero_points.get(channel) as u32;
+            line.fill(zero_point as u8);
+            if self.layout.element == Element::I16 {
+                line.as_chunks_mut().0.fill((zero_point as u16).to_le_bytes());
+            }
             for &entry in self.row(channel) {
-                let bytes = self.layout.element.narrowed((entry as u32).wrapping_add(zero_point.into()));
+                let bytes = self.layout.element.narrowed((entry as u32).wrapping_add(zero_point));
                 line[(entry >> 32) as usize * size..][..size].copy_from_slice(&bytes[..size]);
             }
         }

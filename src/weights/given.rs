@@ -104,6 +104,7 @@ impl<'a> Given<'a> {
             Element::F16 => each!(F16),
             Element::U8 => each!(U8),
             Element::I8 => each!(I8),
+            Element::I16 => each!(I16),
         }
     }
 }
@@ -134,6 +135,7 @@ impl Source for Given<'_> {
             Element::F32 | Element::I32 => count(line, |bits: u32| bits << 1 != 0),
             Element::Bf16 | Element::F16 => count(line, |bits: u16| bits << 1 != 0),
             _ if !element.holds(zero_point) => columns,
+            Element::I16 => count(line, |bits: u16| bits != zero_point as u16),
             _ => count(line, |bits: u8| bits != zero_point as u8),
         }
     }

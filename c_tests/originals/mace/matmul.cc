@@ -1,5 +1,6 @@
 // A C++98 caller shaped like MACE's MatMulOp. In a tree it includes the tree's types too, which must not clash.
 #include "micro/ops/utils/gemm.h"
+#include "micro/ops/utils/gemv.h"
 #if __has_include("micro/base/types.h")
 #include "micro/base/types.h"
 #include "micro/include/public/micro.h"
@@ -20,5 +21,10 @@ int main() {
   micro::ops::Gemm<micro::mifloat> gemm;
   const micro::MaceStatus status =
       gemm.Compute(operand, operand, 1, 2, 3, 3, 2, false, false, false, true, true, output);
-  return status == micro::MACE_SUCCESS && memcmp(output, expected, sizeof output) == 0 ? 0 : 1;
+  if (status != micro::MACE_SUCCESS || memcmp(output, expected, sizeof output) != 0) return 1;
+
+  const micro::mifloat with_bias[2] = {narrow(15), narrow(34)};
+  micro::ops::Gemv<micro::mifloat> gemv;
+  if (gemv.Compute(operand, operand, operand, 1, 2, 3, true, true, output) != micro::MACE_SUCCESS) return 1;
+  return memcmp(output, with_bias, sizeof with_bias) != 0;
 }

@@ -35,10 +35,12 @@
   X(FLOAT, conv2d, out, false)
 
 // Code generated from functions.yaml declares the kernels itself, so one source file must emit their symbols.
-#ifdef SPARQ_EXECUTORCH_EMIT_KERNELS
-#define SPARQ_KERNEL [[gnu::used]] inline
-#else
+#if !defined(SPARQ_EXECUTORCH_EMIT_KERNELS)
 #define SPARQ_KERNEL inline
+#elif defined(_MSC_VER)
+#define SPARQ_KERNEL __declspec(dllexport) inline
+#else
+#define SPARQ_KERNEL [[gnu::used]] inline
 #endif
 
 // Every signature starts with the first list. The quantized ones go on with one of the other two.
@@ -60,7 +62,7 @@
          out)
 
 #define SPARQ_DEFINE_TENSORS(function, channel_last)                                                                  \
-  SPARQ_KERNEL Tensor& function(SPARQ_CONV_PARAMETERS, SPARQ_TENSOR_PARAMETERS(std::optional<Tensor>), Tensor& out) { \
+  SPARQ_KERNEL Tensor& function(SPARQ_CONV_PARAMETERS, SPARQ_TENSOR_PARAMETERS(OptionalTensor), Tensor& out) {        \
     return SPARQ_CONVOLVE(with_tensors, channel_last, SPARQ_ROUND_EVEN, weight_zero_point, false, bias_scale);        \
   }
 #define SPARQ_DEFINE_SCALARS(function, channel_last)                                                    \
@@ -69,7 +71,7 @@
   }
 #define SPARQ_DEFINE_SCALARS_AND_OFFSET(function, channel_last)                                         \
   SPARQ_KERNEL Tensor& function(SPARQ_CONV_PARAMETERS, SPARQ_SCALAR_PARAMETERS,                         \
-                                const std::optional<Tensor>& /*offset*/, Tensor& out) {                 \
+                                const OptionalTensor& /*offset*/, Tensor& out) {                        \
     return SPARQ_CONVOLVE(with_scalars, channel_last, SPARQ_ROUND_EVEN, weight_zero_point, bias_scale); \
   }
 #define SPARQ_DEFINE_FLOAT(function, channel_last)                         \

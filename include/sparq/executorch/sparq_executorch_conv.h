@@ -10,7 +10,6 @@
 #include <cinttypes>
 #include <cstdint>
 #include <cstdio>
-#include <optional>
 #include <utility>
 
 namespace sparq {
@@ -25,6 +24,8 @@ using ::executorch::aten::ScalarType;
 using ::executorch::aten::Tensor;
 using ::executorch::runtime::Error;
 using ::executorch::runtime::KernelRuntimeContext;
+// std::optional, or in 2024 a class of ExecuTorch's own.
+using OptionalTensor = ::executorch::aten::optional<Tensor>;
 
 struct Operands {
   const Tensor& input;
@@ -43,19 +44,17 @@ struct Quantization {
   sparq_rounding rounding;
 };
 
-inline sparq_status refuse(const char* name, int64_t value, const char* rule,
-                           sparq_status status = SPARQ_INVALID_ARGUMENT) {
+inline sparq_status refuse(const char* name, int64_t value, const char* rule) {
   char message[160];
   std::snprintf(message, sizeof message, "%s = %" PRId64 ": %s", name, value, rule);
-  return sparq_set_last_error(status, message);
+  return sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
 }
 
-inline sparq_status refuse_dtype(const char* name, const Tensor& tensor, const char* rule,
-                                 sparq_status status = SPARQ_INVALID_ARGUMENT) {
+inline sparq_status refuse_dtype(const char* name, const Tensor& tensor, const char* rule) {
   char message[160];
   std::snprintf(message, sizeof message, "%s has dtype %s: %s", name,
                 ::executorch::runtime::toString(tensor.scalar_type()), rule);
-  return sparq_set_last_error(status, message);
+  return sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
 }
 
 inline bool fits_int32(int64_t value) { return value == static_cast<int32_t>(value); }
@@ -88,7 +87,9 @@ inline sparq_status describe_axis(const Operands& op, int axis, int64_t input, i
 inline sparq_status convolve(const Operands& op, sparq_layer layer) {
   const ScalarType type = op.out.scalar_type();
   if (op.input.scalar_type() != type) return refuse_dtype("input", op.input, "must be that of out");
-  if (op.weight.scalar_type() != type) return refuse_dtype("weight", op.weight, "must be that of out");
+  if (op.weight.scalar_type() != type && layer.weight_type == layer.output_type) {
+    return refuse_dtype("weight", op.weight, "must be that of out, or Char if that is Short");
+  }
   if (op.bias.scalar_type() != (type == ScalarType::Float ? type : ScalarType::Int)) {
     return refuse_dtype("bias", op.bias, "must be Int for quantized operators, else Float");
   }
@@ -158,16 +159,26 @@ inline sparq_status convolve_quantized(const Operands& op, const Quantization& q
                                        const int32_t* weight_zero_points, size_t weight_zero_point_count,
                                        const float* scales, size_t scale_count) {
   const ScalarType type = op.out.scalar_type();
-  if (type == ScalarType::Short || type == ScalarType::UInt16) {
-    return refuse_dtype("out", op.out, "16-bit activations are unsupported", SPARQ_UNSUPPORTED);
+  if (type != ScalarType::Byte && type != ScalarType::Char && type != ScalarType::Short) {
+    return refuse_dtype("out", op.out, "must be Byte, Char or Short");
   }
-  if (type != ScalarType::Byte && type != ScalarType::Char) return refuse_dtype("out", op.out, "must be Byte or Char");
   // The stock kernels narrow the activations' zero points to the element type.
   const auto narrow = [type](int64_t zero_point) -> int32_t {
+    if (type == ScalarType::Short) return static_cast<int16_t>(zero_point);
     return type == ScalarType::Byte ? static_cast<uint8_t>(zero_point) : static_cast<int8_t>(zero_point);
   };
   sparq_layer layer{};
-  layer.input_type = layer.weight_type = layer.output_type = type == ScalarType::Byte ? SPARQ_U8 : SPARQ_I8;
+  layer.input_type = type == ScalarType::Byte ? SPARQ_U8 : type == ScalarType::Char ? SPARQ_I8 : SPARQ_I16;
+  layer.weight_type = layer.output_type = layer.input_type;
+  // With mixed types they narrow the weights' zero point too.
+  int32_t narrowed;
+  if (type == ScalarType::Short && op.weight.scalar_type() == ScalarType::Char) {
+    layer.weight_type = SPARQ_I8;
+    if (weight_zero_points && weight_zero_point_count == 1) {
+      narrowed = static_cast<int8_t>(*weight_zero_points);
+      weight_zero_points = &narrowed;
+    }
+  }
   layer.input_zero_point = narrow(quantization.input_zero_point);
   layer.output_zero_point = narrow(quantization.output_zero_point);
   layer.weight_zero_points = weight_zero_points;
@@ -188,21 +199,20 @@ inline sparq_status convolve_with_scalars(const Operands& op, const Quantization
 
 // An absent `weight_zero_point` is 0. The oldest operator reads only the first of several.
 inline sparq_status convolve_with_tensors(const Operands& op, const Quantization& quantization,
-                                          const std::optional<Tensor>& weight_zero_point, bool first_zero_point_only,
+                                          const OptionalTensor& weight_zero_point, bool first_zero_point_only,
                                           const Tensor& bias_scale) {
   const int32_t* zero_points = nullptr;
   size_t zero_point_count = 0;
-  if (weight_zero_point) {
-    if (weight_zero_point->scalar_type() != ScalarType::Int) {
-      return refuse_dtype("weight_zero_point", *weight_zero_point, "must be Int");
-    }
-    if (weight_zero_point->numel() == 0) return refuse("weight_zero_point.numel()", 0, "must be at least 1");
-    zero_points = weight_zero_point->const_data_ptr<int32_t>();
-    zero_point_count = first_zero_point_only ? 1 : weight_zero_point->numel();
+  if (weight_zero_point.has_value()) {
+    const Tensor& given = weight_zero_point.value();
+    if (given.scalar_type() != ScalarType::Int) return refuse_dtype("weight_zero_point", given, "must be Int");
+    if (given.numel() == 0) return refuse("weight_zero_point.numel()", 0, "must be at least 1");
+    zero_points = given.const_data_ptr<int32_t>();
+    zero_point_count = first_zero_point_only ? 1 : static_cast<size_t>(given.numel());
   }
   if (bias_scale.scalar_type() != ScalarType::Float) return refuse_dtype("bias_scale", bias_scale, "must be Float");
   return convolve_quantized(op, quantization, zero_points, zero_point_count, bias_scale.const_data_ptr<float>(),
-                            bias_scale.numel());
+                            static_cast<size_t>(bias_scale.numel()));
 }
 
 inline Tensor& finish(KernelRuntimeContext& ctx, sparq_status status, Tensor& out) {

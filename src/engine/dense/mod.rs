@@ -4,9 +4,11 @@ mod blocked;
 mod dots;
 mod factor;
 mod small;
+mod vector;
 
 pub use factor::{Factor, Values};
 pub use small::{InPlace, multiply_in_place};
+pub use vector::{multiply_one_vector, suits_one_vector};
 
 use super::tuning::{THIN_ROWS, dense_cycles, prefers_dot_products, reads_across_in_place};
 use super::{Outputs, Path};

@@ -87,6 +87,8 @@ pub const DENSE_BLOCK_WORDS: usize = 512;
 /// depth if it must be packed.
 pub const SMALL_SIZE: usize = 64;
 pub const SMALL_DEPTH_BYTES: usize = 128;
+/// The most rows and columns of a matrix that takes the short way to its product with a vector.
+pub const SMALL_GEMV_SIDE: usize = 2048;
 /// The most rows for which the right operand is not worth packing.
 pub const THIN_ROWS: usize = 8;
 /// The depth of a block when a large right operand is read in place: few enough lines for the prefetcher to follow.

@@ -155,15 +155,35 @@ unsafe fn interleave<S: Isa, A: Arithmetic, T: Source>(isa: S, block: Block, shi
     let mut done = 0;
     while (done + 4) * A::GROUP <= depth && outer >= 4 * span {
         let mut lines = [[view.as_ptr(); 4]; 4];
-        for word in 0..4 { for step in 0..A::GROUP { lines[word][step] = block.line((done + word) * A::GROUP + step); } }
+        for word in 0..4 {
+            for step in 0..A::GROUP {
+                lines[word][step] = block.line((done + word) * A::GROUP + step);
+            }
+        }
         let mut first = 0;
         unsafe {
             while first + span <= outer {
-                for word in 0..4 { interleave_span(isa, &reader, (lines[word], view.stride), [A::GROUP, first, span], (&panels, done + word)); }
+                for word in 0..4 {
+                    interleave_span(
+                        isa,
+                        &reader,
+                        (lines[word], view.stride),
+                        [A::GROUP, first, span],
+                        (&panels, done + word),
+                    );
+                }
                 first += span;
             }
             if first < outer {
-                for word in 0..4 { interleave_span(isa, &reader, (lines[word], view.stride), [A::GROUP, first, outer - first], (&panels, done + word)); }
+                for word in 0..4 {
+                    interleave_span(
+                        isa,
+                        &reader,
+                        (lines[word], view.stride),
+                        [A::GROUP, first, outer - first],
+                        (&panels, done + word),
+                    );
+                }
             }
         }
         done += 4;

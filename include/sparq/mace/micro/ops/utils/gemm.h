@@ -2,60 +2,9 @@
 #ifndef MICRO_OPS_UTILS_GEMM_H_
 #define MICRO_OPS_UTILS_GEMM_H_
 
-// The generated header ends its enumerator lists with a comma, which pedantic C++98 warns about.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wpedantic"
-#include <sparq.h>
-#pragma GCC diagnostic pop
-#include <stdint.h>
 #include <stdio.h>
-#include <string.h>
 
-#if __has_include("micro/base/types.h")
-#include "micro/base/types.h"
-#include "micro/include/public/micro.h"
-#include "micro/ops/utils/matrix.h"
-#else
-namespace micro {
-
-enum MaceStatus { MACE_SUCCESS, MACE_INVALID_ARGS, MACE_OUT_OF_RESOURCES, MACE_UNSUPPORTED, MACE_RUNTIME_ERROR };
-
-#ifdef MACE_ENABLE_BFLOAT16
-// The upper half of a float. Conversion from float truncates.
-class BFloat16 {
- public:
-  BFloat16() {}
-  BFloat16(const BFloat16& other) : data_(other.data_) {}
-  explicit BFloat16(float value) { *this = value; }
-  explicit BFloat16(int value) { *this = static_cast<float>(value); }
-
-  void operator=(const BFloat16& other) { data_ = other.data_; }
-  void operator=(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    data_ = static_cast<uint16_t>(bits >> 16);
-  }
-
-  operator float() const {
-    const uint32_t bits = static_cast<uint32_t>(data_) << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-  }
-
-  uint16_t data_;
-};
-typedef BFloat16 mifloat;
-#else
-typedef float mifloat;
-#endif
-
-namespace ops {
-enum MatrixMajor { RowMajor, ColMajor };
-}  // namespace ops
-
-}  // namespace micro
-#endif
+#include "sparq_mace.h"
 
 namespace micro {
 namespace ops {
@@ -98,24 +47,13 @@ class Gemm<mifloat> {
     const int32_t rhs_depth = transpose_rhs ? rhs_cols : rhs_rows;
     if (depth != rhs_depth) {
       char message[96];
-      snprintf(message, sizeof message, "Gemm::Compute: lhs depth = %ld differs from rhs depth = %ld",
-               static_cast<long>(depth), static_cast<long>(rhs_depth));
+      snprintf(message, sizeof message, "Gemm::Compute: lhs depth = %d differs from rhs depth = %d",
+               static_cast<int>(depth), static_cast<int>(rhs_depth));
       return ToMaceStatus(sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message));
     }
     return Compute(lhs, rhs, batch, transpose_lhs ? lhs_cols : lhs_rows, transpose_rhs ? rhs_rows : rhs_cols, depth,
                    transpose_lhs ? ColMajor : RowMajor, transpose_rhs ? ColMajor : RowMajor,
                    transpose_out ? ColMajor : RowMajor, lhs_batched, rhs_batched, output);
-  }
-
- private:
-  static MaceStatus ToMaceStatus(sparq_status status) {
-    switch (status) {
-      case SPARQ_OK: return MACE_SUCCESS;
-      case SPARQ_INVALID_ARGUMENT: return MACE_INVALID_ARGS;
-      case SPARQ_OUT_OF_MEMORY: return MACE_OUT_OF_RESOURCES;
-      case SPARQ_UNSUPPORTED: return MACE_UNSUPPORTED;
-      default: return MACE_RUNTIME_ERROR;
-    }
   }
 };
 

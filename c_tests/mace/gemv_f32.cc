@@ -1,0 +1,3 @@
+#include "gemv_client.h"
+
+int main() { check_gemv(); }

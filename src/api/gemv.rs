@@ -1,0 +1,45 @@
+//! Batched products of a matrix and a vector, with a bias. The arguments have the names that MACE gives them.
+
+use super::check::{self, dimension};
+use crate::engine::Path;
+use crate::error::Result;
+use crate::kernels::Kernels;
+use crate::ops::gemv;
+use crate::view::{Element, Layout, Memory};
+
+pub struct Gemv<'a> {
+    /// f32 or bf16, for every array.
+    pub element: Element,
+    /// The batch, and the height and width of `lhs`.
+    pub sizes: [i32; 3],
+    /// Each comes with whether every item has its own.
+    pub lhs: (Memory<'a>, bool),
+    pub rhs: (Memory<'a>, bool),
+    pub bias: Option<Memory<'a>>,
+}
+
+impl Gemv<'_> {
+    #[inline(always)]
+    pub fn run(&self, output: Memory<true>) -> Result<Path> {
+        let Gemv { element, sizes: [batch, height, width], lhs, rhs, bias } = *self;
+        let (batch, height, width) =
+            (dimension("batch", batch)?, dimension("lhs_height", height)?, dimension("lhs_width", width)?);
+        if batch == 0 || height == 0 {
+            return Ok("empty");
+        }
+        // Items that share the matrix are the rows of one product.
+        let (items, rows) = if lhs.1 { (batch, 1) } else { (1, batch) };
+        check::tensor("lhs", [items, height, width, 1])?;
+        check::tensor("rhs", [if rhs.1 { batch } else { 1 }, width, 1, 1])?;
+        check::tensor("output", [batch, height, 1, 1])?;
+        let matrix = Layout::dense(element, true, [height, width]);
+        let vectors = Layout::new(element, true, [rows, width], if rhs.1 || rows == 1 { width } else { 0 });
+        let matrices = check::batch("lhs", lhs.0, matrix, items, matrix.extent())?;
+        let vectors = check::batch("rhs", rhs.0, vectors, items, if rhs.1 { vectors.extent() } else { 0 })?;
+        let outputs = Layout::dense(element, true, [rows, height]);
+        let outputs = check::batch("output", output, outputs, items, outputs.extent())?;
+        let bias =
+            bias.map(|bias| check::matrix("bias", bias, Layout::dense(element, true, [1, height]))).transpose()?;
+        gemv::multiply(Kernels::current(), [matrices, vectors], bias, outputs)
+    }
+}
