@@ -9,10 +9,11 @@ option(SPARQ_STATIC "Link the drop-in targets against the static library" OFF)
 option(SPARQ_BUILD_TESTS "Build the C and C++ clients for ctest" OFF)
 option(SPARQ_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 
-set(sparq_SONAME libsparq.so.${PROJECT_VERSION_MAJOR})
 set(sparq_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/include")
 set(sparq_LIBRARY_DIR "${PROJECT_BINARY_DIR}/lib")
+set(sparq_SHARED_DIR "${sparq_LIBRARY_DIR}")
 
+include(cmake/system.cmake)
 include(cmake/cargo.cmake)
 include(cmake/sparqTargets.cmake)
 add_dependencies(sparq::sparq sparq_libraries)

@@ -1,14 +1,16 @@
-//! Gives the shared library its SONAME, and tells the tests their target.
+//! Gives the shared library the name that the loader looks for, and tells the tests their target.
 
 use std::env;
 
 fn main() -> Result<(), env::VarError> {
     println!("cargo::rerun-if-changed=build.rs");
 
-    if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+    let major = env!("CARGO_PKG_VERSION_MAJOR");
+    match env::var("CARGO_CFG_TARGET_OS")?.as_str() {
         // `nodelete`: dlclose stops no worker thread, so their code must stay mapped.
-        let major = env!("CARGO_PKG_VERSION_MAJOR");
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsparq.so.{major},-z,nodelete");
+        "linux" => println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsparq.so.{major},-z,nodelete"),
+        "macos" => println!("cargo::rustc-cdylib-link-arg=-Wl,-install_name,@rpath/libsparq.{major}.dylib"),
+        _ => {}
     }
 
     // Only a build script is told these, and the tests need them to find the C compiler.

@@ -1,5 +1,5 @@
 # The sparq:: targets, for the build tree and for an installed package alike.
-# Reads sparq_INCLUDE_DIR, sparq_LIBRARY_DIR, sparq_SONAME and SPARQ_STATIC.
+# Reads SPARQ_STATIC, and the directories and names that sparqConfig.cmake.in sets.
 
 # Further arguments are more include roots, relative to include/sparq/NAME.
 function(_sparq_add_drop_in name)
@@ -18,14 +18,20 @@ endfunction()
 
 add_library(sparq::sparq SHARED IMPORTED GLOBAL)
 set_target_properties(sparq::sparq PROPERTIES
-  IMPORTED_LOCATION "${sparq_LIBRARY_DIR}/${sparq_SONAME}"
-  IMPORTED_SONAME ${sparq_SONAME}
+  IMPORTED_LOCATION "${sparq_SHARED_DIR}/${sparq_SHARED_NAME}"
   INTERFACE_INCLUDE_DIRECTORIES "${sparq_INCLUDE_DIR}")
+if(WIN32)
+  set_target_properties(sparq::sparq PROPERTIES IMPORTED_IMPLIB "${sparq_LIBRARY_DIR}/${sparq_LINK_NAME}")
+elseif(APPLE)
+  set_target_properties(sparq::sparq PROPERTIES IMPORTED_SONAME @rpath/${sparq_SHARED_NAME})
+else()
+  set_target_properties(sparq::sparq PROPERTIES IMPORTED_SONAME ${sparq_SHARED_NAME})
+endif()
 
 add_library(sparq::static STATIC IMPORTED GLOBAL)
 set_target_properties(sparq::static PROPERTIES
-  IMPORTED_LOCATION "${sparq_LIBRARY_DIR}/libsparq.a"
-  INTERFACE_LINK_LIBRARIES "pthread;dl;m"
+  IMPORTED_LOCATION "${sparq_LIBRARY_DIR}/${sparq_STATIC_NAME}"
+  INTERFACE_LINK_LIBRARIES "${sparq_SYSTEM_LIBRARIES}"
   INTERFACE_INCLUDE_DIRECTORIES "${sparq_INCLUDE_DIR}")
 
 _sparq_add_drop_in(libxsmm)

@@ -1,5 +1,6 @@
 //! What the property tests share: seeded data in buffers that end at an inaccessible page.
 
+use crate::os;
 use crate::view::{Element, Layout, Matrix, MatrixMut};
 use crate::weights::{SliceGrid, Slices, Storage};
 use proptest::test_runner::{Config, RngSeed};
@@ -40,19 +41,11 @@ const GUARD_BYTES: usize = 1 << 16;
 impl Values {
     pub fn from_fn(element: Element, count: usize, mut value: impl FnMut(usize) -> i64) -> Values {
         let mapped = (count * element.size()).next_multiple_of(GUARD_BYTES);
-        // SAFETY: a fresh mapping, whose first `mapped` bytes are opened and hold the `count` elements at their end.
+        let mapping = os::reserve(mapped + GUARD_BYTES).unwrap();
+        // SAFETY: a fresh mapping, whose first `mapped` bytes stay open and hold the `count` elements at their end.
         unsafe {
-            let mapping = libc::mmap(
-                std::ptr::null_mut(),
-                mapped + GUARD_BYTES,
-                libc::PROT_NONE,
-                libc::MAP_PRIVATE | libc::MAP_ANON,
-                -1,
-                0,
-            );
-            // qemu refuses to protect zero bytes.
-            assert!(mapped == 0 || libc::mprotect(mapping, mapped, libc::PROT_READ | libc::PROT_WRITE) == 0);
-            let mut values = Values { element, count, mapping: mapping.cast(), mapped };
+            os::forbid_access(mapping.add(mapped), GUARD_BYTES);
+            let mut values = Values { element, count, mapping: mapping.as_ptr(), mapped };
             for (index, bytes) in values.chunks_exact_mut(element.size()).enumerate() {
                 let (value, size) = (value(index), bytes.len());
                 let bits = if element.is_float() { (value as f32).to_bits() >> (32 - 8 * size) } else { value as u32 };
@@ -143,7 +136,7 @@ impl Clone for Values {
 impl Drop for Values {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `from_fn` made.
-        unsafe { libc::munmap(self.mapping.cast(), self.mapped + GUARD_BYTES) };
+        unsafe { os::release(std::ptr::NonNull::new_unchecked(self.mapping), self.mapped + GUARD_BYTES) };
     }
 }
 

@@ -26,6 +26,10 @@ moved=$WORK/moved
 mv "$WORK/installed" "$moved"
 consume find_package -DCMAKE_PREFIX_PATH="$moved"
 
+echo "-- an unknown component gets a list of the known ones"
+if cmake "$WORK/find_package" -DWANTED=blas &>"$WORK/unknown"; then exit 1; fi
+tr -s ' \n' ' ' <"$WORK/unknown" | grep -o 'no component blas.*fbgemm, mace, executorch'
+
 consume add_subdirectory -G Ninja -DSOURCE_TREE="$PWD" -DSPARQ_CARGO_TARGET_DIR="$PWD/target"
 
 # The repository holds the output of `cargo package`, and that must be enough to compile the crate.

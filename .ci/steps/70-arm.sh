@@ -2,15 +2,7 @@
 apt_install cmake ninja-build qemu-user libgemmlowp-dev python3
 if [ "$(uname -m)" = aarch64 ]; then apt_install g++; else apt_install g++-aarch64-linux-gnu; fi
 triple=aarch64-unknown-linux-gnu
-if [ ! -d "$(rustc --print target-libdir --target $triple)" ]; then
-  if command -v micromamba >/dev/null; then
-    rust=$PWD/build/ci/rust-aarch64
-    [ -x "$rust/bin/cargo" ] || micromamba create -qy -p "$rust" -c conda-forge rust=1.94.0 rust-std-$triple=1.94.0
-    PATH=$rust/bin:$PATH
-  else
-    rustup target add $triple
-  fi
-fi
+use_rust_with $triple
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 build=$WORK/build

@@ -9,7 +9,7 @@ elseif(GIT_URL)
   FetchContent_Declare(sparq GIT_REPOSITORY "${GIT_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(sparq)
 else()
-  find_package(sparq 0.1 CONFIG REQUIRED)
+  find_package(sparq 0.1 CONFIG REQUIRED COMPONENTS sparq static libxsmm gemmlowp fbgemm mace executorch ${WANTED})
 endif()
 
 add_executable(drop_in ../../examples/pruned.c)
@@ -21,9 +21,19 @@ target_link_libraries(shared PRIVATE sparq::sparq)
 add_executable(static version.c)
 target_link_libraries(static PRIVATE sparq::static)
 
+if(WIN32)
+  add_custom_command(TARGET shared POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_RUNTIME_DLLS:shared> $<TARGET_FILE_DIR:shared> COMMAND_EXPAND_LISTS)
+
+  # It loads the DLL by itself.
+  add_executable(windows_host windows_host.c)
+  target_include_directories(windows_host PRIVATE $<TARGET_PROPERTY:sparq::sparq,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
+
 # Enabled only now, to show that importing sparq needs no C++ compiler.
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 11)
+add_compile_options($<$<CXX_COMPILER_ID:MSVC>:/Zc:__cplusplus>)
 
 add_executable(together together.cc)
 target_link_libraries(together PRIVATE sparq::gemmlowp sparq::fbgemm sparq::executorch)

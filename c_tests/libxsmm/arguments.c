@@ -3,7 +3,9 @@
 
 #include <limits.h>
 #include <sparq.h>
+#ifdef __linux__
 #include <sys/resource.h>
+#endif
 
 #define CHECK_ERROR_HAS(text) \
   CHECK_MSG(strcasestr(sparq_last_error(), text), "no \"%s\" in the message \"%s\"", text, sparq_last_error())
@@ -63,6 +65,7 @@ static void impossible_sizes_are_refused(void) {
 }
 
 static void failed_allocation_is_refused(void) {
+#ifdef __linux__
   struct rlimit usual, now;
   CHECK(getrlimit(RLIMIT_AS, &usual) == 0);
   const struct rlimit tight = {process_memory().mapped + (1 << 20), usual.rlim_max};
@@ -70,6 +73,7 @@ static void failed_allocation_is_refused(void) {
   if (now.rlim_cur != tight.rlim_cur) return; /* qemu-user ignores this limit. */
   check_init_refused(1 << 20, 1, 1 << 19);
   CHECK(setrlimit(RLIMIT_AS, &usual) == 0);
+#endif
 }
 
 static void a_null_handle_has_no_effect(void) {

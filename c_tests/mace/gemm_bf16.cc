@@ -24,7 +24,9 @@ void offsets_are_64_bit() {
   // The levels share the code that steps through a batch, and the portable one takes seconds to read this much.
   if (too_large(1.0 * batch * depth) || strcmp(sparq_isa(), "portable") == 0) return;
   const Guarded<mifloat> lhs(int64_t{batch} * depth), rhs(depth), output(batch);
+#ifdef __linux__
   madvise(lhs.begin(), lhs.bytes(), MADV_HUGEPAGE);  // Only to take fewer faults.
+#endif
   lhs.end()[-1] = 3.0f;
   rhs.end()[-1] = 5.0f;
   CHECK(gemm.Compute(lhs.begin(), rhs.begin(), batch, 1, 1, depth, RowMajor, ColMajor, RowMajor, true, false,

@@ -10,14 +10,13 @@ enum { USUAL = 0x1F80, UPWARD = USUAL | 0x4000, DOWNWARD = USUAL | 0x2000, FLUSH
 static unsigned get_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3Fu; }
 static void set_mode(unsigned mode) { __builtin_ia32_ldmxcsr(mode); }
 #else
-#include <fpu_control.h>
 enum { USUAL = 0, UPWARD = 1 << 22, DOWNWARD = 2 << 22, FLUSHING = 1 << 24 };
 static unsigned get_mode(void) {
-  fpu_control_t mode;
-  _FPU_GETCW(mode);
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
   return mode;
 }
-static void set_mode(fpu_control_t mode) { _FPU_SETCW(mode); }
+static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 #endif
 
 static int pool_tasks;

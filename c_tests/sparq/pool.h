@@ -4,22 +4,28 @@
 
 #include "support.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <sparq.h>
+
+#ifdef __linux__
+#include <dirent.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#endif
 
 enum { MOST_THREADS = 64, SMALL_STACK = 128 << 10 };
 
 /* Whether SPARQ_TEST_SMALL is set or this is qemu-user, which gives itself away by ignoring a limit on the address space.
  * An emulator gets fewer rounds, and none of the cases that it cannot run. */
 static inline bool is_emulated(void) {
+#ifdef __linux__
   struct rlimit usual, lowered;
   CHECK(getrlimit(RLIMIT_AS, &usual) == 0);
   CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){usual.rlim_cur - 1, usual.rlim_max}) == 0);
   CHECK(getrlimit(RLIMIT_AS, &lowered) == 0 && setrlimit(RLIMIT_AS, &usual) == 0);
-  return lowered.rlim_cur == usual.rlim_cur || getenv("SPARQ_TEST_SMALL");
+  if (lowered.rlim_cur == usual.rlim_cur) return true;
+#endif
+  return getenv("SPARQ_TEST_SMALL");
 }
 
 typedef struct {
@@ -64,6 +70,7 @@ static inline sparq_context* make_context(int threads, sparq_parallel_for parall
   return context;
 }
 
+#ifdef __linux__
 /* Counts the threads that bear sparq's name, and gives each one's id to `visit` unless that is null. */
 static inline int visit_workers(void (*visit)(pid_t)) {
   int count = 0;
@@ -96,5 +103,6 @@ static inline int count_workers(void) { return visit_workers(NULL); }
     }                                                                                                                  \
     CHECK_MSG(child > 0 && waitpid(child, &status, 0) == child && status == 0, "failed in a child: %s", #__VA_ARGS__); \
   } while (0)
+#endif
 
 #endif

@@ -8,8 +8,8 @@
 #include <float.h>
 #include <math.h>
 
-#ifdef __SANITIZE_ADDRESS__
-static int requests_of_this_thread; /* The sanitizer has its own allocator, so nothing is counted. */
+#if defined(__SANITIZE_ADDRESS__) || !defined(__linux__)
+static int requests_of_this_thread; /* The allocator cannot be replaced, so nothing is counted. */
 #else
 #include "heap.h"
 #endif

@@ -6,8 +6,18 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+static bool has_feature(const char* name) {
+  int value = 0;
+  return sysctlbyname(name, &value, &(size_t){sizeof value}, NULL, 0) == 0 && value;
+}
+#define HAS_DOTPROD has_feature("hw.optional.arm.FEAT_DotProd")
+#define HAS_I8MM has_feature("hw.optional.arm.FEAT_I8MM")
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
+#define HAS_DOTPROD (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+#define HAS_I8MM (getauxval(AT_HWCAP2) & HWCAP2_I8MM)
 #endif
 
 enum { EXIT_SKIPPED = 77 };
@@ -30,10 +40,7 @@ __attribute__((constructor)) static void expect_isa(void) {
                           {"avx512", avx512},
                           {"avx512vnni", avx512 && __builtin_cpu_supports("avx512vnni")}};
 #elif defined(__aarch64__)
-  const level levels[] = {{"portable", true},
-                          {"neon", true},
-                          {"dotprod", getauxval(AT_HWCAP) & HWCAP_ASIMDDP},
-                          {"i8mm", getauxval(AT_HWCAP2) & HWCAP2_I8MM}};
+  const level levels[] = {{"portable", true}, {"neon", true}, {"dotprod", HAS_DOTPROD}, {"i8mm", HAS_I8MM}};
 #else
   const level levels[] = {{"portable", true}};
 #endif

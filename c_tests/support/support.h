@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* 1 when the client is compiled against an earlier release's headers, which know less than the library does. */
@@ -92,40 +91,33 @@ static inline float float_from_f16(uint16_t half) {
   return half >> 15 ? -value : value;
 }
 
-/* Zeroed memory between two inaccessible pages, touching one of them. Pages cost nothing until they are written. */
-typedef enum { GUARD_AFTER, GUARD_BEFORE } guard_side;
-
-static inline size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
-static inline size_t whole_pages(size_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
-
-static inline void* guarded_alloc(size_t bytes, guard_side side) {
-  const size_t span = whole_pages(bytes);
-  /* qemu's x86 masked loads read the lanes that are masked off, which a CPU does not. */
-  const int guard = getenv("SPARQ_TEST_READABLE_GUARDS") ? PROT_READ : PROT_NONE;
-  void* map = mmap(NULL, span + 2 * page_bytes(), guard, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  CHECK(map != MAP_FAILED);
-  char* start = (char*)map + page_bytes();
-  CHECK(span == 0 || mprotect(start, span, PROT_READ | PROT_WRITE) == 0);
-  return side == GUARD_AFTER ? start + (span - bytes) : start;
-}
-
-static inline void guarded_free(void* data, size_t bytes) {
-  char* start = (char*)data - (uintptr_t)data % page_bytes();
-  CHECK(munmap(start - page_bytes(), whole_pages(bytes) + 2 * page_bytes()) == 0);
-}
-
 /* In bytes. */
 typedef struct {
   int64_t mapped, resident;
 } memory_use;
 
-static inline memory_use process_memory(void) {
-  memory_use use;
-  FILE* pages = fopen("/proc/self/statm", "r");
-  CHECK(pages && fscanf(pages, "%" SCNd64 " %" SCNd64, &use.mapped, &use.resident) == 2 && fclose(pages) == 0);
-  use.mapped *= (int64_t)page_bytes();
-  use.resident *= (int64_t)page_bytes();
-  return use;
+/* Each has page_bytes, map_pages, open_pages, unmap_pages and process_memory. */
+#ifdef _WIN32
+#include "on_windows.h"
+#else
+#include "on_posix.h"
+#endif
+
+/* Zeroed memory between two inaccessible pages, touching one of them. Pages cost nothing until they are written. */
+typedef enum { GUARD_AFTER, GUARD_BEFORE } guard_side;
+
+static inline size_t whole_pages(size_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
+
+static inline void* guarded_alloc(size_t bytes, guard_side side) {
+  const size_t span = whole_pages(bytes);
+  char* start = map_pages(span + 2 * page_bytes()) + page_bytes();
+  if (span > 0) open_pages(start, span);
+  return side == GUARD_AFTER ? start + (span - bytes) : start;
+}
+
+static inline void guarded_free(void* data, size_t bytes) {
+  char* start = (char*)data - (uintptr_t)data % page_bytes();
+  unmap_pages(start - page_bytes(), whole_pages(bytes) + 2 * page_bytes());
 }
 
 /* A file of vectors: `#` comments, a header, then rows. Read it with

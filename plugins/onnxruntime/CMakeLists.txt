@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.23)
 project(onnxruntime_ep_sparq DESCRIPTION "sparq as an execution provider of ONNX Runtime" LANGUAGES C CXX)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
@@ -22,13 +22,21 @@ target_link_libraries(onnxruntime_ep_sparq PRIVATE sparq::static)
 # The runtime's header takes longer to compile than all the rest, so it is compiled once.
 set_target_properties(onnxruntime_ep_sparq PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# The host may have another sparq, so only the provider is exported.
 if(APPLE)
   set_target_properties(onnxruntime_ep_sparq PROPERTIES SUFFIX .dylib)
+  target_link_options(onnxruntime_ep_sparq PRIVATE
+    LINKER:-exported_symbol,_CreateEpFactories,-exported_symbol,_ReleaseEpFactory,-dead_strip)
 elseif(WIN32)
   set_target_properties(onnxruntime_ep_sparq PROPERTIES PREFIX "")
+  target_compile_definitions(onnxruntime_ep_sparq PRIVATE NOMINMAX _USE_MATH_DEFINES)
+  if(MINGW)
+    # The wheel brings none of MinGW's DLLs.
+    target_link_options(onnxruntime_ep_sparq PRIVATE -static LINKER:--gc-sections)
+  endif()
 else()
-  # The host may have another sparq.
-  target_link_options(onnxruntime_ep_sparq PRIVATE LINKER:--exclude-libs,ALL)
+  # `nodelete`: the runtime's threads run sparq's code as they end, which may be after it has unloaded the provider.
+  target_link_options(onnxruntime_ep_sparq PRIVATE LINKER:--exclude-libs,ALL,-z,nodelete)
 endif()
 
 if(SKBUILD)

@@ -3,24 +3,53 @@
 //! The host may fork, cancel a thread or run out of memory at any moment. So nothing here waits for a lock, is a
 //! cancellation point, or uses `thread_local!`, whose first touch in a loaded library allocates and aborts on failure.
 
+mod alarm;
 mod float_mode;
+#[cfg(unix)]
+mod posix;
+#[cfg(not(target_os = "linux"))]
+mod process_wide;
 mod scratch;
 mod text;
+mod thread_memory;
 mod threads;
 mod workers;
 
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
 pub use scratch::*;
+#[cfg(test)]
+pub use system::forbid_access;
 pub use system::{cache_sizes, environment, release, reserve};
 pub use text::{last_error, log_line, set_last_error, verbose};
 pub use threads::*;
 
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory;
+
+/// What one of our threads does, for as long as the process lasts.
+trait Worker: Sync + 'static {
+    /// ASCII, and at most 15 bytes.
+    const NAME: &CStr;
+    const STACK_BYTES: usize;
+
+    fn serve(&'static self) -> !;
+}
+
+/// Whether the system reports Arm's i8mm in a way that the standard library does not read.
+#[cfg(target_arch = "aarch64")]
+pub fn reports_i8mm() -> bool {
+    #[cfg(windows)]
+    return system::has_i8mm();
+    #[cfg(not(windows))]
+    false
+}
 
 /// A value that is computed on first use. Unlike `OnceLock`, it has no state in which a `fork` could strand the child.
 #[derive(Default)]

@@ -2,7 +2,8 @@
 //! call touches become resident.
 
 use super::OutOfMemory;
-use super::system::{ThreadMemory, release, reserve};
+use super::system::{release, reserve};
+use super::thread_memory::ThreadMemory;
 use crate::view::Number;
 use std::cell::Cell;
 use std::ptr::NonNull;

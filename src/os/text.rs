@@ -1,7 +1,7 @@
 //! Lines on stderr, and each thread's last error.
 
-use super::Cached;
-use super::system::{self, ThreadMemory};
+use super::thread_memory::ThreadMemory;
+use super::{Cached, system};
 use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::io::Write;

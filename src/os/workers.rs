@@ -7,9 +7,11 @@
 //! A child of `fork` knows by its process id that the workers are not its own. A handler could not tell it so: one that
 //! is registered while another thread is forking does not run.
 
-use super::system::{self, Alarm, Priority, Resources, THIS_THREAD};
-use super::{Job, with_scratch};
+use super::alarm::Alarm;
+use super::system::{self, Priority, Resources};
+use super::{Job, Worker, with_scratch};
 use std::cell::LazyCell;
+use std::ffi::CStr;
 use std::hint::spin_loop;
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -18,7 +20,6 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize}
 const MOST_HELPERS: usize = 255;
 /// Workers of a low priority take seats too, and must leave some for better ones.
 const MOST_WORKERS: usize = 4 * MOST_HELPERS;
-const STACK_BYTES: usize = 2 << 20;
 /// How long a worker polls before it sleeps. Waking takes about 50 µs, which the layers of a model should not pay.
 const POLLING_MICROS: u64 = 300;
 const MILLISECOND: u64 = 1000;
@@ -62,11 +63,11 @@ pub fn usable_cpus_up_to(wanted: usize) -> usize {
 fn may_have_more_than(known: usize) -> bool {
     let (now, in_masks) = (system::micros(), CPUS_IN_MASKS.load(Relaxed));
     if now < NEXT_LOOK.load(Relaxed) {
-        return in_masks == 1 && system::has_new_cpus(THIS_THREAD);
+        return in_masks == 1 && system::caller_has_new_cpus();
     }
     NEXT_LOOK.store(now + 1000 * MILLISECOND, Relaxed);
     let quota_has_risen = known < in_masks && system::cpu_quota().is_none_or(|quota| quota > known);
-    quota_has_risen || system::has_new_cpus(THIS_THREAD) || system::has_new_cpus(system::main_thread())
+    quota_has_risen || system::process_has_new_cpus()
 }
 
 #[cold]
@@ -135,9 +136,9 @@ fn start(wanted: usize, process: u32) {
         let suitable = RANKS[..STARTED.load(Relaxed)].iter().filter(|most| most.load(Relaxed) >= rank).count();
         let all_started = (suitable..wanted.min(resources.usable_cpus - 1)).all(|_| {
             let number = STARTED.load(Relaxed);
-            let Some(seat) = SEATS.get(number) else { return false };
+            let Some(seat) = SEATS.get(number).filter(|seat| seat.alarm.prepare()) else { return false };
             seat.offer.store(IDLE, Relaxed);
-            let Some(has_priority) = resources.spawn(c"sparq", STACK_BYTES, serve, number) else { return false };
+            let Some(has_priority) = resources.spawn(seat) else { return false };
             RANKS[number].store(if has_priority { ANY_RANK } else { rank }, Relaxed);
             STARTED.store(number + 1, Release);
             true
@@ -149,24 +150,28 @@ fn start(wanted: usize, process: u32) {
     STARTING_IN.store(0, Release);
 }
 
-fn serve(number: usize) -> ! {
-    let seat = &SEATS[number];
-    let (mut idle_since, mut spins) = (system::micros(), 0);
-    loop {
-        let offer = seat.offer.load(Relaxed);
-        if offer != IDLE && seat.offer.compare_exchange(offer, BUSY, Acquire, Relaxed).is_ok() {
-            // SAFETY: `share` keeps the offer and its job alive until this seat is counted in `settled`.
-            unsafe {
-                (*(*offer).job).work();
-                seat.offer.store(IDLE, Release);
-                (*offer).settled.fetch_add(1, Release);
+impl Worker for Seat {
+    const NAME: &CStr = c"sparq";
+    const STACK_BYTES: usize = 2 << 20;
+
+    fn serve(&'static self) -> ! {
+        let (mut idle_since, mut spins) = (system::micros(), 0);
+        loop {
+            let offer = self.offer.load(Relaxed);
+            if offer != IDLE && self.offer.compare_exchange(offer, BUSY, Acquire, Relaxed).is_ok() {
+                // SAFETY: `share` keeps the offer and its job alive until this seat is counted in `settled`.
+                unsafe {
+                    (*(*offer).job).work();
+                    self.offer.store(IDLE, Release);
+                    (*offer).settled.fetch_add(1, Release);
+                }
+                idle_since = system::micros();
+            } else if spins % 64 == 0 && system::micros() - idle_since > POLLING_MICROS {
+                self.alarm.sleep();
+                idle_since = system::micros();
+            } else {
+                pause(&mut spins);
             }
-            idle_since = system::micros();
-        } else if spins % 64 == 0 && system::micros() - idle_since > POLLING_MICROS {
-            seat.alarm.sleep();
-            idle_since = system::micros();
-        } else {
-            pause(&mut spins);
         }
     }
 }

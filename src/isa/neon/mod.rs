@@ -65,7 +65,8 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const BYTE_SQUARES: bool = LEVEL == I8MM;
 
     fn is_detected() -> bool {
-        [plain::detect, dotprod::detect, i8mm::detect][usize::from(LEVEL)]()
+        let has_i8mm = || i8mm::detect() || dotprod::detect() && crate::os::reports_i8mm();
+        [plain::detect, dotprod::detect, has_i8mm][usize::from(LEVEL)]()
     }
 
     #[inline(always)]

@@ -1,0 +1,70 @@
+//! Linux.
+
+mod files;
+mod scheduler;
+
+pub use super::posix::*;
+pub use files::cpu_quota;
+pub use scheduler::*;
+
+use super::OutOfMemory;
+use libc::c_int;
+use std::ptr::{NonNull, null};
+use std::sync::atomic::AtomicI32;
+
+pub(super) const CANCEL_DISABLE: c_int = 1;
+
+/// The bytes of one core's L1 data cache and of its L2, or 0 where they are unknown. Asking is slow.
+pub fn cache_sizes() -> [usize; 2] {
+    // SAFETY: the call takes no argument.
+    let cpu = unsafe { libc::sched_getcpu() }.max(0);
+    [1, 2].map(|level| cache_size_from_libc(level).or_else(|| files::cache_size(cpu, level)).unwrap_or(0))
+}
+
+/// Only glibc on x86 knows it, but then it needs no /sys.
+fn cache_size_from_libc(level: usize) -> Option<usize> {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `sysconf` takes no pointer.
+    let sizes = [libc::_SC_LEVEL1_DCACHE_SIZE, libc::_SC_LEVEL2_CACHE_SIZE].map(|name| unsafe { libc::sysconf(name) });
+    #[cfg(not(target_env = "gnu"))]
+    let sizes = [0; 2];
+    (sizes[level - 1] > 0).then_some(sizes[level - 1] as usize)
+}
+
+/// Like [`map`], but the memory never comes a huge page at a time.
+pub fn reserve(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
+    let mapping = map(bytes)?;
+    // SAFETY: the range is the new mapping, and this advice changes no contents.
+    unsafe { libc::madvise(mapping.as_ptr().cast(), bytes, libc::MADV_NOHUGEPAGE) };
+    Ok(mapping)
+}
+
+/// The linker's `-z nodelete` does this.
+pub fn stay_loaded() {}
+
+/// Blocks one thread while a word has some value.
+pub struct Waiter;
+
+impl Waiter {
+    pub const fn new() -> Waiter {
+        Waiter
+    }
+
+    pub fn prepare(&self) -> bool {
+        true
+    }
+
+    pub fn wait(&self, word: &AtomicI32, value: i32) {
+        futex(word, libc::FUTEX_WAIT, value);
+    }
+
+    pub fn wake(&self, word: &AtomicI32) {
+        futex(word, libc::FUTEX_WAKE, 1);
+    }
+}
+
+fn futex(word: &AtomicI32, operation: c_int, value: i32) {
+    let (operation, no_timeout) = (operation | libc::FUTEX_PRIVATE_FLAG, null::<libc::timespec>());
+    // SAFETY: waiting and waking only read the word, which is borrowed.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, no_timeout) };
+}
