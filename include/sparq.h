@@ -326,9 +326,17 @@ typedef struct sparq_run_options {
    */
   const float *residual;
   /**
-   * From one row to the next. A convolution's residual has no gaps, and this is not read.
+   * From one row to the next. A convolution's residual lies as its output does, and this is not read.
    */
   int64_t residual_stride;
+  /**
+   * Only for a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+   */
+  int64_t input_strides[3];
+  /**
+   * Likewise. The gaps are not written.
+   */
+  int64_t output_strides[3];
 } sparq_run_options;
 
 /**

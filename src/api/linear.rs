@@ -222,6 +222,7 @@ impl Linear {
         let input = check::matrix("input", input.0, Layout::new(self.input, true, [rows, layer.depth], input_stride))?;
         let mut extras = Extras::default();
         if let Some(options) = options.or(self.takes_scales.then_some(&RunOptions::default())) {
+            require!(!options.has_strides(), "input_strides and output_strides are only for a convolution");
             extras.input = options.check_input(self.takes_scales.then_some(self.input), rows)?;
             if let Some(residual) = options.check_residual(&output, true)? {
                 output.copy_from(&residual);
