@@ -67,6 +67,7 @@ impl Values {
             Element::F32 | Element::Bf16 | Element::F16 => (-8, 8),
             Element::U8 => (0, 255),
             Element::I8 => (-128, 127),
+            Element::I16 => (-32_768, 32_767),
             Element::I32 => (-100_000, 100_000),
         };
         Values::from_fn(
