@@ -32,7 +32,7 @@ pub struct Product<'a> {
     pub inputs: Operands<'a>,
     /// Added to each integer of the input.
     pub input_offset: i32,
-    /// Each group's channels take whole vectors.
+    /// Each group's channels take whole sheaves.
     pub steps: Steps<'a>,
     /// Empty, or each channel's lane among those of its block.
     pub places: &'a [u8],
@@ -73,12 +73,12 @@ impl Product<'_> {
         for band_pixels in blocks(0..pixels.len(), band_rows) {
             let band = self.band(window, &operand, shifted(&band_pixels, pixels.start), shift, scratch.rest());
             for block in blocks(0..columns.len(), WINDOW_BLOCK) {
-                let (own, vectors) = (shifted(&block, columns.start), block.len().div_ceil(lanes));
+                let (own, sheaves) = (shifted(&block, columns.start), block.len().div_ceil(lanes));
                 let first = group * channels.div_ceil(lanes) + own.start / lanes;
-                let (steps, own) = (self.steps.vectors(first..first + vectors), shifted(&own, group * channels));
+                let (steps, own) = (self.steps.sheaves(first..first + sheaves), shifted(&own, group * channels));
                 for strip in blocks(0..band.rows, strip_rows) {
                     let mut output = output.block(shifted(&strip, band_pixels.start), block.clone());
-                    if is_direct && block.len() == vectors * lanes {
+                    if is_direct && block.len() == sheaves * lanes {
                         (window.multiply)(&steps, &band.block(strip, 0..band.columns), &mut output.matrix);
                         continue;
                     }

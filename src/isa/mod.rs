@@ -155,7 +155,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn dot_whole_bytes(self, sum: Self::Vector, q: Self::Vector, inputs: Self::Vector) -> Self::Vector {
         self.dot_bytes(sum, q, inputs)
     }
-    /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`.
+    /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`. A window of 64 ignores the top bits.
     ///
     /// # Safety
     /// The window is readable.
@@ -315,6 +315,12 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unsafe {
             if bytes >= Self::BYTES { self.store(to, vector) } else { self.store_partial(to.cast(), vector, bytes) }
         }
+    }
+
+    /// The bits of `a` where the repeated `mask` has ones, and elsewhere those of `b`.
+    #[inline(always)]
+    fn select_bits(self, mask: u32, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        self.xor(self.and(self.xor(a, b), self.splat(mask)), b)
     }
 
     /// Zeroes all but the first `bytes`, which are at most `BYTES`.

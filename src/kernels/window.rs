@@ -1,17 +1,20 @@
 //! The window tile: sparse weights with a lane for each output, which serves any number of rows.
 //!
-//! A *step* has, for each output of a vector, that output's next few non-zeros within one window of neighbouring inputs:
+//! A *step* has, for each output of a *sheaf*, that output's next few non-zeros within one window of neighbouring inputs:
 //! four of 8 bits, or one float. Each row's window is permuted to meet them. Unused slots have a weight of zero.
 //!
+//! A sheaf is one vector of outputs. Where a window is as long as a cache line it is two, which share the load: that
+//! straddles two lines, and takes as long as the arithmetic of both.
+//!
 //! ```text
-//! ends[vector]      where its pairs of steps end; one more element, first, is where they start
-//! weights[step]     a vector, or half of one for 16-bit floats
-//! indices[pair]     a byte for each slot, whose low half is the first step's; a wide window has a byte for each step
+//! ends[sheaf]       where its pairs of steps end; one more element, first, is where they start
+//! weights[step]     its vectors, or halves of them for 16-bit floats
+//! indices[pair]     see `StepForm::put_indices`
 //! starts[step]      the window's first input
 //! ```
 
 use super::pack::{Reader, Source, pack_rows, source};
-use crate::isa::{ByteDot, Float, Isa, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::isa::{ByteDot, Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::kernels::pack::Block;
 use crate::os::{CACHE_LINE, Scratch};
 use crate::view::{Element, Matrix, MatrixMut};
@@ -19,10 +22,13 @@ use std::ops::Range;
 
 /// The most rows in a tile.
 pub const TILE_ROWS: usize = 8;
+/// The most outputs in a sheaf.
+pub const MOST_SHEAF_LANES: usize = 2 * MAX_LANES;
 
 /// How a level lays out the steps of floats or of integers.
 #[derive(Clone, Copy, PartialEq)]
 pub struct StepForm {
+    /// Outputs in a sheaf.
     pub lanes: usize,
     /// Weights in each lane.
     pub slots: usize,
@@ -33,9 +39,9 @@ pub struct StepForm {
 }
 
 impl StepForm {
-    /// Whether two steps share their bytes of indices.
+    /// Whether an index has four bits, and not six.
     #[inline(always)]
-    pub const fn has_nibbles(&self) -> bool {
+    const fn has_nibbles(&self) -> bool {
         self.window <= 16
     }
 
@@ -43,12 +49,28 @@ impl StepForm {
     #[inline(always)]
     pub const fn bytes(&self, element: Element) -> [usize; 2] {
         let slots = self.lanes * self.slots;
-        [slots * element.size(), if self.has_nibbles() { slots } else { 2 * slots }]
+        [slots * element.size(), if self.has_nibbles() { slots } else { slots / 2 * 3 }]
+    }
+
+    /// Adds a step's indices to those of its pair, which start as zeros. Nibbles share a byte for each slot, whose low half
+    /// is the first step's. With six bits, a pair's first three vectors of indices lend their top bits to the fourth.
+    #[inline(always)]
+    pub fn put_indices(&self, pair: &mut [u8], is_second: bool, indices: &[u8]) {
+        if self.has_nibbles() || !is_second {
+            let shift = if is_second { 4 } else { 0 };
+            return pair.iter_mut().zip(indices).for_each(|(to, index)| *to |= index << shift);
+        }
+        let (third, fourth) = indices.split_at(indices.len() / 2);
+        pair[indices.len()..][..third.len()].copy_from_slice(third);
+        for (part, vector) in pair.chunks_mut(third.len()).take(3).enumerate() {
+            vector.iter_mut().zip(fourth).for_each(|(to, index)| *to |= index >> (2 * part) << 6);
+        }
     }
 
     const fn of<S: Isa>(is_float: bool) -> StepForm {
         let (slots, window) = if is_float { (1, S::FLOAT_WINDOW) } else { (4, S::BYTE_WINDOW) };
-        StepForm { lanes: S::LANES, slots, window, is_paired: !is_float && S::PAIRS_SATURATE }
+        let vectors = if window * 4 / slots == CACHE_LINE { 2 } else { 1 };
+        StepForm { lanes: vectors * S::LANES, slots, window, is_paired: !is_float && S::PAIRS_SATURATE }
     }
 }
 
@@ -58,7 +80,7 @@ pub struct Window {
     pub instructions: f32,
     /// Integers must be unsigned, and otherwise signed.
     pub takes_unsigned: bool,
-    /// Sets whole vectors of sums, for up to `TILE_ROWS` rows.
+    /// Sets whole sheaves of sums, for up to `TILE_ROWS` rows.
     pub multiply: fn(&Steps, &Matrix, &mut MatrixMut),
     pub pack_rows: for<'a> fn(&Block, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
 }
@@ -71,7 +93,7 @@ impl Window {
         unsafe {
             Window {
                 form: StepForm::of::<S>(FLOAT),
-                instructions: S::WINDOW_INSTRUCTIONS[FLOAT as usize] as f32,
+                instructions: (S::WINDOW_INSTRUCTIONS[FLOAT as usize] * StepForm::of::<S>(FLOAT).lanes / S::LANES) as f32,
                 takes_unsigned: S::PAIRS_SATURATE || matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned),
                 multiply: |steps, rows, sums| match steps.element {
                     Element::F32 if FLOAT => multiply::<S, source::F32>(S::assume(), steps, rows, sums),
@@ -89,7 +111,7 @@ impl Window {
     }
 }
 
-/// The steps of some vectors of outputs.
+/// The steps of some sheaves of outputs.
 #[derive(Clone, Copy)]
 pub struct Steps<'a> {
     form: StepForm,
@@ -119,7 +141,7 @@ impl<'a> Steps<'a> {
     }
 
     #[inline(always)]
-    pub fn vectors(&self, range: Range<usize>) -> Self {
+    pub fn sheaves(&self, range: Range<usize>) -> Self {
         Steps { ends: &self.ends[range.start..=range.end], ..*self }
     }
 
@@ -134,14 +156,14 @@ fn multiply<S: Isa, T: Source>(isa: S, steps: &Steps, rows: &Matrix, sums: &mut 
     let input_size = if T::SIZE == 1 { 1 } else { 4 };
     assert!(steps.form == const { StepForm::of::<S>(T::SIZE > 1) });
     assert!(rows.row_major && rows.line_bytes() >= steps.reach * input_size);
-    assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= (steps.ends.len() - 1) * S::BYTES);
+    assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= (steps.ends.len() - 1) * 4 * steps.form.lanes);
     let to = (sums.as_mut_ptr(), sums.stride);
     // SAFETY: the form, the rows and the sums were just checked.
     with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { sweep::<S, T, ROWS>(isa, *steps, *rows, to) }))
 }
 
 /// # Safety
-/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and sums for each vector.
+/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and sums for each sheaf.
 #[inline(always)]
 unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
     isa: S,
@@ -151,69 +173,89 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
 ) {
     let (form, is_float) = (const { StepForm::of::<S>(T::SIZE > 1) }, T::SIZE > 1);
     let ([step_bytes, index_bytes], first) = (form.bytes(T::ELEMENT), steps.ends[0] as usize);
-    let mut rows = [input.as_ptr(); ROWS];
+    let (vectors, mut rows) = (form.lanes / S::LANES, [input.as_ptr(); ROWS]);
     for row in 0..ROWS {
         rows[row] = in_register(input.as_ptr().wrapping_add(row * input.stride));
     }
+    // With few sums each step of a pair has its own, or it would wait for the other's multiply-adds.
+    let sets = if ROWS * vectors <= 4 { 2 } else { 1 };
     // SAFETY: the arrays have every pair up to the last end, and each window lies within the rows.
     unsafe {
         let (mut weights, mut indices) =
             (steps.arrays[0].as_ptr().add(2 * first * step_bytes), steps.arrays[1].as_ptr().add(first * index_bytes));
         let mut starts = steps.starts.as_ptr().add(2 * first);
         for &end in &steps.ends[1..] {
-            // With few rows each step of a pair has its own sums, or it would wait for the other's multiply-adds.
-            let (mut sums, end) = ([[isa.zero(); ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
+            let (mut sums, end) = ([[[isa.zero(); 2]; ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
             while starts < end {
                 // A few rows run at the memory's pace.
                 if ROWS <= 4 {
                     for line in 0..(2 * step_bytes).div_ceil(CACHE_LINE) {
                         prefetch(weights.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
                     }
-                    prefetch(indices.wrapping_add(STREAM_AHEAD / 2));
+                    for line in 0..index_bytes.div_ceil(CACHE_LINE) {
+                        prefetch(indices.wrapping_add(STREAM_AHEAD / 2 + line * CACHE_LINE));
+                    }
                 }
-                let both = if is_float {
-                    isa.widen_bytes_to_i32::<false>(isa.load_part(indices, 4))
-                } else {
-                    isa.load(indices)
-                };
+                let picks = unpack_indices::<S, T>(isa, indices);
                 for step in 0..2 {
-                    let picks = match (form.has_nibbles(), is_float) {
-                        (false, _) => isa.load(indices.add(step * S::BYTES)),
-                        (true, true) => isa.shift_right_i32(both, 4 * step as u32),
-                        (true, false) => isa.and(isa.shift_right_i32(both, 4 * step as u32), isa.splat(0x0F0F_0F0F)),
-                    };
-                    let (from, start) = (weights.add(step * step_bytes), usize::from(*starts.add(step)));
-                    let factors = if T::SIZE == 2 {
-                        Reader::<S, Float, T>::new(isa, 0).read(from, S::LANES)
-                    } else {
-                        isa.load(from)
-                    };
-                    let sums = &mut sums[if ROWS <= 4 { step } else { 0 }];
-                    for row in 0..ROWS {
-                        sums[row] = match is_float {
-                            true => {
-                                isa.mul_add_f32(sums[row], isa.look_up_floats(rows[row].add(4 * start), picks), factors)
-                            }
-                            false => isa.dot_bytes(sums[row], isa.look_up_bytes(rows[row].add(start), picks), factors),
+                    let (start, mut factors) = (usize::from(*starts.add(step)), [isa.zero(); 2]);
+                    for vector in 0..vectors {
+                        let from = weights.add(step * step_bytes + vector * step_bytes / vectors);
+                        factors[vector] = match T::SIZE {
+                            2 => Reader::<S, Float, T>::new(isa, 0).read(from, S::LANES),
+                            _ => isa.load(from),
                         };
+                    }
+                    for row in 0..ROWS {
+                        for vector in 0..vectors {
+                            let (sum, picks) = (&mut sums[step % sets][row][vector], picks[step][vector]);
+                            *sum = match is_float {
+                                true => isa.mul_add_f32(*sum, isa.look_up_floats(rows[row].add(4 * start), picks), factors[vector]),
+                                false => isa.dot_bytes(*sum, isa.look_up_bytes(rows[row].add(start), picks), factors[vector]),
+                            };
+                        }
                     }
                 }
                 (weights, indices, starts) = (weights.add(2 * step_bytes), indices.add(index_bytes), starts.add(2));
             }
             for row in 0..ROWS {
-                let [sum, other] = [sums[0][row], sums[1][row]];
-                isa.store(
-                    to.add(row * stride),
-                    if ROWS > 4 {
-                        sum
-                    } else if is_float {
-                        isa.add_f32(sum, other)
-                    } else {
-                        isa.add_i32(sum, other)
-                    },
-                );
+                for vector in 0..vectors {
+                    let [sum, other] = [sums[0][row][vector], sums[1][row][vector]];
+                    let total = match sets {
+                        1 => sum,
+                        _ if is_float => isa.add_f32(sum, other),
+                        _ => isa.add_i32(sum, other),
+                    };
+                    isa.store(to.add(row * stride + vector * S::BYTES), total);
+                }
             }
-            to = to.wrapping_add(S::BYTES);
+            to = to.wrapping_add(4 * form.lanes);
         }
     }
+}
+
+/// The indices of a pair, for each step and vector. They keep any high bits that a look-up ignores.
+///
+/// # Safety
+/// The pair is readable, and in this ISA's form for `T`.
+#[inline(always)]
+unsafe fn unpack_indices<S: Isa, T: Source>(isa: S, pair: *const u8) -> [[S::Vector; 2]; 2] {
+    let (form, mut picks) = (const { StepForm::of::<S>(T::SIZE > 1) }, [[isa.zero(); 2]; 2]);
+    // SAFETY: each load is one of the pieces that `put_indices` wrote.
+    unsafe {
+        if !form.has_nibbles() {
+            let (a, b, c) = (isa.load(pair), isa.load(pair.add(S::BYTES)), isa.load(pair.add(2 * S::BYTES)));
+            let low = isa.select_bits(0x0303_0303, isa.shift_right_i32(a, 6), isa.shift_right_i32(b, 4));
+            return [[a, b], [c, isa.select_bits(0x0F0F_0F0F, low, isa.shift_right_i32(c, 2))]];
+        }
+        for vector in 0..form.lanes / S::LANES {
+            let from = pair.add(vector * S::LANES * form.slots);
+            let both = if T::SIZE > 1 { isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4)) } else { isa.load(from) };
+            for step in 0..2 {
+                let own = isa.shift_right_i32(both, 4 * step as u32);
+                picks[step][vector] = if T::SIZE > 1 { own } else { isa.and(own, isa.splat(0x0F0F_0F0F)) };
+            }
+        }
+    }
+    picks
 }

@@ -1,16 +1,15 @@
 //! The window format, whose steps `kernels::window` describes, and its builder.
 //!
 //! The builder is greedy: each window starts at the first non-zero that is left in any lane, and every lane takes what it
-//! can. A vector has as many steps as its busiest lane needs, so an uneven layer's channels are sorted within blocks.
+//! can. A sheaf has as many steps as its busiest lane needs, so an uneven layer's channels are sorted within blocks.
 
 use super::source::{List, PIECE_DEPTH, Source};
 use crate::buffer::Buffer;
 use crate::engine::tuning::{WINDOW_BLOCK, sorting_pays};
 use crate::engine::{Operands, window};
 use crate::error::Result;
-use crate::isa::MAX_LANES;
 use crate::kernels::Kernels;
-use crate::kernels::window::{StepForm, Steps};
+use crate::kernels::window::{MOST_SHEAF_LANES, StepForm, Steps};
 use crate::os::{OutOfMemory, with_scratch};
 use crate::view::{Element, blocks};
 use std::hint::select_unpredictable;
@@ -61,7 +60,7 @@ impl WindowPlan {
         }
         self.is_sorted = sorting_pays(saved, self.groups * self.channels);
         let mut pairs = 0;
-        self.for_each_vector(kernels, weights, |_, lanes| {
+        self.for_each_sheaf(kernels, weights, |_, lanes| {
             pairs += lanes.build::<false>(&mut Arrays::default()).div_ceil(2)
         })?;
         Ok(WindowPlan { pairs, ..self })
@@ -76,8 +75,8 @@ impl WindowPlan {
         blocks(0..self.groups * self.channels, self.channels).flat_map(|group| blocks(group, WINDOW_BLOCK))
     }
 
-    /// Gives each vector's first lane within its block, and its channels.
-    fn for_each_vector(
+    /// Gives each sheaf's first lane within its block, and its channels.
+    fn for_each_sheaf(
         &self,
         kernels: &Kernels,
         weights: &dyn Source,
@@ -85,7 +84,7 @@ impl WindowPlan {
     ) -> Result {
         Ok(with_scratch(|mut scratch| {
             let mut scratch = scratch.rest();
-            let lists = [(); MAX_LANES].map(|_| List::new(kernels, PIECE_DEPTH, self.element.is_float(), &mut scratch));
+            let lists = [(); MOST_SHEAF_LANES].map(|_| List::new(kernels, PIECE_DEPTH, self.element.is_float(), &mut scratch));
             let mut lanes = Lanes { plan: self, weights, lists, channels: [0; _], count: 0, sums: [0; _] };
             for block in self.blocks() {
                 let mut order: [u64; WINDOW_BLOCK] = std::array::from_fn(|index| index as u64);
@@ -137,13 +136,13 @@ impl Windows {
         let (mut starts, mut ends) =
             (Buffer::zeroed(2 * pairs)?, Buffer::zeroed(groups * channels.div_ceil(form.lanes) + 1)?);
         let mut places = Buffer::zeroed(if plan.is_sorted { groups * channels } else { 0 })?;
-        let (mut sums, mut vector) = (Buffer::zeroed(if element.is_float() { 0 } else { groups * channels })?, 0);
-        plan.for_each_vector(kernels, source, |first_lane, lanes| {
-            let pair = ends[vector] as usize;
+        let (mut sums, mut sheaf) = (Buffer::zeroed(if element.is_float() { 0 } else { groups * channels })?, 0);
+        plan.for_each_sheaf(kernels, source, |first_lane, lanes| {
+            let pair = ends[sheaf] as usize;
             let (weights, indices) = (&mut weights[2 * pair * step_bytes..], &mut indices[pair * index_bytes..]);
             let steps = lanes.build::<true>(&mut Arrays { weights, indices, starts: &mut starts[2 * pair..] });
-            vector += 1;
-            ends[vector] = (pair + steps.div_ceil(2)) as u32;
+            sheaf += 1;
+            ends[sheaf] = (pair + steps.div_ceil(2)) as u32;
             for (lane, &channel) in lanes.channels[..lanes.count].iter().enumerate() {
                 places.get_mut(channel).into_iter().for_each(|place| *place = (first_lane + lane) as u8);
                 sums.get_mut(channel).into_iter().for_each(|sum| *sum = lanes.sums[lane]);
@@ -154,7 +153,7 @@ impl Windows {
 
     pub fn product<'a>(&'a self, kernels: &'a Kernels, inputs: Operands<'a>, input_offset: i32) -> window::Product<'a> {
         let (WindowPlan { form, element, .. }, depth) = (self.plan, self.depth);
-        // SAFETY: `new` wrote each vector's pairs after the last's, within the arrays, and kept every window within that reach.
+        // SAFETY: `new` wrote each sheaf's pairs after the last's, within the arrays, and kept every window within that reach.
         let steps = unsafe {
             Steps::new(form, element, depth.max(form.window), &self.ends, [&self.weights, &self.indices], &self.starts)
         };
@@ -171,7 +170,7 @@ impl Windows {
     }
 }
 
-/// Zeroed room for one vector's steps.
+/// Zeroed room for one sheaf's steps.
 #[derive(Default)]
 struct Arrays<'a> {
     weights: &'a mut [u8],
@@ -179,14 +178,14 @@ struct Arrays<'a> {
     starts: &'a mut [u16],
 }
 
-/// The channels of one vector.
+/// The channels of one sheaf.
 struct Lanes<'a> {
     plan: &'a WindowPlan,
     weights: &'a dyn Source,
-    lists: [List<'a>; MAX_LANES],
-    channels: [usize; MAX_LANES],
+    lists: [List<'a>; MOST_SHEAF_LANES],
+    channels: [usize; MOST_SHEAF_LANES],
     count: usize,
-    sums: [i32; MAX_LANES],
+    sums: [i32; MOST_SHEAF_LANES],
 }
 
 /// Follows the last entry of a list, and is in no window.
@@ -222,13 +221,13 @@ impl Lanes<'_> {
         [origin, last_start]: [usize; 2],
         mut step: usize,
     ) -> usize {
-        let (form, count) = (self.plan.form, self.count.min(MAX_LANES));
+        let (form, count) = (self.plan.form, self.count.min(MOST_SHEAF_LANES));
         // What is left of each list.
         let mut rests = self.lists.each_ref().map(|list| (&list.positions[..], &list.values[..]));
         let mut first = rests[..count].iter().map(|rest| rest.0[0]).fold(NO_POSITION, u16::min);
         while first != NO_POSITION {
             let start = last_start.min(origin + usize::from(first));
-            let (mut weights, mut indices) = ([[[0; SIZE]; SLOTS]; MAX_LANES], [[0u8; SLOTS]; MAX_LANES]);
+            let (mut weights, mut indices) = ([[[0; SIZE]; SLOTS]; MOST_SHEAF_LANES], [[0u8; SLOTS]; MOST_SHEAF_LANES]);
             first = NO_POSITION;
             for lane in 0..count {
                 let (positions, entries) = rests[lane];
@@ -252,15 +251,12 @@ impl Lanes<'_> {
                 }
             }
             if WRITE {
-                let (slots, (place, shift)) =
-                    (form.lanes * SLOTS, if form.has_nibbles() { (step / 2, 4 * (step % 2)) } else { (step, 0) });
+                let (slots, pair_bytes) = (form.lanes * SLOTS, form.bytes(self.plan.element)[1]);
                 arrays.starts[step] = start as u16;
                 arrays.weights[step * slots * SIZE..][..slots * SIZE]
                     .copy_from_slice(&weights.as_flattened().as_flattened()[..slots * SIZE]);
-                arrays.indices[place * slots..][..slots]
-                    .iter_mut()
-                    .zip(indices.as_flattened())
-                    .for_each(|(to, index)| *to |= index << shift);
+                let pair = &mut arrays.indices[step / 2 * pair_bytes..][..pair_bytes];
+                form.put_indices(pair, step % 2 == 1, &indices.as_flattened()[..slots]);
             }
             step += 1;
         }
