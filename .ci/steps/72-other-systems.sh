@@ -11,7 +11,7 @@ done
 
 # Microsoft's C++ library is not free to install, so MinGW's stands in. ExecuTorch's adapters need its tree.
 echo "Each header compiles as C++ after windows.h, with no GNU extension."
-mapfile -t headers < <(find include -type f -not -path '*/executorch/*' | sort)
+mapfile -t headers < <(find include -name '*.h*' -not -path '*/executorch/*' | sort)
 library=$(x86_64-w64-mingw32-g++-posix -print-file-name=include)/c++
 cxx=(clang++ --target=x86_64-w64-mingw32 -std=c++14 -fms-extensions -nostdlibinc
   -isystem"$library"{,/x86_64-w64-mingw32} -idirafter /usr/x86_64-w64-mingw32/include

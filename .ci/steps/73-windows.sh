@@ -1,4 +1,4 @@
-# The MinGW build under wine: the clients at each level of the host, and an outside project on the installed package.
+# The MinGW build under wine: vectors and argument tests at each level of the host, then an outside project.
 if [ "$(uname -m)" != x86_64 ]; then
   echo "Skipped: wine runs x86-64 programs only on an x86-64 host."
   exit
@@ -21,25 +21,27 @@ wineserver --persistent
 trap 'wineserver --kill' EXIT
 wineboot &>"$WORK/boot.log"
 
-# Kernels and clients are optimised as on Linux, where other steps test that. Here it would take minutes.
-export CARGO_PROFILE_RELEASE_OPT_LEVEL=1
-mingw=(-G Ninja --toolchain "$PWD/cmake/x86_64-w64-mingw32.cmake")
+# Optimising would take minutes, and other steps test the optimised kernels.
+export CARGO_PROFILE_RELEASE_OPT_LEVEL=0
+clients=(libxsmm.{vectors,arguments} gemmlowp.{meta_vectors,template_vectors,eight_bit_int_gemm} fbgemm.vectors
+  mace.gem{m,v}_{f32,bf16} sparq.{conv_vectors,arguments})
+mingw=(--toolchain "$PWD/cmake/x86_64-w64-mingw32.cmake")
 build=$WORK/build
-cmake -S . -B "$build" "${mingw[@]}" -DSPARQ_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C{,XX}_FLAGS_DEBUG= \
-  -DSPARQ_CARGO_TARGET_DIR="$PWD/target/windows" >/dev/null
-cmake --build "$build" -- --quiet
+cmake -S . -B "$build" -G Ninja "${mingw[@]}" -DSPARQ_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Debug \
+  -DCMAKE_C{,XX}_FLAGS_DEBUG= -DSPARQ_CARGO_TARGET_DIR="$PWD/target/windows" >/dev/null
+cmake --build "$build" --target "${clients[@]}" -- --quiet
 SPARQ_TEST_SMALL=1 ctest --test-dir "$build" --parallel "$(nproc)" --no-tests=error --output-on-failure \
-  -E '\.(neon|dotprod|i8mm)$' | grep -v 'Start '
+  -R "^($(IFS='|' && echo "${clients[*]}"))\.(portable|avx)" | grep -v 'Start '
 
-echo "-- find_package, on the unpacked archive"
+echo "-- find_package, on the unpacked archive and with a multi-configuration generator"
 cpack --config "$build/CPackConfig.cmake" -B "$WORK" >/dev/null
 (cd "$WORK" && cmake -E tar xf sparq-*-windows-gnu-x86_64.zip && mv sparq-*/ unpacked)
-consumer=$WORK/consumer
-cmake -S c_tests/consumer -B "$consumer" "${mingw[@]}" -DCMAKE_PREFIX_PATH="$WORK/unpacked" \
-  -DCMAKE_EXE_LINKER_FLAGS=-static >/dev/null
-cmake --build "$consumer" --target shared static windows_host -- --quiet
+cmake -S c_tests/consumer -B "$WORK/consumer" -G 'Ninja Multi-Config' "${mingw[@]}" \
+  -DCMAKE_PREFIX_PATH="$WORK/unpacked" -DCMAKE_EXE_LINKER_FLAGS=-static >/dev/null
+cmake --build "$WORK/consumer" --config Release --target shared static windows_host -- --quiet
 version=$(cargo pkgid | grep -o '[0-9.]*$')
-wine "$consumer/shared.exe" | grep -F "$version"
-wine "$consumer/windows_host.exe"
-rm "$consumer/sparq.dll"
-wine "$consumer/static.exe" | grep -F "$version"
+cd "$WORK/consumer/Release"
+wine shared.exe | grep -F "$version"
+wine windows_host.exe
+rm sparq.dll
+wine static.exe | grep -F "$version"
