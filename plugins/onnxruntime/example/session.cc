@@ -7,7 +7,12 @@
 #include <string>
 #include <unordered_map>
 
+#ifdef _WIN32
+// Narrow arguments would lose letters outside the code page. MinGW needs -municode for this.
+int wmain(int count, wchar_t** arguments) try {
+#else
 int main(int count, char** arguments) try {
+#endif
   if (count != 3) throw std::invalid_argument("usage: session PLUGIN MODEL");
   Ort::Env environment;
   environment.RegisterExecutionProviderLibrary("sparq", std::filesystem::absolute(arguments[1]).native());
@@ -32,6 +37,7 @@ int main(int count, char** arguments) try {
   binding.BindOutput(session.GetOutputNames().at(0).c_str(), input.GetTensorMemoryInfo());
   session.Run({}, binding);
   std::cout << binding.GetOutputValues().at(0).GetTensorData<float>()[0] << '\n';
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
