@@ -5,7 +5,7 @@ use super::bundle::Bundled;
 use super::dense::Dense;
 use super::halves::Halves;
 use super::image::Image;
-use super::output::{self, Output, Strip};
+use super::output::{self, Activation, Edge, Fused, FusedTerms, Output, Strip};
 use super::quantize::Quantizers;
 use super::scans::Scans;
 use super::sparse::Sparse;
@@ -68,6 +68,9 @@ pub struct Kernels {
     pub halves: Halves,
     /// Takes a strip through the output stage.
     pub write: fn(&mut Strip, &mut Output),
+    /// Prepares that stage for a tile's registers, from the edges and the depth. Any curve is bent afterwards.
+    pub fuse: for<'a> fn((&[Edge; 2], usize), &'a mut Output, &'a mut FusedTerms) -> Fused<'a>,
+    pub bend: fn(Activation, &mut MatrixMut),
 }
 
 impl Kernels {
@@ -98,6 +101,8 @@ impl Kernels {
                 transform: |rule, input, biases, output| rule.apply(S::assume().base(), input, biases, output),
                 halves: Halves::of::<S::Base>(),
                 write: |strip, output| output::write(S::assume().base(), strip, output),
+                fuse: |edges, output, terms| output::fuse(S::assume().base(), edges, output, terms),
+                bend: |curve, matrix| output::bend_in_place(S::assume().base(), curve, matrix),
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::engine::tuning::{
     Caches, DENSE_BLOCK_WORDS, DENSE_STRIP, STREAMED_LINES, THIN_ROWS, dense_strip, widens_in_tile,
 };
 use crate::kernels::dense::{Right, Tile};
-use crate::kernels::output::{Output, Strip, add_to_totals};
+use crate::kernels::output::{FUSED_SIZES, FusedTerms, Output, Strip, add_to_totals};
 use crate::kernels::pack::row_stride;
 use crate::os::{CACHE_LINE, Scratch};
 use crate::view::{Element, Matrix, MatrixMut, blocks, even_block_size, shifted};
@@ -104,10 +104,18 @@ impl Blocking {
         let mut scratch = scratch.rest();
         let [left, right] = Side::pair(product, factors, [part.rows, part.columns], &mut scratch);
         let width = dense.words.padded(columns);
+        let has_zero_points = factors.iter().any(|factor| !factor.zero_points.is_empty());
+        let ending = if part.output.takes_raw_sums() && !(wide || left.has_offsets() || right.has_offsets()) {
+            Ending::Raw
+        } else if !wide && part.output.can_fuse(has_zero_points) {
+            Ending::Fused
+        } else {
+            Ending::Strip
+        };
         let mut sweep = Sweep {
             product,
-            strip: self.strip,
-            is_direct: part.output.takes_raw_sums() && !(wide || left.has_offsets() || right.has_offsets()),
+            strip: if ending == Ending::Strip { self.strip } else { [self.strip[0], FUSED_SIZES[1]] },
+            ending,
             sums: scratch.take(self.strip[0] * self.strip[1]),
             unfinished: scratch.take(if !wide && product.depth > self.depth { rows * width } else { 0 }),
             totals: scratch.take(if wide { rows * width } else { 0 }),
@@ -139,6 +147,17 @@ impl Blocking {
     }
 }
 
+/// What the tile does with finished sums.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    /// Stores them in the output as they are.
+    Raw,
+    /// Applies the output stage to its registers.
+    Fused,
+    /// Leaves them in L1 for the output stage.
+    Strip,
+}
+
 /// The state of one part between its blocks.
 struct Sweep<'a, 'o> {
     product: &'a Product<'a>,
@@ -146,8 +165,7 @@ struct Sweep<'a, 'o> {
     left: Side<'a>,
     right: Side<'a>,
     output: Output<'o>,
-    /// The tile stores finished sums in the output.
-    is_direct: bool,
+    ending: Ending,
     /// Room for one strip.
     sums: &'a mut [u32],
     /// The whole part's sums over the earlier blocks, `width` apart: in 32 bits, or for a wide product exactly.
@@ -174,21 +192,23 @@ impl Sweep<'_, '_> {
                     continue;
                 }
                 let mut output = self.output.block(rows.clone(), columns.clone());
-                let sums = if self.is_direct {
-                    output.matrix.reborrow()
-                } else {
-                    MatrixMut::words(&mut *self.sums, sizes, self.strip[1])
+                let depth = if wide { depth.len() } else { depth.end };
+                let edges @ [rows, columns] = [self.left.edge(rows), self.right.edge(columns)];
+                let multiply = |tile: Tile| {
+                    let earlier = || Matrix::words(&self.unfinished[corner..], sizes, width);
+                    (dense.multiply)(&mut if is_first || wide { tile } else { tile.plus(earlier()) })
                 };
-                let mut tile = Tile::new(&band, panels, sums);
-                if !(is_first || wide) {
-                    tile = tile.plus(Matrix::words(&self.unfinished[corner..], sizes, width));
-                }
-                (dense.multiply)(&mut tile);
-                if self.is_direct {
+                if self.ending == Ending::Raw {
+                    multiply(Tile::new(&band, panels, output.matrix));
                     continue;
                 }
-                let depth = if wide { depth.len() } else { depth.end };
-                let (rows, columns) = (self.left.edge(rows), self.right.edge(columns));
+                if self.ending == Ending::Fused {
+                    let mut terms = FusedTerms::EMPTY;
+                    multiply(Tile::finishing(&band, panels, &(kernels.fuse)((&edges, depth), &mut output, &mut terms)));
+                    output.curve().into_iter().for_each(|curve| (kernels.bend)(curve, &mut output.matrix));
+                    continue;
+                }
+                multiply(Tile::new(&band, panels, MatrixMut::words(&mut *self.sums, sizes, self.strip[1])));
                 let mut strip = Strip { rows, columns, depth, ..Strip::plain(self.sums, self.strip[1]) };
                 if wide {
                     add_to_totals(&mut strip, &output, (&mut self.totals[corner..], width), is_first);

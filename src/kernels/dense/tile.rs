@@ -3,6 +3,7 @@
 
 use super::{Right, panel_vectors};
 use crate::isa::{Arithmetic, Float, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::kernels::output::Fused;
 use crate::kernels::pack::{Reader, Source, source};
 use crate::os::CACHE_LINE;
 use crate::view::{Element, Matrix, MatrixMut};
@@ -46,25 +47,40 @@ pub struct Tile<'a> {
     sums: Sums,
     /// The columns that the sums and the addend have. Whole vectors are stored where there is room.
     room: usize,
+    /// Takes the place of the sums.
+    fused: Option<&'a Fused<'a>>,
 }
 
 impl<'a> Tile<'a> {
     /// Each row of `left` has at least the words of `right`, and each row of `sums` at least its columns.
     #[inline(always)]
     pub fn new(left: &Matrix<'a>, right: Right<'a>, mut sums: MatrixMut<'a>) -> Self {
+        assert!(left.rows == sums.rows && sums.row_major && sums.element.size() == 4 && sums.columns >= right.columns);
+        Tile { room: sums.columns, sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride }, ..Tile::of(left, right) }
+    }
+
+    /// Gives the sums to an output stage of their sizes. An addend must have whole vectors.
+    #[inline(always)]
+    pub fn finishing(left: &Matrix<'a>, right: Right<'a>, fused: &'a Fused) -> Self {
+        assert!(fused.sizes == [left.rows, right.columns]);
+        Tile { fused: Some(fused), ..Tile::of(left, right) }
+    }
+
+    #[inline(always)]
+    fn of(left: &Matrix<'a>, right: Right<'a>) -> Self {
         let size = left.element.size();
-        assert!(left.rows == sums.rows && left.columns * size >= 4 * right.words && (left.row_major || size == 4));
-        assert!(sums.row_major && sums.element.size() == 4 && sums.columns >= right.columns);
+        assert!(left.columns * size >= 4 * right.words && (left.row_major || size == 4));
         let (row_stride, word_stride) = if left.row_major { (left.stride, 4) } else { (4, left.stride) };
         Tile {
             left: left.as_ptr(),
             row_stride,
             word_stride,
             right,
-            rows: sums.rows,
+            rows: left.rows,
             addend: Sums { data: null_mut(), stride: 0 },
-            room: sums.columns,
-            sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride },
+            room: usize::MAX,
+            sums: Sums { data: null_mut(), stride: 0 },
+            fused: None,
         }
     }
 
@@ -86,7 +102,7 @@ impl<'a> Tile<'a> {
     pub(in crate::kernels) fn run<S: Isa, A: Arithmetic>(&mut self, isa: S) {
         let Right { element, columns, .. } = self.right;
         // One whole narrow vector beats half of a wide one, and the tiniest products notice each further test.
-        if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns && element.size() == 4 {
+        if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns && element.size() == 4 && self.fused.is_none() {
             // SAFETY: one narrow vector is alike in any ISA's panel, and in place.
             return kernel!(isa.narrow(), unsafe { self.columns::<_, Float, source::I32, 1, false>(isa.narrow(), 0) });
         }
@@ -98,6 +114,7 @@ impl<'a> Tile<'a> {
         assert!(
             1 << self.right.panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place())
         );
+        assert!(self.fused.is_none_or(|it| it.is_float() == A::FLOAT && self.room >= it.sizes[1].next_multiple_of(S::LANES)));
         // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold.
         unsafe {
             match self.right.element {
@@ -223,7 +240,10 @@ impl<'a> Tile<'a> {
                 }
                 (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
             }
-            if self.room - last >= S::LANES {
+            if let Some(fused) = self.fused {
+                self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, first * S::LANES), S::LANES);
+                fused.write::<S, ROWS, VECTORS>(isa, (sums, A::FLOAT), (top, first * S::LANES));
+            } else if self.room - last >= S::LANES {
                 self.store::<S, A, ROWS, VECTORS>(isa, sums, (top, first * S::LANES), S::LANES);
             } else {
                 self.store::<S, A, ROWS, VECTORS>(
@@ -239,7 +259,30 @@ impl<'a> Tile<'a> {
     /// The addend comes last, so that a large one does not swallow the products one by one.
     ///
     /// # Safety
-    /// The sums and the addend have these rows and vectors from the corner on, with `last_lanes` of the last vector.
+    /// Any addend has these rows and vectors from the corner on, with `last_lanes` of the last vector.
+    #[inline(always)]
+    unsafe fn add_addend<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        (top, left): (usize, usize),
+        last_lanes: usize,
+    ) {
+        if self.addend.data.is_null() {
+            return;
+        }
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                let (from, sum) = (self.addend.at(top + row, left + vector * S::LANES).data, &mut sums[row][vector]);
+                let bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
+                // SAFETY: no more of a row is read than its whole vectors and `last_lanes`.
+                *sum = A::add(isa, *sum, unsafe { isa.load_up_to(from, bytes) });
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `add_addend`, and the sums have as much.
     #[inline(always)]
     unsafe fn store<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -248,22 +291,16 @@ impl<'a> Tile<'a> {
         (top, left): (usize, usize),
         last_lanes: usize,
     ) {
-        let (addend, to) = (self.addend.at(top, left), self.sums.at(top, left));
-        macro_rules! each_vector {
-            (|$row:ident, $column:ident, $sum:ident, $bytes:ident| $body:expr) => {
-                for $row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        let ($column, $sum) = (vector * S::LANES, &mut sums[$row][vector]);
-                        let $bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
-                        // SAFETY: no more of a row is touched than its whole vectors and `last_lanes`.
-                        unsafe { $body };
-                    }
+        let to = self.sums.at(top, left);
+        // SAFETY: no more of a row is touched than its whole vectors and `last_lanes`.
+        unsafe {
+            self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, left), last_lanes);
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    let bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
+                    isa.store_up_to(to.at(row, vector * S::LANES).data, sums[row][vector], bytes);
                 }
-            };
+            }
         }
-        if !self.addend.data.is_null() {
-            each_vector!(|row, at, sum, bytes| *sum = A::add(isa, *sum, isa.load_up_to(addend.at(row, at).data, bytes)));
-        }
-        each_vector!(|row, at, sum, bytes| isa.store_up_to(to.at(row, at).data, *sum, bytes));
     }
 }

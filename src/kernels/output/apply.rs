@@ -3,10 +3,10 @@
 use super::curves::bend;
 use super::dynamic::rescale;
 use super::stages::{AddOld, Scale, Stage, Sums, Terms, ToBf16, each};
+use super::terms::{EdgeTerms, TERM_COLUMNS};
 use super::{Activation, Edge, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::isa::{Isa, kernel};
 use crate::view::blocks;
-use std::mem::MaybeUninit;
 
 /// Writes a strip to a row-major output.
 pub fn write<S: Isa>(isa: S, strip: &mut Strip, output: &mut Output) {
@@ -98,84 +98,6 @@ fn add_bias_exactly<S: Isa>(isa: S, strip: &mut Strip, finish: &Finish, sizes: [
     strip.mark_converted();
 }
 
-/// The most columns whose terms are worked out at a time.
-const TERM_COLUMNS: usize = 256;
-
-/// What one edge contributes, for each of its indices. Only the arrays that the strip needs are filled.
-#[repr(C, align(64))]
-struct EdgeTerms<const COUNT: usize> {
-    /// Added to the sum.
-    addend: [MaybeUninit<u32>; COUNT],
-    /// If there are zero points for each channel, the product of the two edges' factors is added too.
-    factor: [MaybeUninit<u32>; COUNT],
-    /// The scale, or the float bias.
-    channel: [MaybeUninit<u32>; COUNT],
-}
-
-impl<const COUNT: usize> EdgeTerms<COUNT> {
-    const EMPTY: Self = EdgeTerms {
-        addend: [MaybeUninit::uninit(); _],
-        factor: [MaybeUninit::uninit(); _],
-        channel: [MaybeUninit::uninit(); _],
-    };
-
-    /// Fills the first `count` terms. `channels` are given if they run along `edge`. The product of the two edges' offsets
-    /// counts once, so only one of them takes it.
-    #[inline(always)]
-    fn fill<S: Isa, R: Stage>(
-        &mut self,
-        isa: S,
-        (edge, other, count): (&Edge, &Edge, usize),
-        channels: Option<&Finish>,
-        strip: &Strip,
-        takes_product: bool,
-    ) {
-        assert!(count <= COUNT);
-        let offset_sum = isa.splat(edge.offset.wrapping_mul(strip.depth as i64) as u32);
-        let bias = channels.filter(|_| !strip.converted).map_or(&[][..], |channels| channels.bias);
-        /// Sets each vector of an array to `value`, in which `load!` reads that vector of another array.
-        macro_rules! fill {
-            ($array:ident = |$load:ident| $value:expr) => {
-                for first in (0..count).step_by(S::LANES) {
-                    macro_rules! $load {
-                        ($from:expr) => {
-                            isa.load_up_to($from[..count].as_ptr().add(first), 4 * (count - first))
-                        };
-                    }
-                    // SAFETY: the sources are cut to `count` words, and `COUNT` is no fewer and a whole number of vectors.
-                    unsafe { isa.store(self.$array.as_mut_ptr().add(first), $value) };
-                }
-            };
-        }
-        if R::SUMS == Sums::Floats {
-            if channels.is_some() {
-                // Adding -0 changes nothing, not even the sign of a zero, so raw sums may skip this stage.
-                fill!(channel = |load| if bias.is_empty() { isa.splat_f32(-0.0) } else { load!(bias) });
-            }
-            return;
-        }
-        if let (Sums::Rounded, Some(&Finish { scales, scale, .. })) = (R::SUMS, channels) {
-            fill!(channel = |load| if scales.is_empty() { isa.splat_f32(scale) } else { load!(scales) });
-        }
-        if other.has_offsets() {
-            let (shift, offset) = (if takes_product { offset_sum } else { isa.zero() }, isa.splat(other.offset as u32));
-            fill!(
-                addend = |load| {
-                    let product = isa.mul_i32(isa.add_i32(load!(edge.sums), shift), offset);
-                    if bias.is_empty() { product } else { isa.add_i32(product, load!(bias)) }
-                }
-            );
-        } else if channels.is_some() {
-            fill!(addend = |load| if bias.is_empty() { isa.zero() } else { load!(bias) });
-        }
-        if !edge.zero_points.is_empty() {
-            fill!(factor = |load| isa.mul_i32(load!(edge.zero_points), isa.splat(-1i32 as u32)));
-        } else if !other.zero_points.is_empty() {
-            fill!(factor = |load| isa.add_i32(load!(edge.sums), offset_sum));
-        }
-    }
-}
-
 /// One pass over a strip, whose sums are read through `from`. The stride is in bytes.
 struct Pass<'a> {
     strip: &'a Strip<'a>,
@@ -210,7 +132,7 @@ impl Pass<'_> {
         let (mut rows, mut columns) = (EdgeTerms::<STRIP_ROWS>::EMPTY, EdgeTerms::<TERM_COLUMNS>::EMPTY);
         let pixels_add = if IN_ROWS { strip.rows } else { strip.columns }.has_offsets();
         let crossed = !strip.rows.zero_points.is_empty() || !strip.columns.zero_points.is_empty();
-        rows.fill::<S, R>(isa, (&strip.rows, &strip.columns, height), IN_ROWS.then_some(finish), strip, true);
+        rows.fill::<S, R>(isa, (&strip.rows, &strip.columns, height), IN_ROWS.then_some(finish), (strip.depth, converted), true);
         // Columns that are pixels with nothing to add have no terms.
         let has_terms = !IN_ROWS || pixels_add;
         for block in blocks(0..width, if has_terms { TERM_COLUMNS } else { width }) {
@@ -221,7 +143,7 @@ impl Pass<'_> {
                     isa,
                     (&strip.columns.part(block.clone()), &strip.rows, count),
                     channels,
-                    strip,
+                    (strip.depth, converted),
                     false,
                 );
             }
@@ -316,7 +238,7 @@ impl<S: Isa, R: Stage, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
                 each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes!(i)));
                 each!(old[i] = if R::SIZE == 2 { isa.widen_bf16(old[i]) } else { old[i] });
             }
-            stages.apply(isa, &mut sums, &Terms { channels, old });
+            stages.apply(isa, &mut sums, &Terms { channels: &channels, old: &old });
             if R::SIZE == 1 {
                 let narrowed = isa.narrow_to_u8([sums[0], sums[1 % N], sums[2 % N], sums[3 % N]]);
                 return isa.store_up_to(to, isa.xor(narrowed, isa.splat(stages.flip())), count);

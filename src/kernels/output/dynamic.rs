@@ -14,6 +14,15 @@ pub struct Dynamic<'a> {
     pub totals: &'a [i32],
 }
 
+impl Dynamic<'_> {
+    /// The zero point and the scale.
+    #[inline(always)]
+    pub(super) fn of_pixel(&self, index: usize) -> (i32, f32) {
+        let zero_point = self.zero_points.get(index).or(self.zero_points.first()).map_or(0, Unaligned::get);
+        (zero_point, self.scales.get(index).unwrap_or(&self.scales[0]).get())
+    }
+}
+
 /// Replaces corrected sums of these sizes by their real values. The strip starts at that pixel and that channel.
 pub(super) fn rescale<S: Isa>(
     isa: S,
@@ -29,11 +38,7 @@ pub(super) fn rescale<S: Isa>(
         fn real(sum: &mut u32, (zero_point, input_scale): (i32, f32), total: i32, scale: f32) {
             *sum = ((*sum as i32).wrapping_sub(zero_point.wrapping_mul(total)) as f32 * scale * input_scale).to_bits();
         }
-        let Dynamic { scales, zero_points, totals } = *dynamic;
-        let pixel = |index: usize| {
-            let zero_point = zero_points.get(first[0] + index).or(zero_points.first()).map_or(0, Unaligned::get);
-            (zero_point, scales.get(first[0] + index).unwrap_or(&scales[0]).get())
-        };
+        let (totals, pixel) = (dynamic.totals, |index: usize| dynamic.of_pixel(first[0] + index));
         for row in 0..rows {
             let (sums, totals) = (&mut strip.sums[row * strip.stride..][..columns], &totals[first[1]..]);
             if finish.in_rows {

@@ -1,13 +1,18 @@
 //! The output stage. An engine hands over each strip of finished sums while it is in L1; this adds the zero-point
-//! terms and the bias, takes the sums through the rule's stages and writes the result.
+//! terms and the bias, takes the sums through the rule's stages and writes the result. For the common rules a tile can
+//! instead finish its own registers, with a [`Fused`].
 
 mod apply;
 mod curves;
 mod dynamic;
+mod fused;
 mod stages;
+mod terms;
 mod wide;
 
 pub use dynamic::Dynamic;
+pub use fused::{FUSED_SIZES, Fused, FusedTerms};
+pub(super) use fused::{bend_in_place, fuse};
 pub use stages::{Activation, AddOld, Blend, Quantize, Rule, Shift, Sum};
 pub use wide::add_to_totals;
 

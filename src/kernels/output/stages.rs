@@ -60,9 +60,9 @@ pub enum Sums {
 }
 
 /// What a stage may use beside the sums: the value for each one's channel, and the output's old element.
-pub struct Terms<S: Isa, const N: usize> {
-    pub channels: [S::Vector; N],
-    pub old: [S::Vector; N],
+pub struct Terms<'a, S: Isa> {
+    pub channels: &'a [S::Vector],
+    pub old: &'a [S::Vector],
 }
 
 /// A stage takes several vectors at a time, so that its tests are shared among them.
@@ -83,7 +83,7 @@ pub trait Stage: Copy {
         0
     }
 
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>);
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>);
 }
 
 impl<A: Stage, B: Stage> Stage for (A, B) {
@@ -101,7 +101,7 @@ impl<A: Stage, B: Stage> Stage for (A, B) {
     }
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>) {
         self.0.apply(isa, sums, terms);
         self.1.apply(isa, sums, terms);
     }
@@ -127,7 +127,7 @@ impl Stage for Blend {
     }
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>) {
         each!(sums[i] = isa.mul_add_f32(terms.channels[i], isa.splat_f32(self.alpha), sums[i]));
         if self.reads_output() {
             each!(sums[i] = isa.mul_add_f32(sums[i], isa.splat_f32(self.beta), terms.old[i]));
@@ -143,7 +143,7 @@ impl Stage for Scale {
     const SUMS: Sums = Sums::Rounded;
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>) {
         each!(sums[i] = isa.mul_f32(sums[i], terms.channels[i]));
     }
 }
@@ -159,7 +159,7 @@ impl Stage for AddOld {
     }
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>) {
         if self.0 {
             each!(sums[i] = isa.add_f32(sums[i], terms.old[i]));
         }
@@ -197,7 +197,7 @@ impl Activation {
 
 impl Stage for Activation {
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], _: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
         let high = match self {
             Activation::Relu => f32::INFINITY,
             Activation::Relu6 => 6.0,
@@ -215,7 +215,7 @@ impl Stage for ToBf16 {
     const SIZE: usize = 2;
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], _: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
         each!(sums[i] = isa.narrow_to_bf16(sums[i]));
     }
 }
@@ -238,7 +238,7 @@ impl Stage for Sum {
     }
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], terms: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], terms: &Terms<S>) {
         if self.accumulate {
             each!(sums[i] = isa.add_i32(sums[i], terms.old[i]));
         } else {
@@ -293,7 +293,7 @@ impl Stage for Shift {
     const SIZE: usize = 1;
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], _: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
         each!(
             sums[i] =
                 isa.add_i32(isa.mul_i32(sums[i], isa.splat(self.multiplier as u32)), isa.splat(self.addend as u32))
@@ -352,7 +352,7 @@ impl Stage for Quantize {
     }
 
     #[inline(always)]
-    fn apply<S: Isa, const N: usize>(&self, isa: S, sums: &mut [S::Vector; N], _: &Terms<S, N>) {
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
         each!(sums[i] = isa.mul_f32(sums[i], isa.splat_f32(self.inverse_scale)));
         if self.away {
             each!(sums[i] = isa.add_f32(sums[i], isa.splat_f32(self.zero_point)));
