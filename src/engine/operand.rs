@@ -10,6 +10,11 @@ use std::ops::Range;
 pub trait Gather: Sync {
     fn element(&self) -> Element;
 
+    /// The tensor and the first channel of an item, if its rows are the patches of channels-last images.
+    fn patches(&self, _item: usize) -> Option<(&Geometry<'_>, usize)> {
+        None
+    }
+
     /// Takes at most one and a half times the block's size from `scratch`, and three cache lines more for each line.
     /// Rows may go on to a whole word.
     fn gather<'s>(&self, item: usize, block: [Range<usize>; 2], scratch: &mut Scratch<'s>) -> Block<'s>;
@@ -21,11 +26,16 @@ pub struct Images<'a> {
     pub geometry: Geometry<'a>,
     /// Of the first group.
     pub first_channel: usize,
+    pub channels_last: bool,
 }
 
 impl Gather for Images<'_> {
     fn element(&self) -> Element {
         self.geometry.element
+    }
+
+    fn patches(&self, item: usize) -> Option<(&Geometry<'_>, usize)> {
+        self.channels_last.then(|| (&self.geometry, self.first_channel + item * self.geometry.group_channels))
     }
 
     fn gather<'s>(&self, item: usize, block: [Range<usize>; 2], scratch: &mut Scratch<'s>) -> Block<'s> {

@@ -93,7 +93,8 @@ impl Window {
         unsafe {
             Window {
                 form: StepForm::of::<S>(FLOAT),
-                instructions: (S::WINDOW_INSTRUCTIONS[FLOAT as usize] * StepForm::of::<S>(FLOAT).lanes / S::LANES) as f32,
+                instructions: (S::WINDOW_INSTRUCTIONS[FLOAT as usize] * StepForm::of::<S>(FLOAT).lanes / S::LANES)
+                    as f32,
                 takes_unsigned: S::PAIRS_SATURATE || matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned),
                 multiply: |steps, rows, sums| match steps.element {
                     Element::F32 if FLOAT => multiply::<S, source::F32>(S::assume(), steps, rows, sums),
@@ -156,7 +157,9 @@ fn multiply<S: Isa, T: Source>(isa: S, steps: &Steps, rows: &Matrix, sums: &mut 
     let input_size = if T::SIZE == 1 { 1 } else { 4 };
     assert!(steps.form == const { StepForm::of::<S>(T::SIZE > 1) });
     assert!(rows.row_major && rows.line_bytes() >= steps.reach * input_size);
-    assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= (steps.ends.len() - 1) * 4 * steps.form.lanes);
+    assert!(
+        sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= (steps.ends.len() - 1) * 4 * steps.form.lanes
+    );
     let to = (sums.as_mut_ptr(), sums.stride);
     // SAFETY: the form, the rows and the sums were just checked.
     with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { sweep::<S, T, ROWS>(isa, *steps, *rows, to) }))
@@ -210,8 +213,14 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
                         for vector in 0..vectors {
                             let (sum, picks) = (&mut sums[step % sets][row][vector], picks[step][vector]);
                             *sum = match is_float {
-                                true => isa.mul_add_f32(*sum, isa.look_up_floats(rows[row].add(4 * start), picks), factors[vector]),
-                                false => isa.dot_bytes(*sum, isa.look_up_bytes(rows[row].add(start), picks), factors[vector]),
+                                true => isa.mul_add_f32(
+                                    *sum,
+                                    isa.look_up_floats(rows[row].add(4 * start), picks),
+                                    factors[vector],
+                                ),
+                                false => {
+                                    isa.dot_bytes(*sum, isa.look_up_bytes(rows[row].add(start), picks), factors[vector])
+                                }
                             };
                         }
                     }
@@ -250,7 +259,8 @@ unsafe fn unpack_indices<S: Isa, T: Source>(isa: S, pair: *const u8) -> [[S::Vec
         }
         for vector in 0..form.lanes / S::LANES {
             let from = pair.add(vector * S::LANES * form.slots);
-            let both = if T::SIZE > 1 { isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4)) } else { isa.load(from) };
+            let both =
+                if T::SIZE > 1 { isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4)) } else { isa.load(from) };
             for step in 0..2 {
                 let own = isa.shift_right_i32(both, 4 * step as u32);
                 picks[step][vector] = if T::SIZE > 1 { own } else { isa.and(own, isa.splat(0x0F0F_0F0F)) };

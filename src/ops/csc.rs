@@ -126,6 +126,7 @@ pub fn convolve(
     let (height, width) = (widened(image.height, kernel_height, top), widened(image.width, kernel_width, left));
     let sizes = Sizes { group_channels, height, width, padding: u32::from(padding) * 0x0101_0101, ..**image };
     let patches = Images {
+        channels_last: true,
         gather: kernels.image.patches,
         geometry: Geometry::new(image.tensor(), sizes),
         first_channel: first_channel as usize,

@@ -48,8 +48,10 @@ impl Linear {
         strategy: Strategy,
         mode: InputQuantization,
     ) -> Result<Linear> {
-        let (usage, nonzeros) =
-            (Use { groups: 1, channels_last: true, few_pixels: true, given_bytes }, weights.all_nonzeros());
+        let (usage, nonzeros) = (
+            Use { groups: 1, channels_last: true, few_pixels: true, copies_input: false, given_bytes },
+            weights.all_nonzeros(),
+        );
         let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;
         let totals = if mode == InputQuantization::Fixed { Buffer::zeroed(0) } else { weights.totals(kernels) }?;
         let is_small =

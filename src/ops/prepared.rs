@@ -60,6 +60,8 @@ pub struct Use {
     pub channels_last: bool,
     /// It is a linear layer, whose runs may have any number of rows. A convolution is taken to have many pixels.
     pub few_pixels: bool,
+    /// The dense engine copies the input, and can change its signedness on the way.
+    pub copies_input: bool,
     /// The bytes of the weights as they were given.
     pub given_bytes: usize,
 }
@@ -92,7 +94,7 @@ impl Prepared {
     ) -> Result<Prepared> {
         /// A small layer may hold this much more than its share, which is mostly padding.
         const SLACK_BYTES: usize = 2 << 10;
-        let (Use { groups, channels_last, few_pixels, given_bytes }, layout) = (usage, weights.layout());
+        let (Use { groups, channels_last, few_pixels, copies_input, given_bytes }, layout) = (usage, weights.layout());
         let engines_apply = !layout.is_empty() && !layer.wide;
         let may_be_sparse = engines_apply && strategy != Strategy::Dense;
         // A few outputs would fill little of a panel, and are dot products along their rows.
@@ -131,7 +133,8 @@ impl Prepared {
         }
         let mut dense = None;
         if kept[Format::Dense as usize] {
-            let tile = modest.unwrap_or(kernels.dense(layer.input.is_float(), layer.input == Element::U8));
+            let tile =
+                modest.unwrap_or(kernels.dense(layer.input.is_float(), copies_input || layer.input == Element::U8));
             weights.with_dense(&mut |given| {
                 dense = Some(if packs {
                     DenseWeights::Panels(Panels::new(tile, given, groups)?)

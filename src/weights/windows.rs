@@ -84,7 +84,8 @@ impl WindowPlan {
     ) -> Result {
         Ok(with_scratch(|mut scratch| {
             let mut scratch = scratch.rest();
-            let lists = [(); MOST_SHEAF_LANES].map(|_| List::new(kernels, PIECE_DEPTH, self.element.is_float(), &mut scratch));
+            let lists =
+                [(); MOST_SHEAF_LANES].map(|_| List::new(kernels, PIECE_DEPTH, self.element.is_float(), &mut scratch));
             let mut lanes = Lanes { plan: self, weights, lists, channels: [0; _], count: 0, sums: [0; _] };
             for block in self.blocks() {
                 let mut order: [u64; WINDOW_BLOCK] = std::array::from_fn(|index| index as u64);

@@ -17,7 +17,7 @@ use crate::engine::tasks::{Axis, Part};
 use crate::engine::tuning::{
     Caches, DENSE_BLOCK_WORDS, DENSE_STRIP, STREAMED_LINES, THIN_ROWS, dense_strip, widens_in_tile,
 };
-use crate::kernels::dense::{Right, Tile};
+use crate::kernels::dense::{Left, Right, Tile};
 use crate::kernels::output::{FUSED_SIZES, FusedTerms, Output, Strip, add_to_totals};
 use crate::kernels::pack::row_stride;
 use crate::os::{CACHE_LINE, Scratch};
@@ -40,6 +40,8 @@ pub struct Blocking {
     reading: Reading,
     /// Bytes in a packed row or column of a block.
     line_bytes: usize,
+    /// The most rows in a part, if the left factor is read from a padded copy of its images.
+    padded_rows: Option<usize>,
 }
 
 impl Blocking {
@@ -70,6 +72,10 @@ impl Blocking {
             band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
             reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
             line_bytes,
+            padded_rows: left
+                .patches()
+                .filter(|_| !product.wide)
+                .and_then(|(images, _)| images.most_padded_pixels(words)),
         }
     }
 
@@ -77,7 +83,9 @@ impl Blocking {
     #[inline]
     pub fn axes(&self, product: &Product, [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
         let (mut rows, mut columns, words) = (LONGEST_EDGE, LONGEST_EDGE, product.dense.words);
-        if sizes[1] > self.columns {
+        if let Some(most) = self.padded_rows {
+            rows = rows.min(most);
+        } else if sizes[1] > self.columns {
             rows = rows.min(BUFFER_BYTES / self.line_bytes);
         }
         if product.depth > self.depth || product.wide {
@@ -102,7 +110,8 @@ impl Blocking {
     pub fn multiply(&self, product: &Product, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
         let (Product { wide, dense, .. }, rows, columns) = (*product, part.rows.len(), part.columns.len());
         let mut scratch = scratch.rest();
-        let [left, right] = Side::pair(product, factors, [part.rows, part.columns], &mut scratch);
+        let [mut left, right] = Side::pair(product, factors, [part.rows, part.columns], &mut scratch);
+        let padded = self.padded_rows.and(factors[0].patches()).map(|group| left.padded(group, rows, &mut scratch));
         let width = dense.words.padded(columns);
         let has_zero_points = factors.iter().any(|factor| !factor.zero_points.is_empty());
         let ending = if part.output.takes_raw_sums() && !(wide || left.has_offsets() || right.has_offsets()) {
@@ -125,7 +134,8 @@ impl Blocking {
             output: part.output,
         };
         for depth in blocks(0..product.depth, self.depth) {
-            let mut scratch = scratch.rest();
+            let (mut scratch, words) = (scratch.rest(), dense.words.count(depth.start)..dense.words.count(depth.end));
+            let in_place = |rows| padded.as_ref().map(|padded| Left::Runs(padded.block(rows, words.clone())));
             if wide {
                 sweep.left.clear_sums();
                 sweep.right.clear_sums();
@@ -133,11 +143,14 @@ impl Blocking {
             if columns <= self.columns {
                 let panels = sweep.right.panels(0..columns, depth.clone(), self.reading, &mut scratch);
                 for rows in blocks(0..rows, self.band_rows) {
-                    let band = sweep.left.band(rows.clone(), depth.clone(), &mut scratch.rest());
+                    let mut scratch = scratch.rest();
+                    let band = in_place(rows.clone())
+                        .unwrap_or_else(|| Left::Matrix(sweep.left.band(rows.clone(), depth.clone(), &mut scratch)));
                     sweep.strips(&band, &panels, [rows.start, 0], &depth);
                 }
             } else {
-                let band = sweep.left.band(0..rows, depth.clone(), &mut scratch);
+                let band = in_place(0..rows)
+                    .unwrap_or_else(|| Left::Matrix(sweep.left.band(0..rows, depth.clone(), &mut scratch)));
                 for columns in blocks(0..columns, self.columns) {
                     let panels = sweep.right.panels(columns.clone(), depth.clone(), self.reading, &mut scratch.rest());
                     sweep.strips(&band, &panels, [0, columns.start], &depth);
@@ -176,18 +189,19 @@ struct Sweep<'a, 'o> {
 
 impl Sweep<'_, '_> {
     /// Multiplies a band by a block of panels, whose product starts at that corner of the part.
-    fn strips(&mut self, band: &Matrix, panels: &Right, [top, left]: [usize; 2], depth: &Range<usize>) {
+    fn strips(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], depth: &Range<usize>) {
         let (Product { kernels, dense, wide, .. }, width) = (*self.product, self.width);
         let (is_first, is_last) = (depth.start == 0, depth.end == self.product.depth);
-        for rows in blocks(0..band.rows, self.strip[0]) {
-            let band = band.block(rows.clone(), 0..band.columns);
+        for rows in blocks(0..band.rows(), self.strip[0]) {
+            let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.strip[1]) {
                 let panels = panels.block(columns.clone(), 0..panels.words());
                 let (rows, columns) = (shifted(&rows, top), shifted(&columns, left));
                 let (corner, sizes) =
                     (rows.start * width + columns.start, [rows.len(), dense.words.padded(columns.len())]);
                 if !(is_last || wide) {
-                    let tile = Tile::new(&band, panels, MatrixMut::words(&mut self.unfinished[corner..], sizes, width));
+                    let tile =
+                        Tile::plain(&band, panels, MatrixMut::words(&mut self.unfinished[corner..], sizes, width));
                     (dense.multiply)(&mut if is_first { tile } else { tile.accumulating() });
                     continue;
                 }
@@ -199,7 +213,7 @@ impl Sweep<'_, '_> {
                     (dense.multiply)(&mut if is_first || wide { tile } else { tile.plus(earlier()) })
                 };
                 if self.ending == Ending::Raw {
-                    multiply(Tile::new(&band, panels, output.matrix));
+                    multiply(Tile::plain(&band, panels, output.matrix));
                     continue;
                 }
                 if self.ending == Ending::Fused {
@@ -208,7 +222,7 @@ impl Sweep<'_, '_> {
                     output.curve().into_iter().for_each(|curve| (kernels.bend)(curve, &mut output.matrix));
                     continue;
                 }
-                multiply(Tile::new(&band, panels, MatrixMut::words(&mut *self.sums, sizes, self.strip[1])));
+                multiply(Tile::plain(&band, panels, MatrixMut::words(&mut *self.sums, sizes, self.strip[1])));
                 let mut strip = Strip { rows, columns, depth, ..Strip::plain(self.sums, self.strip[1]) };
                 if wide {
                     add_to_totals(&mut strip, &output, (&mut self.totals[corner..], width), is_first);

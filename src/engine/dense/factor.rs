@@ -4,6 +4,7 @@ use super::Product;
 use crate::engine::Operand;
 use crate::engine::tuning::Caches;
 use crate::kernels::dense::{Dense, Right};
+use crate::kernels::image::{Geometry, Padded};
 use crate::kernels::output::Edge;
 use crate::kernels::pack::row_stride;
 use crate::os::{CACHE_LINE, Scratch};
@@ -45,6 +46,12 @@ impl<'a> Factor<'a> {
     #[inline(always)]
     pub(super) fn in_place(&self) -> Option<&Matrix<'a>> {
         if let Values::Raw(operand) = &self.values { operand.in_place() } else { None }
+    }
+
+    /// Its tensor and first channel, if it is the patches of channels-last images.
+    #[inline(always)]
+    pub(super) fn patches(&self) -> Option<(&'a Geometry<'a>, usize)> {
+        if let Values::Raw(Operand::Gathered(gather, item)) = self.values { gather.patches(item) } else { None }
     }
 
     /// What packing adds to each integer.
@@ -116,6 +123,15 @@ impl<'a> Side<'a> {
     #[inline(always)]
     pub fn edge(&self, rows: Range<usize>) -> Edge<'_> {
         if self.own_sums.is_empty() { self.edge } else { Edge { sums: self.own_sums, ..self.edge } }.part(rows)
+    }
+
+    /// Copies the images under so many rows of the left factor, whose patches they are.
+    pub fn padded<'s>(&mut self, group: (&Geometry, usize), rows: usize, scratch: &mut Scratch<'s>) -> Padded<'s> {
+        let padded = Padded::new(self.dense, group, self.first..self.first + rows, self.shift, scratch);
+        if !self.own_sums.is_empty() {
+            padded.sum_patches(self.dense, self.own_sums, scratch.rest());
+        }
+        padded
     }
 
     /// Some rows of the left factor, as words. They start at a multiple of four.

@@ -1,7 +1,7 @@
 //! The dense register tile. Each step of the depth loads a few vectors of the right operand, and multiplies them by one
 //! repeated word from each of a few rows of the left.
 
-use super::{Right, panel_vectors};
+use super::{Left, Right, Runs, panel_vectors};
 use crate::isa::{Arithmetic, Float, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::kernels::output::Fused;
 use crate::kernels::pack::{Reader, Source, source};
@@ -40,6 +40,8 @@ pub struct Tile<'a> {
     left: *const u8,
     row_stride: usize,
     word_stride: usize,
+    /// Of a left operand that is no matrix.
+    runs: Option<&'a Runs<'a>>,
     right: Right<'a>,
     rows: usize,
     /// Null if there is none.
@@ -54,34 +56,54 @@ pub struct Tile<'a> {
 impl<'a> Tile<'a> {
     /// Each row of `left` has at least the words of `right`, and each row of `sums` at least its columns.
     #[inline(always)]
-    pub fn new(left: &Matrix<'a>, right: Right<'a>, mut sums: MatrixMut<'a>) -> Self {
-        assert!(left.rows == sums.rows && sums.row_major && sums.element.size() == 4 && sums.columns >= right.columns);
-        Tile { room: sums.columns, sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride }, ..Tile::of(left, right) }
+    pub fn new(left: &Matrix<'a>, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
+        Tile::of_matrix(left, right).storing(sums)
+    }
+
+    /// The same for any left operand.
+    #[inline(always)]
+    pub fn plain(left: &'a Left, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
+        Tile::of(left, right).storing(sums)
     }
 
     /// Gives the sums to an output stage of their sizes. An addend must have whole vectors.
     #[inline(always)]
-    pub fn finishing(left: &Matrix<'a>, right: Right<'a>, fused: &'a Fused) -> Self {
-        assert!(fused.sizes == [left.rows, right.columns]);
+    pub fn finishing(left: &'a Left, right: Right<'a>, fused: &'a Fused) -> Self {
+        assert!(fused.sizes == [left.rows(), right.columns]);
         Tile { fused: Some(fused), ..Tile::of(left, right) }
     }
 
     #[inline(always)]
-    fn of(left: &Matrix<'a>, right: Right<'a>) -> Self {
+    fn of(left: &'a Left, right: Right<'a>) -> Self {
+        match left {
+            Left::Matrix(matrix) => Tile::of_matrix(matrix, right),
+            Left::Runs(runs) => {
+                assert!(runs.words >= right.words);
+                Tile { runs: Some(runs), ..Tile::of_rows(runs.data, left.rows(), [runs.unit, 4], right) }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn of_matrix(left: &Matrix<'a>, right: Right<'a>) -> Self {
         let size = left.element.size();
         assert!(left.columns * size >= 4 * right.words && (left.row_major || size == 4));
-        let (row_stride, word_stride) = if left.row_major { (left.stride, 4) } else { (4, left.stride) };
-        Tile {
-            left: left.as_ptr(),
-            row_stride,
-            word_stride,
-            right,
-            rows: left.rows,
-            addend: Sums { data: null_mut(), stride: 0 },
-            room: usize::MAX,
-            sums: Sums { data: null_mut(), stride: 0 },
-            fused: None,
-        }
+        Tile::of_rows(left.as_ptr(), left.rows, if left.row_major { [left.stride, 4] } else { [4, left.stride] }, right)
+    }
+
+    /// It has yet to be told where its sums go.
+    #[inline(always)]
+    fn of_rows(left: *const u8, rows: usize, [row_stride, word_stride]: [usize; 2], right: Right<'a>) -> Self {
+        let (addend, sums) = (Sums { data: null_mut(), stride: 0 }, Sums { data: null_mut(), stride: 0 });
+        Tile { left, row_stride, word_stride, runs: None, right, rows, addend, sums, room: usize::MAX, fused: None }
+    }
+
+    #[inline(always)]
+    fn storing(self, mut sums: MatrixMut<'a>) -> Self {
+        assert!(
+            sums.rows == self.rows && sums.row_major && sums.element.size() == 4 && sums.columns >= self.right.columns
+        );
+        Tile { room: sums.columns, sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride }, ..self }
     }
 
     #[inline(always)]
@@ -102,7 +124,12 @@ impl<'a> Tile<'a> {
     pub(in crate::kernels) fn run<S: Isa, A: Arithmetic>(&mut self, isa: S) {
         let Right { element, columns, .. } = self.right;
         // One whole narrow vector beats half of a wide one, and the tiniest products notice each further test.
-        if const { A::FLOAT } && columns == S::Narrow::LANES && self.room == columns && element.size() == 4 && self.fused.is_none() {
+        if const { A::FLOAT }
+            && columns == S::Narrow::LANES
+            && self.room == columns
+            && element.size() == 4
+            && self.fused.is_none()
+        {
             // SAFETY: one narrow vector is alike in any ISA's panel, and in place.
             return kernel!(isa.narrow(), unsafe { self.columns::<_, Float, source::I32, 1, false>(isa.narrow(), 0) });
         }
@@ -114,7 +141,10 @@ impl<'a> Tile<'a> {
         assert!(
             1 << self.right.panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place())
         );
-        assert!(self.fused.is_none_or(|it| it.is_float() == A::FLOAT && self.room >= it.sizes[1].next_multiple_of(S::LANES)));
+        assert!(
+            self.fused
+                .is_none_or(|it| it.is_float() == A::FLOAT && self.room >= it.sizes[1].next_multiple_of(S::LANES))
+        );
         // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold.
         unsafe {
             match self.right.element {
@@ -200,45 +230,54 @@ impl<'a> Tile<'a> {
         }
         let last = (first + VECTORS - 1) * S::LANES;
         let mut sums = [[isa.zero(); VECTORS]; ROWS];
-        // SAFETY: `new` checked that each row has the words of the right operand, which has a vector for each, and that
+        // SAFETY: its makers checked that each row has the words of the right operand, which has a vector for each, and that
         // the sums and the addend have `room` columns.
         unsafe {
             // With a register for each row and one shared offset, no chain of additions runs through the loop.
             let mut rows = [self.left; ROWS];
             for row in 0..ROWS {
-                rows[row] = in_register(self.left.wrapping_add((top + row) * self.row_stride));
+                let index = self.runs.map_or(top + row, |runs| *runs.starts.get_unchecked(top + row) as usize);
+                rows[row] = in_register(self.left.wrapping_add(index * self.row_stride));
             }
-            let (mut offset, mut vectors) = (0, right.data.wrapping_add(offset!(first)));
-            let mut done = 0;
-            if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() } && word_stride == 4
-            {
-                done =
-                    isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, rows, (vectors, right.word_stride), right.words);
-                (offset, vectors) = (4 * done, vectors.wrapping_add(done * right.word_stride));
-            }
-            for _ in done..right.words {
-                // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
-                for vector in 0..if ROWS <= 4 && VECTORS > 1 { VECTORS } else { 0 } {
-                    if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
-                        prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
+            let (mut offset, mut vectors) = (0usize, right.data.wrapping_add(offset!(first)));
+            let (mut left, mut run) =
+                (right.words, self.runs.map_or(right.words, |runs| runs.lengths[0].min(right.words)));
+            loop {
+                let mut done = 0;
+                if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
+                    && word_stride == 4
+                {
+                    let own = rows.map(|row| row.wrapping_add(offset));
+                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.word_stride), run);
+                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.word_stride));
+                }
+                for _ in done..run {
+                    // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
+                    for vector in 0..if ROWS <= 4 && VECTORS > 1 { VECTORS } else { 0 } {
+                        if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
+                            prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
+                        }
                     }
-                }
-                let mut loaded = [isa.zero(); VECTORS];
-                for vector in 0..VECTORS {
-                    let from = vectors.add(offset!(vector));
-                    loaded[vector] = match T::SIZE {
-                        4 if SHORT => isa.load_partial(from, 4 * (right.columns - last)),
-                        4 => isa.load(from),
-                        _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
-                    };
-                }
-                for row in 0..ROWS {
-                    let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                    let mut loaded = [isa.zero(); VECTORS];
                     for vector in 0..VECTORS {
-                        sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
+                        let from = vectors.add(offset!(vector));
+                        loaded[vector] = match T::SIZE {
+                            4 if SHORT => isa.load_partial(from, 4 * (right.columns - last)),
+                            4 => isa.load(from),
+                            _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
+                        };
                     }
+                    for row in 0..ROWS {
+                        let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
+                        }
+                    }
+                    (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
                 }
-                (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
+                left -= run;
+                let Some(runs) = self.runs.filter(|_| left > 0) else { break };
+                (offset, run) = (offset.wrapping_add(runs.gap), runs.lengths[1].min(left));
             }
             if let Some(fused) = self.fused {
                 self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, first * S::LANES), S::LANES);

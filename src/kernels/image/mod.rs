@@ -1,6 +1,8 @@
-//! The kernels that read images: gathers of the im2col matrix, and the depthwise stencil with its two kinds of input.
+//! The kernels that read images: the dense tile's padded copy, gathers of the im2col matrix, and
+//! the depthwise stencil with its two kinds of input.
 
 mod geometry;
+pub(super) mod padded;
 mod patches;
 mod phases;
 mod planes;
@@ -8,6 +10,7 @@ mod ring;
 mod stencil;
 
 pub use geometry::{Dimension, Geometry, Shape, Sizes, Steps};
+pub use padded::Padded;
 pub use phases::{Phases, most_phase_rows, most_taps_in_word};
 pub use ring::{Fold, Ring};
 pub use stencil::{Form, Taps};

@@ -132,7 +132,13 @@ impl Pass<'_> {
         let (mut rows, mut columns) = (EdgeTerms::<STRIP_ROWS>::EMPTY, EdgeTerms::<TERM_COLUMNS>::EMPTY);
         let pixels_add = if IN_ROWS { strip.rows } else { strip.columns }.has_offsets();
         let crossed = !strip.rows.zero_points.is_empty() || !strip.columns.zero_points.is_empty();
-        rows.fill::<S, R>(isa, (&strip.rows, &strip.columns, height), IN_ROWS.then_some(finish), (strip.depth, converted), true);
+        rows.fill::<S, R>(
+            isa,
+            (&strip.rows, &strip.columns, height),
+            IN_ROWS.then_some(finish),
+            (strip.depth, converted),
+            true,
+        );
         // Columns that are pixels with nothing to add have no terms.
         let has_terms = !IN_ROWS || pixels_add;
         for block in blocks(0..width, if has_terms { TERM_COLUMNS } else { width }) {

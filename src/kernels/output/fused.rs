@@ -111,7 +111,9 @@ fn copy_in_vectors<S: Isa>(isa: S, from: &[Unaligned<u32>], to: &mut [MaybeUnini
     assert!(from.len() <= TERM_COLUMNS);
     for first in (0..from.len()).step_by(S::LANES) {
         // SAFETY: the load ends with the source, and the room is a whole number of vectors.
-        unsafe { isa.store(to.as_mut_ptr().add(first), isa.load_up_to(from.as_ptr().add(first), 4 * (from.len() - first))) };
+        unsafe {
+            isa.store(to.as_mut_ptr().add(first), isa.load_up_to(from.as_ptr().add(first), 4 * (from.len() - first)))
+        };
     }
 }
 

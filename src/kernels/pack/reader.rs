@@ -95,7 +95,7 @@ impl<S: Isa, A: Arithmetic, T: Source> Reader<S, A, T> {
     }
 
     #[inline(always)]
-    fn convert(&self, raw: S::Vector) -> S::Vector {
+    pub fn convert(&self, raw: S::Vector) -> S::Vector {
         let isa = self.isa;
         match (T::ELEMENT, A::GROUP) {
             (Element::Bf16, _) => isa.widen_bf16(raw),

@@ -74,7 +74,8 @@ impl Conv {
                 let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
                 let nonzeros = if merged.is_some() { weights.all_nonzeros() } else { nonzeros };
                 let Shape { groups, channels_last, .. } = shape;
-                let usage = Use { groups, channels_last, few_pixels: false, given_bytes: weights.bytes.len() };
+                let (copies_input, few_pixels) = (shape.suits_padded_copy(), false);
+                let usage = Use { groups, channels_last, few_pixels, copies_input, given_bytes: weights.bytes.len() };
                 let layer = layer.part(channels, weights.layout.columns);
                 Prepared::new(kernels, &layer, (&weights, nonzeros), strategy, usage)
                     .map(|prepared| Share { shape, prepared })

@@ -72,7 +72,7 @@ impl Run<'_> {
         let outputs = cut.of(output, layer.output, layer.channels, steps[1]);
         let outputs = Outputs { groups, ..Outputs::new(outputs, layer.finish()) };
         let gather = if channels_last { kernels.image.patches } else { kernels.image.planes };
-        let images = Images { gather, geometry, first_channel: 0 };
+        let images = Images { gather, geometry, first_channel: 0, channels_last };
         let inputs = match is_in_place {
             true => Operands::InPlace(cut.of(Memory::from(geometry.tensor()), layer.input, depth, steps[0])),
             false => Operands::Gathered(&images),
