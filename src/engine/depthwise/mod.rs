@@ -5,7 +5,7 @@ mod channels_first;
 mod channels_last;
 
 use super::tasks::Axis;
-use super::tuning::stencil_cycles;
+use super::tuning::{depthwise_part_channels, stencil_cycles};
 use super::{Outputs, Path};
 use crate::error::Result;
 use crate::isa::MAX_LANES;
@@ -17,8 +17,7 @@ use std::ops::Range;
 /// Beyond these, the dense engine does better or the scratch would not do.
 const MOST_TAPS: usize = PART_WORDS / MAX_LANES;
 const MOST_MULTIPLIER: usize = 8;
-/// The most output channels in a part, roughly, and the most words of their weights.
-const PART_CHANNELS: usize = 256;
+/// The most words of a part's weights.
 const PART_WORDS: usize = 1 << 17;
 
 pub fn applies(shape: &Shape, out_channels: usize) -> bool {
@@ -53,8 +52,8 @@ impl Depthwise<'_> {
         let (overhead, unit) =
             if channels_last { (4 * MAX_LANES * multiplier, MAX_LANES * multiplier) } else { (0, multiplier) };
         let pixels = Axis { most: geometry.output_pixels(), unit: geometry.width.output, overhead };
-        let most =
-            (PART_CHANNELS.min(PART_WORDS / geometry.taps()) / multiplier / MAX_LANES).max(1) * MAX_LANES * multiplier;
+        let most = depthwise_part_channels(geometry.taps(), channels_last).min(PART_WORDS / geometry.taps());
+        let most = (most / multiplier / MAX_LANES).max(1) * MAX_LANES * multiplier;
         outputs.share(
             threads,
             cycles,

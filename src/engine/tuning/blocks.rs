@@ -119,11 +119,17 @@ pub const DEPTHWISE_STRIDE_PER_TAP: usize = 4;
 /// The sums that a depthwise strip holds: 16 KiB.
 pub const DEPTHWISE_STRIP_SUMS: usize = 4096;
 
-/// The words of a channels-last depthwise block that stay in the cache, and the fewest columns that repay its margins.
-pub const DEPTHWISE_RING_WORDS: usize = 48 << 10;
-pub const FEWEST_RING_COLUMNS: usize = 16;
+/// The words of a channels-last depthwise block that stay in L1, and the fewest columns that repay its margins.
+pub const DEPTHWISE_RING_WORDS: usize = 6 << 10;
+pub const FEWEST_RING_COLUMNS: usize = 8;
+
+/// About the most output channels in a depthwise part. A larger kernel has more rows and weights to keep in L1.
+pub fn depthwise_part_channels(taps: usize, channels_last: bool) -> usize {
+    if channels_last && taps > 16 { 64 } else { 256 }
+}
+
 /// The output stage takes narrow pixels in rows of up to so many channels.
-pub const FOLDED_COLUMNS: usize = 96;
+pub const FOLDED_COLUMNS: usize = 128;
 
 /// The channels of the window format that are sorted together, and finished at a time.
 pub const WINDOW_BLOCK: usize = 256;

@@ -53,7 +53,7 @@ pub fn join<S: Isa>(isa: S, sums: &PartialSums, terms: &Terms, reals: &mut Matri
         macro_rules! whole_row {
             ($in_rows:expr, $is_short:expr) => {{
                 let mut repeated = [isa.zero(); 3];
-                for index in 0..if $in_rows { 3 } else { 0 } {
+                for index in 0..3 * usize::from($in_rows) {
                     repeated[index] = isa.splat(terms.add(index * table.stride).cast::<u32>().read_unaligned());
                 }
                 let mut at = 0;
@@ -69,7 +69,7 @@ pub fn join<S: Isa>(isa: S, sums: &PartialSums, terms: &Terms, reals: &mut Matri
         macro_rules! vector {
             ($in_rows:expr, $is_short:expr, $repeated:expr, $at:expr, $bytes:expr) => {{
                 let mut own = $repeated;
-                for index in 0..if $in_rows { 0 } else { 3 } {
+                for index in 0..3 * usize::from(!$in_rows) {
                     own[index] = isa.load_up_to(terms.add(index * table.stride + $at), $bytes);
                 }
                 let [mut low, mut high, scale] = own;

@@ -9,7 +9,7 @@
 
 use super::stencil::Stencil;
 use super::{Form, Geometry, Image, Sizes, Taps};
-use crate::isa::{Isa, MAX_LANES, kernel};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, Quads, kernel};
 use crate::os::Scratch;
 use std::ops::Range;
 
@@ -194,6 +194,22 @@ impl<'a> Ring<'a> {
                 let (runs, length) = if adjoins { (1, count * channels) } else { (count, channels) };
                 for run in 0..runs {
                     let (offset, mut lane) = (run * width.stride * pixel_bytes, 0);
+                    // Zipping whole vectors of bytes takes less than half the instructions of widening them.
+                    while SLOTS == 4 && lane + S::BYTES <= length {
+                        // SAFETY: these lanes are within the run, in its sources and in the phase.
+                        unsafe {
+                            let mut lines = [isa.zero(); 4];
+                            for slot in 0..TAPS {
+                                lines[slot] = isa.spread(isa.load(from[slot].add(offset + lane)), 4);
+                            }
+                            let quarters = Quads::<false>::interleave(isa, lines);
+                            for quarter in 0..4 {
+                                let to = to.add((pixel + run) * words + lane + quarter * S::LANES);
+                                isa.store(to, isa.xor(quarters[quarter], flip));
+                            }
+                        }
+                        lane += S::BYTES;
+                    }
                     while lane < length {
                         // SAFETY: roomy columns, the padding and the copies all have whole vectors. A phase has a vector to
                         // spare after its pixels, each of which overwrites the excess of the last.

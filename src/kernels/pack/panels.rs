@@ -152,6 +152,7 @@ unsafe fn transpose_square<S: Isa, A: Arithmetic, T: Source>(
 unsafe fn interleave<S: Isa, A: Arithmetic, T: Source>(isa: S, block: Block, shift: i32, panels: Target) {
     let (view, outer, depth) = (block.matrix, block.matrix.rows, block.matrix.columns);
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
+    // Four words at a time write longer pieces of each panel.
     let mut done = 0;
     while (done + 4) * A::GROUP <= depth && outer >= 4 * span {
         let mut lines = [[view.as_ptr(); 4]; 4];
@@ -161,6 +162,7 @@ unsafe fn interleave<S: Isa, A: Arithmetic, T: Source>(isa: S, block: Block, shi
             }
         }
         let mut first = 0;
+        // SAFETY: these four words have all their lines, of `outer` elements, whose vectors the target has.
         unsafe {
             while first + span <= outer {
                 for word in 0..4 {

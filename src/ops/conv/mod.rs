@@ -17,6 +17,7 @@ use crate::os::Threads;
 use crate::weights::{Given, Merged, Source, UnpreparedWords, Words};
 use run::Run;
 
+#[expect(clippy::large_enum_variant, reason = "a convolution holds one")]
 enum Engine {
     /// A kernel that is one column also has the words of the same kernel as a row.
     Depthwise { layer: OwnedLayer, shape: Shape, words: Words, as_row: Option<Words> },

@@ -57,6 +57,7 @@ impl<'a> Run<'a> {
 }
 
 /// An operator from u8 to i32.
+#[expect(clippy::large_enum_variant, reason = "a layer holds two at most")]
 enum Part {
     Conv(Conv),
     Linear(Linear),
