@@ -457,6 +457,11 @@ impl<'a, const WRITABLE: bool> Batch<'a, WRITABLE> {
     }
 
     #[inline(always)]
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    #[inline(always)]
     pub fn count(&self) -> usize {
         self.count
     }

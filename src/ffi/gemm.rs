@@ -31,6 +31,19 @@ impl Batched {
     }
 }
 
+/// Runs an f32 call on this thread if it is small, plainly valid and not to be logged.
+///
+/// # Safety
+/// As for `sparq_gemm_f32`.
+#[inline(always)]
+unsafe fn ran_if_small(gemm: Gemm, [a, b, c]: [Batched; 3]) -> bool {
+    // SAFETY: the majors are initialised, the matrices have these sizes, and C overlaps neither of the others.
+    unsafe {
+        let majors = raw_enumerator(a.1) | raw_enumerator(b.1) | raw_enumerator(c.1);
+        majors <= 1 && !os::verbose() && gemm.run_if_small((a.strided(), b.strided(), c.strided())).is_some()
+    }
+}
+
 /// # Safety
 /// As for `sparq_gemm_f32`, with elements of this type.
 #[inline(never)]
@@ -42,6 +55,10 @@ unsafe fn run(
     [a, b, c]: [Batched; 3],
 ) -> sparq_status {
     let [batch, m, n, k] = gemm.sizes;
+    // SAFETY: these are this function's terms.
+    if element == Element::F32 && batch > 1 && context.is_null() && unsafe { ran_if_small(gemm, [a, b, c]) } {
+        return sparq_status::SPARQ_OK;
+    }
     guard(
         name,
         move |f| write!(f, "batch={batch} m={m} n={n} k={k}"),
@@ -88,16 +105,14 @@ pub unsafe extern "C" fn sparq_gemm_f32(
 ) -> sparq_status {
     let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
-    let gemm = Gemm { sizes: [batch, m, n, k], alpha, beta };
-    // SAFETY: C initialises its arguments.
-    let majors = unsafe { raw_enumerator(a_major) | raw_enumerator(b_major) | raw_enumerator(c_major) };
-    let is_plain = majors <= 1 && (batch == 1 || context.is_null()) && !os::verbose();
-    // SAFETY: the matrices have these sizes, C overlaps neither of the others, and the context is null or live.
+    // SAFETY: C initialises its arguments. The matrices have these sizes, C overlaps neither of the others, and the context is
+    // null or live.
     unsafe {
-        if is_plain && gemm.run_if_small((a.strided(), b.strided(), c.strided())).is_some() {
+        // With the batch a constant, a single product is spared every test of the batch strides.
+        if batch == 1 && ran_if_small(Gemm { sizes: [1, m, n, k], alpha, beta }, [a, b, c]) {
             return sparq_status::SPARQ_OK;
         }
-        run("sparq_gemm_f32", Element::F32, context, gemm, [a, b, c])
+        run("sparq_gemm_f32", Element::F32, context, Gemm { sizes: [batch, m, n, k], alpha, beta }, [a, b, c])
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::block::BlockTile;
 use super::bundle::Bundled;
-use super::dense::Dense;
+use super::dense::{Dense, Narrow};
 use super::halves::Halves;
 use super::image::Image;
 use super::output::{self, Activation, Edge, Fused, FusedTerms, Output, Strip};
@@ -49,6 +49,7 @@ pub struct Kernels {
     pub name: &'static CStr,
     is_detected: fn() -> bool,
     pub floats: Dense,
+    pub narrow_floats: Narrow,
     /// For a repeated word of signed integers, and of unsigned ones.
     pub integers: [Dense; 2],
     /// For prepared weights that are modest, where that is quicker.
@@ -85,6 +86,7 @@ impl Kernels {
                 name,
                 is_detected: S::is_detected,
                 floats: Dense::of::<S::Base, Float>(),
+                narrow_floats: Narrow::of::<S::Base>(),
                 integers: [Dense::of::<S, Signed>(), Dense::of::<S, Unsigned>()],
                 modest_integers: if S::PAIRS_SATURATE { Some(Dense::of::<S, Modest>()) } else { None },
                 sparse_floats: Sparse::of::<S::Base, Float>(),

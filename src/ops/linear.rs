@@ -49,7 +49,7 @@ impl Linear {
         mode: InputQuantization,
     ) -> Result<Linear> {
         let (usage, nonzeros) = (
-            Use { groups: 1, channels_last: true, few_pixels: true, copies_input: false, given_bytes },
+            Use { groups: 1, channels_last: true, few_pixels: true, gathered_runs: None, given_bytes },
             weights.all_nonzeros(),
         );
         let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;

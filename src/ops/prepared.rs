@@ -60,8 +60,8 @@ pub struct Use {
     pub channels_last: bool,
     /// It is a linear layer, whose runs may have any number of rows. A convolution is taken to have many pixels.
     pub few_pixels: bool,
-    /// The dense engine copies the input, and can change its signedness on the way.
-    pub copies_input: bool,
+    /// If the dense engine reads a padded copy of the input: the pieces of each patch that the sparse ones must gather.
+    pub gathered_runs: Option<usize>,
     /// The bytes of the weights as they were given.
     pub given_bytes: usize,
 }
@@ -94,7 +94,7 @@ impl Prepared {
     ) -> Result<Prepared> {
         /// A small layer may hold this much more than its share, which is mostly padding.
         const SLACK_BYTES: usize = 2 << 10;
-        let (Use { groups, channels_last, few_pixels, copies_input, given_bytes }, layout) = (usage, weights.layout());
+        let (Use { groups, channels_last, few_pixels, gathered_runs, given_bytes }, layout) = (usage, weights.layout());
         let engines_apply = !layout.is_empty() && !layer.wide;
         let may_be_sparse = engines_apply && strategy != Strategy::Dense;
         // A few outputs would fill little of a panel, and are dot products along their rows.
@@ -115,6 +115,7 @@ impl Prepared {
                 plan.is_sorted,
                 modest.is_some(),
             );
+            let costs = gathered_runs.map_or(costs, |runs| costs.gathering(runs));
             let (pixels, budget) =
                 (if few_pixels { ANY_ROWS } else { &[MANY_PIXELS] }, given_bytes / 2 * 3 + SLACK_BYTES);
             (choose(strategy.allowed(candidates), &costs, pixels, budget, strategy != Strategy::Auto), costs)
@@ -133,8 +134,10 @@ impl Prepared {
         }
         let mut dense = None;
         if kept[Format::Dense as usize] {
-            let tile =
-                modest.unwrap_or(kernels.dense(layer.input.is_float(), copies_input || layer.input == Element::U8));
+            // The padded copy can change the input's signedness on the way.
+            let tile = modest.unwrap_or(
+                kernels.dense(layer.input.is_float(), gathered_runs.is_some() || layer.input == Element::U8),
+            );
             weights.with_dense(&mut |given| {
                 dense = Some(if packs {
                     DenseWeights::Panels(Panels::new(tile, given, groups)?)

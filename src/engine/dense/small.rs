@@ -58,6 +58,9 @@ impl InPlace<'_> {
 
     #[inline(always)]
     pub fn run(mut self, kernels: &Kernels) {
+        if self.outputs.columns <= kernels.narrow_floats.most_columns() {
+            return kernels.narrow_floats.multiply(&self.left, &self.right, self.outputs);
+        }
         for item in 0..self.outputs.count() {
             let right = Right::in_place(&self.right.item(item));
             (kernels.floats.multiply)(&mut Tile::new(&self.left.item(item), right, self.outputs.item_mut(item)));
@@ -77,8 +80,8 @@ pub fn multiply_in_place(kernels: &Kernels, threads: &Threads, products: InPlace
         (Rule::F32(Blend::PLAIN, Default::default()), Axis { most: SMALL_SIZE, unit: SMALL_SIZE, overhead: 0 });
     let InPlace { left, right, outputs } = products;
     Outputs::new(outputs, &rule).share(threads, cycles, [whole; 2], &|part, _| {
-        let right = Right::in_place(&right.item(part.item));
-        (kernels.floats.multiply)(&mut Tile::new(&left.item(part.item), right, part.output.matrix));
+        let [left, right] = [&left, &right].map(|batch| batch.item(part.item).into());
+        InPlace { left, right, outputs: part.output.matrix.into() }.run(kernels)
     })?;
     Ok("small")
 }

@@ -65,6 +65,8 @@ pub struct Costs {
     is_sorted: bool,
     /// Of the bundle format.
     depth_blocks: f32,
+    /// What each pixel costs the sparse formats alone.
+    gathering: f32,
 }
 
 impl Costs {
@@ -79,7 +81,7 @@ impl Costs {
         #[rustfmt::skip]
         return Costs {
             words, passes, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
-            step_instructions, is_sorted, depth_blocks, dense_rows_at_once, is_modest: false,
+            step_instructions, is_sorted, depth_blocks, dense_rows_at_once, is_modest: false, gathering: 0.0,
         };
     }
 
@@ -98,13 +100,20 @@ impl Costs {
         }
     }
 
+    /// For patches that the sparse formats must gather in so many runs, and the dense one need not.
+    pub fn gathering(self, runs: usize) -> Costs {
+        let vectors = self.depth / (self.words.lanes() * if self.words.is_float() { 1 } else { 4 }) as f32;
+        Costs { gathering: GATHER_PER_RUN.get() * runs as f32 + GATHER_PER_VECTOR.get() * vectors, ..self }
+    }
+
     pub fn of(&self, format: Format, pixels: usize) -> f32 {
-        match format {
-            Format::Dense | Format::Blocks => self.dense(pixels),
-            Format::Compressed => self.sparse(pixels),
-            Format::Windows => self.windows(pixels),
-            Format::Bundles => self.bundles(pixels),
-        }
+        self.gathering * pixels as f32
+            + match format {
+                Format::Dense | Format::Blocks => return self.dense(pixels),
+                Format::Compressed => self.sparse(pixels),
+                Format::Windows => self.windows(pixels),
+                Format::Bundles => self.bundles(pixels),
+            }
     }
 
     /// Arithmetic that takes `cycles`, on weights of so many bytes. The two overlap, but not wholly.

@@ -121,6 +121,11 @@ fitted! {
         BUNDLE_START = 5.0;
         BUNDLE_START_PER_PASS = 2.6;
     }
+    "Zen 5 (AVX-512)" {
+        /// For each piece of a patch that is gathered, and each vector of it.
+        GATHER_PER_RUN = 4.0;
+        GATHER_PER_VECTOR = 2.5;
+    }
     "Skylake (AVX-512)" {
         /// Intel's L2 nearly keeps up with the tile, and starting a row takes longer there.
         FEWEST_FLOATS_FOR_L1_ON_INTEL = 18.0;

@@ -3,9 +3,11 @@
 mod across;
 mod dots;
 mod left;
+mod narrow;
 mod tile;
 
 pub use left::{Left, Runs};
+pub use narrow::Narrow;
 pub use tile::Tile;
 
 use super::image::{Geometry, padded};

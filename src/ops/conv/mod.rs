@@ -75,8 +75,9 @@ impl Conv {
                 let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
                 let nonzeros = if merged.is_some() { weights.all_nonzeros() } else { nonzeros };
                 let Shape { groups, channels_last, .. } = shape;
-                let (copies_input, few_pixels) = (shape.suits_padded_copy(), false);
-                let usage = Use { groups, channels_last, few_pixels, copies_input, given_bytes: weights.bytes.len() };
+                let runs = shape.kernel[0] * if groups == 1 { 1 } else { shape.kernel[1] };
+                let (gathered_runs, few_pixels) = (shape.suits_padded_copy().then_some(runs), false);
+                let usage = Use { groups, channels_last, few_pixels, gathered_runs, given_bytes: weights.bytes.len() };
                 let layer = layer.part(channels, weights.layout.columns);
                 Prepared::new(kernels, &layer, (&weights, nonzeros), strategy, usage)
                     .map(|prepared| Share { shape, prepared })
