@@ -3,7 +3,7 @@
 //! ```text
 //! for each band of pixels              read in place if the tile can, and otherwise packed
 //!   for each block of channels         its steps stay in L2
-//!     for each tile of pixels          through the tile, back into order, then through the output stage
+//!     for each tile of pixels          through the tile and its fused output stage, or back into order and then a pass
 //! ```
 
 use super::tasks::{Axis, Part};
@@ -11,9 +11,9 @@ use super::tuning::{Caches, WINDOW_BLOCK};
 use super::{Operand, Operands, Outputs, Path};
 use crate::error::Result;
 use crate::kernels::Kernels;
-use crate::kernels::output::{Edge, Output, Strip, lines_collide};
+use crate::kernels::output::{Edge, FUSED_SIZES, FusedTerms, Output, Strip, lines_collide};
 use crate::kernels::pack::row_stride;
-use crate::kernels::window::{Steps, TILE_ROWS, Window};
+use crate::kernels::window::{Destination, Steps, TILE_ROWS, Window};
 use crate::os::{Scratch, Threads};
 use crate::view::{Element, Matrix, MatrixMut, blocks, part_if_any, shifted};
 use std::ops::Range;
@@ -64,7 +64,7 @@ impl Product<'_> {
             _ => 0,
         };
         let edge = Edge { offset: (self.input_offset - shift).into(), ..Edge::default() };
-        let is_direct = self.places.is_empty() && !edge.has_offsets() && output.takes_raw_sums();
+        let is_raw = !edge.has_offsets() && output.takes_raw_sums();
         let strip_rows = if output.matrix.row_major { TILE_ROWS } else { TRANSPOSED_PIXELS };
         let band_rows = (Caches::get().l2 / 4 / (self.depth * operand.element().size()) / strip_rows)
             .clamp(1, 256 / strip_rows)
@@ -76,23 +76,51 @@ impl Product<'_> {
                 let (own, sheaves) = (shifted(&block, columns.start), block.len().div_ceil(lanes));
                 let first = group * channels.div_ceil(lanes) + own.start / lanes;
                 let (steps, own) = (self.steps.sheaves(first..first + sheaves), shifted(&own, group * channels));
+                let is_in_order = self.places.is_empty() && block.len() == sheaves * lanes;
+                // One short vector of bytes at a time would be slower to write than a strip.
+                let fills_stores = output.matrix.element.size() * lanes >= 32;
+                if is_in_order && !is_raw && fills_stores && output.can_fuse(false) {
+                    let edges = [edge, Edge { sums: part_if_any(self.sums, own), ..Edge::default() }];
+                    self.multiply_fused(window, (&band, &steps), &edges, output.block(band_pixels.clone(), block));
+                    continue;
+                }
                 for strip in blocks(0..band.rows, strip_rows) {
                     let mut output = output.block(shifted(&strip, band_pixels.start), block.clone());
-                    if is_direct && block.len() == sheaves * lanes {
-                        (window.multiply)(&steps, &band.block(strip, 0..band.columns), &mut output.matrix);
+                    if is_in_order && is_raw {
+                        (window.multiply)(
+                            &steps,
+                            &band.block(strip, 0..band.columns),
+                            Destination::Sums(output.matrix),
+                        );
                         continue;
                     }
                     for tile in blocks(0..strip.len(), TILE_ROWS) {
-                        let mut to = MatrixMut::words(
+                        let to = MatrixMut::words(
                             &mut sums[tile.start * WINDOW_BLOCK..],
                             [tile.len(), WINDOW_BLOCK],
                             WINDOW_BLOCK,
                         );
-                        (window.multiply)(&steps, &band.block(shifted(&tile, strip.start), 0..band.columns), &mut to);
+                        (window.multiply)(
+                            &steps,
+                            &band.block(shifted(&tile, strip.start), 0..band.columns),
+                            Destination::Sums(to),
+                        );
                     }
                     self.finish([sums, ordered], edge, own.clone(), &mut output);
                 }
             }
+        }
+    }
+
+    fn multiply_fused(&self, window: &Window, (band, steps): (&Matrix, &Steps), edges: &[Edge; 2], mut output: Output) {
+        for strip in blocks(0..band.rows, FUSED_SIZES[0] / 2) {
+            let (mut output, mut terms) = (output.block(strip.clone(), 0..output.matrix.columns), FusedTerms::EMPTY);
+            let fused = (self.kernels.fuse)((edges, self.depth), &mut output, &mut terms);
+            for tile in blocks(0..strip.len(), TILE_ROWS) {
+                let rows = band.block(shifted(&tile, strip.start), 0..band.columns);
+                (window.multiply)(steps, &rows, Destination::Fused(&fused, tile.start));
+            }
+            output.curve().into_iter().for_each(|curve| (self.kernels.bend)(curve, &mut output.matrix));
         }
     }
 

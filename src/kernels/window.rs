@@ -13,6 +13,7 @@
 //! starts[step]      the window's first input
 //! ```
 
+use super::output::Fused;
 use super::pack::{Reader, Source, pack_rows, source};
 use crate::isa::{ByteDot, Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::kernels::pack::Block;
@@ -74,14 +75,20 @@ impl StepForm {
     }
 }
 
+pub enum Destination<'a> {
+    Sums(MatrixMut<'a>),
+    /// With the tile's first row in it.
+    Fused(&'a Fused<'a>, usize),
+}
+
 pub struct Window {
     pub form: StepForm,
     /// The vector instructions of a step, for each row.
     pub instructions: f32,
     /// Integers must be unsigned, and otherwise signed.
     pub takes_unsigned: bool,
-    /// Sets whole sheaves of sums, for up to `TILE_ROWS` rows.
-    pub multiply: fn(&Steps, &Matrix, &mut MatrixMut),
+    /// Makes whole sheaves of sums, for up to `TILE_ROWS` rows.
+    pub multiply: fn(&Steps, &Matrix, Destination),
     pub pack_rows: for<'a> fn(&Block, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
 }
 
@@ -153,26 +160,35 @@ impl<'a> Steps<'a> {
 }
 
 #[inline(always)]
-fn multiply<S: Isa, T: Source>(isa: S, steps: &Steps, rows: &Matrix, sums: &mut MatrixMut) {
+fn multiply<S: Isa, T: Source>(isa: S, steps: &Steps, rows: &Matrix, sums: Destination) {
     let input_size = if T::SIZE == 1 { 1 } else { 4 };
     assert!(steps.form == const { StepForm::of::<S>(T::SIZE > 1) });
     assert!(rows.row_major && rows.line_bytes() >= steps.reach * input_size);
-    assert!(
-        sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= (steps.ends.len() - 1) * 4 * steps.form.lanes
-    );
-    let to = (sums.as_mut_ptr(), sums.stride);
+    let columns = (steps.ends.len() - 1) * steps.form.lanes;
+    let to = match sums {
+        Destination::Sums(mut sums) => {
+            assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= 4 * columns);
+            ((sums.as_mut_ptr(), sums.stride), None)
+        }
+        Destination::Fused(fused, top) => {
+            assert!(fused.is_float() == (T::SIZE > 1) && top <= fused.sizes[0] && rows.rows <= fused.sizes[0] - top);
+            assert!(fused.sizes[1] == columns);
+            ((std::ptr::null_mut(), 0), Some((fused, top)))
+        }
+    };
     // SAFETY: the form, the rows and the sums were just checked.
     with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { sweep::<S, T, ROWS>(isa, *steps, *rows, to) }))
 }
 
 /// # Safety
-/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and sums for each sheaf.
+/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and a fused stage, or
+/// else sums, for each sheaf.
 #[inline(always)]
 unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
     isa: S,
     steps: Steps,
     input: Matrix,
-    (mut to, stride): (*mut u8, usize),
+    ((to, stride), fused): ((*mut u8, usize), Option<(&Fused, usize)>),
 ) {
     let (form, is_float) = (const { StepForm::of::<S>(T::SIZE > 1) }, T::SIZE > 1);
     let ([step_bytes, index_bytes], first) = (form.bytes(T::ELEMENT), steps.ends[0] as usize);
@@ -187,7 +203,7 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
         let (mut weights, mut indices) =
             (steps.arrays[0].as_ptr().add(2 * first * step_bytes), steps.arrays[1].as_ptr().add(first * index_bytes));
         let mut starts = steps.starts.as_ptr().add(2 * first);
-        for &end in &steps.ends[1..] {
+        for (sheaf, &end) in steps.ends[1..].iter().enumerate() {
             let (mut sums, end) = ([[[isa.zero(); 2]; ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
             while starts < end {
                 // A few rows run at the memory's pace.
@@ -227,18 +243,30 @@ unsafe fn sweep<S: Isa, T: Source, const ROWS: usize>(
                 }
                 (weights, indices, starts) = (weights.add(2 * step_bytes), indices.add(index_bytes), starts.add(2));
             }
-            for row in 0..ROWS {
+            let [mut sums, others] = sums;
+            for row in 0..if sets == 2 { ROWS } else { 0 } {
                 for vector in 0..vectors {
-                    let [sum, other] = [sums[0][row][vector], sums[1][row][vector]];
-                    let total = match sets {
-                        1 => sum,
-                        _ if is_float => isa.add_f32(sum, other),
-                        _ => isa.add_i32(sum, other),
-                    };
-                    isa.store(to.add(row * stride + vector * S::BYTES), total);
+                    let [sum, other] = [sums[row][vector], others[row][vector]];
+                    sums[row][vector] = if is_float { isa.add_f32(sum, other) } else { isa.add_i32(sum, other) };
                 }
             }
-            to = to.wrapping_add(4 * form.lanes);
+            let Some((fused, top)) = fused else {
+                for row in 0..ROWS {
+                    for vector in 0..vectors {
+                        isa.store(to.add(row * stride + 4 * sheaf * form.lanes + vector * S::BYTES), sums[row][vector]);
+                    }
+                }
+                continue;
+            };
+            if const { StepForm::of::<S>(T::SIZE > 1).lanes > S::LANES } {
+                fused.write::<S, ROWS, 2>(isa, (sums, is_float), (top, sheaf * form.lanes));
+            } else {
+                let mut firsts = [[isa.zero()]; ROWS];
+                for row in 0..ROWS {
+                    firsts[row] = [sums[row][0]];
+                }
+                fused.write::<S, ROWS, 1>(isa, (firsts, is_float), (top, sheaf * form.lanes));
+            }
         }
     }
 }
