@@ -24,13 +24,13 @@ g++ -std=c++17 $strict -isystem "$(dirname "$(find "$headers/include" -name onnx
   "$plugin/example/session.cc" libonnxruntime.so.1 -Wl,-rpath,"$WORK" -o session
 PYTHONPATH=$plugin/tests python -c 'import graphs, numpy, onnx
 g = graphs.Graph()
-onnx.save(g.model(g.MatMul(g.input((1, 128)), numpy.ones((128, 64), "f"))), "ones.onnx")'
-SPARQ_VERBOSE=1 ./session "$library" ones.onnx 2>log | grep -x 128
+onnx.save(g.model(g.MatMul(g.input((1, 128)), 3 * numpy.eye(128, 64, dtype="f"))), "triple.onnx")'
+SPARQ_VERBOSE=1 ./session "$library" triple.onnx 2>log | grep -x 3
 grep sparq_linear_run_with log
 
 echo "The oldest runtime that the plug-in supports runs it, and an older one is told what is needed."
 pip install -q --no-compile onnxruntime==1.24.2
-sparq-onnx compare ones.onnx --quantize int8 --seconds 0 | grep 'took 1 of 1'
+sparq-onnx compare triple.onnx --quantize int8 --seconds 0 | grep 'took 1 of 1'
 pip install -q --no-compile onnxruntime==1.23.2
-if sparq-onnx compare ones.onnx 2>log; then exit 1; fi
+if sparq-onnx compare triple.onnx 2>log; then exit 1; fi
 grep 'needs ONNX Runtime 1.24' log
