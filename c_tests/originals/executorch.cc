@@ -289,6 +289,10 @@ void bad_arguments_are_refused() {
     REFUSED(name, "out has dtype UInt16", call.reshape("out", {1, 2, 3}, ScalarType::UInt16));
     REFUSED(name, "weight has dtype Byte", call.reshape("out", {1, 2, 1}, ScalarType::Short);
             call.reshape("input", {1, 1, 2}, ScalarType::Short));
+    for (const std::string argument : {"input", "weight", "bias", "weight_zero_point", "bias_scale", "out"}) {
+      const std::string words = argument + " has null data";
+      REFUSED(name, words.c_str(), call.tensors.at(argument)->unsafeGetTensorImpl()->set_data(nullptr));
+    }
   }
   REFUSED(kNew, "weight_zero_point_count = 3", set_zero_points(call, 3));
   REFUSED("conv1d.out", "out has dtype Byte", );

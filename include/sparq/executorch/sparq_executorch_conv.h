@@ -57,6 +57,14 @@ inline sparq_status refuse_dtype(const char* name, const Tensor& tensor, const c
   return sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
 }
 
+// To the library a null bias means that there is none, but the operators require one.
+inline sparq_status require_data(const char* name, const Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.const_data_ptr()) return SPARQ_OK;
+  char message[160];
+  std::snprintf(message, sizeof message, "%s has null data, but is not empty", name);
+  return sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
+}
+
 inline bool fits_int32(int64_t value) { return value == static_cast<int32_t>(value); }
 
 // Height (axis 0) or width (axis 1), where the tensor's `rank` spatial sizes start at `first`. Conv1d has height 1.
@@ -124,6 +132,10 @@ inline sparq_status convolve(const Operands& op, sparq_layer layer) {
     return refuse("bias.numel()", op.bias.numel(), "must be the weight's output channels");
   }
   if (op.out.numel() == 0) return SPARQ_OK;
+  for (const auto& [name, tensor] :
+       {std::pair{"input", &op.input}, {"weight", &op.weight}, {"bias", &op.bias}, {"out", &op.out}}) {
+    if (const sparq_status status = require_data(name, *tensor)) return status;
+  }
 
   int64_t input[2];
   for (int axis = 0; axis < 2; ++axis) {
@@ -207,10 +219,12 @@ inline sparq_status convolve_with_tensors(const Operands& op, const Quantization
     const Tensor& given = weight_zero_point.value();
     if (given.scalar_type() != ScalarType::Int) return refuse_dtype("weight_zero_point", given, "must be Int");
     if (given.numel() == 0) return refuse("weight_zero_point.numel()", 0, "must be at least 1");
+    if (const sparq_status status = require_data("weight_zero_point", given)) return status;
     zero_points = given.const_data_ptr<int32_t>();
     zero_point_count = first_zero_point_only ? 1 : static_cast<size_t>(given.numel());
   }
   if (bias_scale.scalar_type() != ScalarType::Float) return refuse_dtype("bias_scale", bias_scale, "must be Float");
+  if (const sparq_status status = require_data("bias_scale", bias_scale)) return status;
   return convolve_quantized(op, quantization, zero_points, zero_point_count, bias_scale.const_data_ptr<float>(),
                             static_cast<size_t>(bias_scale.numel()));
 }
