@@ -72,6 +72,18 @@ const void* fit_input(const Ort::ConstValue& input, const Shape& own, const Shap
   return copy.data();
 }
 
+// `data`, or a copy if it is the input's and the caller has bound the output to the same memory. The runtime allows
+// that for a product and an Add, since it keeps a value between them.
+const void* keep_apart(const void* data, const Ort::ConstValue& input, const Ort::UnownedValue& output,
+                       std::vector<char>& copy) {
+  if (data != input.GetTensorRawData()) return data;
+  const auto from = reinterpret_cast<uintptr_t>(data), to = reinterpret_cast<uintptr_t>(output.GetTensorRawData());
+  const size_t bytes = input.GetTensorSizeInBytes();
+  if (from + bytes <= to || to + output.GetTensorSizeInBytes() <= from) return data;
+  copy.assign(static_cast<const char*>(data), static_cast<const char*>(data) + bytes);
+  return copy.data();
+}
+
 template <typename Work>
 void timed(const Step& step, int64_t rows, const Work& work) {
   if (!step.entry) return work();
@@ -135,15 +147,17 @@ void Kernel::run_conv(Ort::KernelContext call) const {
   shape[2] = size.height;
   shape.back() = size.width;
   const void* data = x.GetTensorRawData();
-  std::vector<char> repeated;
+  std::vector<char> copy;
   if (residual) {
     const Shape other = shape_of(call.GetInput(residual.index)), all = broadcast(shape, other);
     check(std::equal(shape.begin() + 1, shape.end(), all.begin() + 1, all.end()), "residual", other,
           "is not what the model declares");
-    data = fit_input(x, {shape[0]}, {all[0]}, repeated);
+    data = fit_input(x, {shape[0]}, {all[0]}, copy);
     shape = all;
   }
-  void* output = call.GetOutput(steps[0].output.index, shape).GetTensorMutableRawData();
+  Ort::UnownedValue y = call.GetOutput(steps[0].output.index, shape);
+  data = keep_apart(data, x, y, copy);
+  void* output = y.GetTensorMutableRawData();
   auto options = sparq::sized<sparq_run_options>();
   if (residual) options.residual = fit_residual(call.GetInput(residual.index), static_cast<float*>(output), shape);
   timed(steps[0], shape[0] * size.height * size.width,
@@ -160,12 +174,12 @@ void Kernel::run_linear(Ort::KernelContext call) const {
     const bool has_rank = step.layer.rank ? shape.size() == step.layer.rank : !shape.empty();
     check(has_rank && shape.back() == depth, "input", shape, "does not fit the weights");
   }
-  std::vector<char> repeated;
+  std::vector<char> copy;
   if (residual) {
     const Shape own(shape.begin(), shape.end() - 1);
     shape.back() = first.outputs;
     shape = broadcast(shape, shape_of(call.GetInput(residual.index)));
-    data = fit_input(x, own, Shape(shape.begin(), shape.end() - 1), repeated);
+    data = fit_input(x, own, Shape(shape.begin(), shape.end() - 1), copy);
   }
 
   const int64_t rows = product(shape.begin(), shape.end() - 1);
@@ -191,7 +205,9 @@ void Kernel::run_linear(Ort::KernelContext call) const {
   for (const Step& step : steps) {
     const Layer& layer = step.layer;
     shape.back() = layer.outputs;
-    void* output = call.GetOutput(step.output.index, shape).GetTensorMutableRawData();
+    Ort::UnownedValue y = call.GetOutput(step.output.index, shape);
+    data = keep_apart(data, x, y, copy);
+    void* output = y.GetTensorMutableRawData();
     auto options = sparq::sized<sparq_run_options>();
     if (layer.takes_terms) {
       options.input_scales = scales.data();

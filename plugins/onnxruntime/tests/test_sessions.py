@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import onnxruntime_ep_sparq
 import pytest
 from graphs import DEPTH, LINEAR, OUTPUTS, ROUNDED, SAME, Graph, branches, dynamic, integer_product, matmul
@@ -212,6 +213,18 @@ def test_concurrent_runs(g, providers, form, pool):
 def test_threads(g, check, layer, tolerance, pool, threads):
     y = layer(g, g.input((130, DEPTH)), 520)
     check(g, y, tolerance=tolerance, pool=pool, threads=threads).expect(taken=1)
+
+
+@each("is_conv", [False, True])
+def test_state_that_is_updated_in_place(g, providers, is_conv):
+    x = g.input((1, 8, 9, DEPTH), dims=["batch", 8, 9, DEPTH])
+    y = g.Add(g.Conv(x, g.weights((8, 8, 1, 1))) if is_conv else matmul(g, x, DEPTH), x)
+    session, state = providers.sparq(g.model(y)), ort.OrtValue.ortvalue_from_numpy(g.feeds[x].copy())
+    binding = session.io_binding()
+    binding.bind_ortvalue_input(x, state)
+    binding.bind_ortvalue_output(y, state)
+    session.run_with_iobinding(binding)
+    providers.agree([state.numpy()], providers.stock(g.model(y)).run(None, g.feeds))
 
 
 # Options and the report
