@@ -31,7 +31,9 @@ void match_conv_shape(const Node& node, Match& match) {
       const auto& input = match.input->shape;
       const int64_t size = strides[axis] == 1 ? 1 : input && input->size() == weights.size() ? (*input)[axis + 2] : -1;
       require(size > 0 && dilations[axis] == 1, "auto_pad depends on the input's size, or meets a dilation");
-      const int64_t total = std::max<int64_t>(kernel[axis] - 1 - (size - 1) % strides[axis], 0);
+      const int64_t needed = kernel[axis] - 1 - (size - 1) % strides[axis], total = std::max<int64_t>(needed, 0);
+      // The runtime then crops the image, where the standard does not.
+      require(needed >= -1, "auto_pad meets a stride that is longer than the filter");
       pads[axis] = (total + (mode == "SAME_LOWER")) / 2;
       pads[axis + axes] = total - pads[axis];
     }

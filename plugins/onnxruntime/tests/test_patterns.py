@@ -224,6 +224,9 @@ def test_near_misses_of_blocked_dequantize(g, check, options):
         "g_idx": lambda g: nbits(g, g.input((5, 64)), depth=64, g_idx=np.arange(64, dtype=np.int32) % 2),
         "float zero points": lambda g: nbits(g, g.input(), zero="float"),
         "variable filters": lambda g: g.Conv(g.input((1, 4, 6, 6)), g.input((8, 4, 3, 3))),
+        "auto_pad that crops": lambda g: g.Conv(
+            g.input((1, 4, 8, 8)), g.weights((8, 4, 1, 1)), auto_pad="SAME_UPPER", strides=[4, 4]
+        ),
         "3-D convolution": lambda g: g.Conv(g.input((1, 4, 5, 5, 5)), g.weights((8, 4, 3, 3, 3))),
     },
 )
@@ -265,6 +268,7 @@ CONVOLUTIONS = {
     "depthwise": ((2, 19, 8, 7), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1], "strides": [2, 2]}),
     "depth multiplier": ((1, 4, 6, 6), (8, 1, 3, 3), {"group": 4}),
     "1-D": ((2, 6, 23), (10, 6, 5), {"pads": [3, 1], "strides": [2], "dilations": [2]}),
+    "strided shortcut": ((1, 4, 8, 8), (8, 4, 1, 1), {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
     "1-D same": ((1, 6, 10), (6, 1, 4), {"group": 6, "auto_pad": "SAME_LOWER"}),
     **{
         pad: ((1, 4, 8, 9), (8, 4, 3, 4), {"auto_pad": pad, "strides": [2, 2]})
