@@ -256,6 +256,7 @@ Match match_product(Node& node, const Options& options) {
   match.input = node.input(0);
   match.absorb(&node);
   require(!node.is_claimed, "another provider has it");
+  require(!options.saves_context, "the session saves a compiled model; see ep.context_enable");
   if (node.op == "MatMulInteger") match_integer(node, match);
   else if (node.op == "QLinearMatMul" || node.op == "QLinearConv") match_qlinear(node, match);
   else if (node.op == "com.microsoft.MatMulNBits") match_nbits(node, options, match);

@@ -12,6 +12,7 @@ Options::Options(const OrtSessionOptions* session_options) {
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(session_options, &entries));
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
     if (key == "session.qdq_matmulnbits_accuracy_level") rounds_for_blocks = value == "4";
+    if (key == "ep.context_enable") saves_context = value == "1";
     // An entry cannot be removed, so an empty one means the default.
     if (key.compare(0, prefix.size(), prefix) != 0 || value.empty()) continue;
     const std::string name = key.substr(prefix.size());

@@ -19,6 +19,8 @@ struct Options {
   std::string report_path;
   // The runtime itself would round the input of a blocked DequantizeLinear and MatMul to int8.
   bool rounds_for_blocks = true;
+  // The session saves an EPContext model, which sparq's layers cannot be part of.
+  bool saves_context = false;
 };
 
 }  // namespace sparq_ep

@@ -269,6 +269,12 @@ def test_weights_that_must_be_widened_are_left(g, largest, taken, tmp_path):
     assert ("reduce_range" in printed.stdout) == (not taken)
 
 
+def test_session_that_saves_a_compiled_model(g, providers, tmp_path):
+    config = {"ep.context_enable": "1", "ep.context_file_path": str(tmp_path / "compiled.onnx")}
+    _, report = providers.run(g.model(matmul(g, g.input())), [g.feeds], config=config)
+    assert "ep.context_enable" in report.expect(left=1)[0]["reason"]
+
+
 def test_a_session_is_quiet(g, capfd):
     model = g.model(g.Softmax(matmul(g, g.input())))
     onnxruntime_ep_sparq.session(model.SerializeToString(), claim="all").run(None, g.feeds)
