@@ -242,12 +242,28 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
   match_float_stages(match);
 }
 
+bool is_one_of(const Node& node, std::initializer_list<const char*> ops) {
+  return std::find(ops.begin(), ops.end(), node.op) != ops.end();
+}
+
+// What the runtime writes into an optimized model.
+bool is_fused(const Node& node) {
+  return is_one_of(
+      node, {"com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulIntegerToFloat", "com.microsoft.FusedMatMul",
+             "com.microsoft.FusedGemm", "com.microsoft.FusedConv", "com.microsoft.nchwc.Conv",
+             "com.microsoft.QLinearConv", "com.microsoft.Attention", "com.microsoft.QAttention"});
+}
+
+bool is_unsupported(const Node& node) {
+  return is_one_of(node, {"ConvInteger", "ConvTranspose", "com.microsoft.QGemm"});
+}
+
 }  // namespace
 
 bool is_product(const Node& node) {
-  static const char* const ops[] = {
-      "MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv", "com.microsoft.MatMulNBits"};
-  return std::find(std::begin(ops), std::end(ops), node.op) != std::end(ops);
+  return is_fused(node) || is_unsupported(node) ||
+         is_one_of(node, {"MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv",
+                          "com.microsoft.MatMulNBits"});
 }
 
 Match match_product(Node& node, const Options& options) {
@@ -256,6 +272,8 @@ Match match_product(Node& node, const Options& options) {
   match.input = node.input(0);
   match.absorb(&node);
   require(!node.is_claimed, "another provider has it");
+  require(!is_fused(node), "an optimizer has fused it; use the model from before that");
+  require(!is_unsupported(node), "the operator is not supported");
   require(!options.saves_context, "the session saves a compiled model; see ep.context_enable");
   if (node.op == "MatMulInteger") match_integer(node, match);
   else if (node.op == "QLinearMatMul" || node.op == "QLinearConv") match_qlinear(node, match);

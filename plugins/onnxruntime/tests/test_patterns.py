@@ -227,6 +227,7 @@ def test_near_misses_of_blocked_dequantize(g, check, options):
         "auto_pad that crops": lambda g: g.Conv(
             g.input((1, 4, 8, 8)), g.weights((8, 4, 1, 1)), auto_pad="SAME_UPPER", strides=[4, 4]
         ),
+        "ConvInteger": lambda g: g.ConvInteger(g.input((1, 4, 6, 6), U8), g.weights((8, 4, 3, 3), U8)),
         "3-D convolution": lambda g: g.Conv(g.input((1, 4, 5, 5, 5)), g.weights((8, 4, 3, 3, 3))),
     },
 )

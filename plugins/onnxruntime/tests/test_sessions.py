@@ -275,6 +275,14 @@ def test_session_that_saves_a_compiled_model(g, providers, tmp_path):
     assert "ep.context_enable" in report.expect(left=1)[0]["reason"]
 
 
+@each("suffix", ["onnx", "ort"])
+def test_optimized_model_says_why_it_is_left(g, providers, tmp_path, suffix):
+    path, options = tmp_path / f"optimized.{suffix}", ort.SessionOptions()
+    options.optimized_model_filepath = str(path)
+    ort.InferenceSession(g.model(dynamic(g, g.input())).SerializeToString(), options)
+    assert "optimizer" in providers.compare(path, [g.feeds]).expect(left=1)[0]["reason"]
+
+
 def test_a_session_is_quiet(g, capfd):
     model = g.model(g.Softmax(matmul(g, g.input())))
     onnxruntime_ep_sparq.session(model.SerializeToString(), claim="all").run(None, g.feeds)
