@@ -139,6 +139,14 @@ def test_missing_external_data(command: str, capfd: Capture) -> None:
 
 
 @both_commands
+def test_ort_format_is_not_called_damaged(command: str, capfd: Capture) -> None:
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "model.ort", 3
+    onnxruntime.InferenceSession("model.onnx", options)
+    check_refused(capfd, command.replace("model.onnx", "model.ort"), "ORT format")
+
+
+@both_commands
 @pytest.mark.parametrize(
     ("ids", "causes"),
     [

@@ -20,6 +20,8 @@ def read_structure(path: Path) -> onnx.ModelProto:
     """The model without the weights that it keeps in other files."""
     with explained(f"cannot read {path}"):
         content = path.read_bytes()
+    if content[4:8] == b"ORTM":
+        raise CommandError(f"{path} is in ORT format: pass the ONNX file that it was made from")
     with explained(f"{path} is damaged or not an ONNX model"):
         model = onnx.load_model_from_string(content)
     if not model.graph.output or not model.opset_import:
