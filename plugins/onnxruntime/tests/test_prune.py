@@ -171,6 +171,21 @@ def test_fixed_batch_float64_and_a_scalar() -> None:
     assert run(PRUNE) == 0
 
 
+def test_external_data_behind_links_as_in_a_hub_cache(capfd: Capture) -> None:
+    save_text_model(save_as_external_data=True, location="weights.bin")
+    os.mkdir("blobs")
+    for name, blob in {"model.onnx": "blobs/1", "weights.bin": "blobs/2"}.items():
+        os.rename(name, blob)
+        os.symlink(blob, name)
+    check_refused(capfd, "prune model.onnx blobs/2 --inputs samples.npz", "would overwrite")
+    assert run("prune model.onnx pruned.onnx --inputs samples.npz") == 0
+    capfd.readouterr()
+
+    os.rename("blobs/2", "elsewhere")
+    os.symlink("../elsewhere", "blobs/2")
+    check_refused(capfd, "prune model.onnx pruned.onnx --inputs samples.npz", "weights.bin")
+
+
 def test_never_overwrites_an_input(capfd: Capture) -> None:
     save_text_model(save_as_external_data=True, location="weights.bin")
     os.symlink("model.onnx", "soft")

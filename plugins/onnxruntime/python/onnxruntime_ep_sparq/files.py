@@ -31,8 +31,7 @@ def read_structure(path: Path) -> onnx.ModelProto:
 
 def external_files(model: onnx.ModelProto, path: Path) -> set[Path]:
     """The files that hold the weights of the model that was read from `path`."""
-    entries = (entry for tensor in _external_tensors(model.graph) for entry in tensor.external_data)
-    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+    return {path.parent / entry.value for entry in _locations(model)}
 
 
 def read_external_weights(model: onnx.ModelProto, path: Path) -> None:
@@ -41,7 +40,14 @@ def read_external_weights(model: onnx.ModelProto, path: Path) -> None:
     if size > LARGEST_FILE:
         raise CommandError(f"{path} holds {size / 2**30:.1f} GiB, and models over 2 GiB are not supported")
     with explained(f"cannot read the external data of {path}"):
-        onnx.load_external_data_for_model(model, str(path.parent))
+        # Hugging Face's cache links a model and its data into one folder. ONNX Runtime allows that, and onnx does not.
+        folder = path.resolve().parent
+        if all(file.resolve().parent == folder for file in external_files(model, path)):
+            for entry in _locations(model):
+                entry.value = (path.parent / entry.value).resolve().name
+        else:
+            folder = path.parent
+        onnx.load_external_data_for_model(model, str(folder))
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -72,6 +78,11 @@ def write(model: onnx.ModelProto, path: Path) -> None:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _locations(model: onnx.ModelProto) -> Iterator[onnx.StringStringEntryProto]:
+    entries = (entry for tensor in _external_tensors(model.graph) for entry in tensor.external_data)
+    return (entry for entry in entries if entry.key == "location")
 
 
 def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
