@@ -264,7 +264,9 @@ def test_weights_that_must_be_widened_are_left(g, largest, taken, tmp_path):
     y = integer_product(g, g.DynamicQuantizeLinear(g.input((4, 256)), results=3), weights)
     onnx.save(g.model(y), tmp_path / "model.onnx")
     command = [sys.executable, "-m", "onnxruntime_ep_sparq", "compare", tmp_path / "model.onnx", "--seconds=0"]
-    printed = subprocess.run(command, env=os.environ | {"SPARQ_ISA": "avx2"}, capture_output=True, text=True, check=True)
+    printed = subprocess.run(
+        command, env=os.environ | {"SPARQ_ISA": "avx2"}, capture_output=True, text=True, check=True
+    )
     assert f"took {taken} of 1 layers" in printed.stdout
     assert ("reduce_range" in printed.stdout) == (not taken)
 
