@@ -14,7 +14,7 @@
 namespace {
 
 const char* const usage = R"(usage: run [FAMILY...] [OPTION...]
-Families: spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, pruned, blocks, feature, templates. The default is all.
+Families: spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, sconv, pruned, blocks, feature, templates. The default is all.
   -w, --workloads LIST  a workload file, or the name of one in benches/race/workloads (main); may be repeated
   -r, --rows REGEX      only the rows whose name contains a match
   -m, --modes A,B       only these modes: compute, slice, call, packed, nhwc, create
@@ -29,9 +29,9 @@ SPARQ_ISA caps the peers as it caps sparq. The exit status is 1 if sparq refuses
 )";
 
 const std::map<std::string, Family*> families{
-    {"spmdm", spmdm}, {"qgemm", qgemm},   {"sgemm", sgemm},   {"csc", csc},         {"sparseconv", sparseconv},
-    {"qconv", qconv}, {"pruned", pruned}, {"blocks", blocks}, {"feature", feature}, {"templates", templates},
-    {"gemv", gemv},
+    {"spmdm", spmdm},           {"qgemm", qgemm},         {"sgemm", sgemm},   {"csc", csc},
+    {"sparseconv", sparseconv}, {"qconv", qconv},         {"pruned", pruned}, {"blocks", blocks},
+    {"feature", feature},       {"templates", templates}, {"gemv", gemv},     {"sconv", sconv},
 };
 
 struct Options {

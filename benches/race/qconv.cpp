@@ -1,29 +1,11 @@
 // Quantized convolution, as in ExecuTorch's Cadence operators. `call` and `packed` are NCHW.
 #include <cstring>
 
+#include "conv.h"
 #include "int8.h"
 #include "xnn.h"
 
 namespace {
-
-// Height or width.
-struct Axis {
-    int size, kernel, stride, pad, dilation;
-    int outputs() const { return (size + 2 * pad - dilation * (kernel - 1) - 1) / stride + 1; }
-    int source(int output, int tap) const { return output * stride + tap * dilation - pad; }
-    // The outputs from `first` up to `end` read this tap from inside the image.
-    int first(int tap) const { return std::clamp((stride - 1 - source(0, tap)) / stride, 0, outputs()); }
-    int end(int tap) const { return std::clamp((size + stride - 1 - source(0, tap)) / stride, first(tap), outputs()); }
-};
-
-struct Shape {
-    int batch, c, oc, groups;
-    Axis y, x;
-    int taps() const { return y.kernel * x.kernel; }
-    int depth() const { return c / groups * taps(); }
-    int input_pixels() const { return y.size * x.size; }
-    int pixels() const { return y.outputs() * x.outputs(); }
-};
 
 // The weights that go with activations of type T.
 template <class T>
@@ -43,19 +25,6 @@ struct Problem : Shape {
     Tensors<T> nchw, nhwc;
     Stage<T> stage(int32_t bias = 0) const { return {q.scale, q.output_zero_point, bias}; }
 };
-
-Shape read_shape(const Workload& workload) {
-    const auto axis = [&](const char* size) {
-        return Axis{workload.integer(size), workload.integer("kernel"), workload.integer("stride", 1),
-                    workload.integer("pad", 0), workload.integer("dilation", 1)};
-    };
-    return {workload.integer("n", 1),
-            workload.integer("c"),
-            workload.integer("oc"),
-            workload.integer("groups", 1),
-            workload.integer("h", 0) ? axis("h") : Axis{1, 1, 1, 0, 1},
-            axis("w")};
-}
 
 template <class T>
 Buffer<T> plain_convolution(const Shape& s, Quantization q, Buffer<T> input, Buffer<Weight<T>> weights,
@@ -105,15 +74,7 @@ void for_each_mode(const Problem<T>& p, Enter enter) {
     const auto describe = [&](sparq_layout layout, const Tensors<T>& tensors, const Variant& variant) {
         sparq_layer layer = make_layer<T, T>(tensors.weights, variant, p.q);
         layer.bias = p.bias;
-        return std::pair(layer, sparq_conv_shape{sizeof(sparq_conv_shape),
-                                                 layout,
-                                                 p.c,
-                                                 p.oc,
-                                                 p.groups,
-                                                 {p.y.kernel, p.x.kernel},
-                                                 {p.y.stride, p.x.stride},
-                                                 {p.y.dilation, p.x.dilation},
-                                                 {p.y.pad, p.x.pad, p.y.pad, p.x.pad}});
+        return std::pair(layer, p.in_layout(layout));
     };
     enter("call", p.nchw.output, [&](const Variant& variant) {
         return [p, job = describe(SPARQ_NCHW, p.nchw, variant), once = SPARQ(sparq_conv_once),
@@ -125,13 +86,7 @@ void for_each_mode(const Problem<T>& p, Enter enter) {
     const auto enter_prepared = [&](const std::string& mode, sparq_layout layout, const Tensors<T>& tensors) {
         enter(mode, tensors.output, [&](const Variant& variant) {
             const auto [layer, shape] = describe(layout, tensors, variant);
-            sparq_conv* conv;
-            succeed(SPARQ(sparq_conv_create)(&layer, &shape, &conv));
-            return [p, tensors, owner = std::shared_ptr<sparq_conv>(conv, SPARQ(sparq_conv_destroy)),
-                    run = SPARQ(sparq_conv_run), context = context_for(variant)] {
-                succeed(
-                    run(owner.get(), context.get(), p.batch, p.y.size, p.x.size, tensors.input, tensors.output.actual));
-            };
+            return conv_call(p, layer, shape, variant, tensors.input, tensors.output.actual);
         });
     };
     enter_prepared("packed", SPARQ_NCHW, p.nchw);

@@ -35,7 +35,7 @@ pub struct Dense {
     pub add_dot_products: fn(&Matrix, &Matrix, i32, &mut MatrixMut),
     pub pack_rows: for<'a> fn(&Matrix, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
     pub sum_rows: fn(&Matrix, &mut [i32]),
-    pub(super) copy_padded: fn((&Geometry, usize), Range<usize>, i32, &mut [u8]),
+    pub(super) copy_padded: fn(&Geometry, usize, Range<usize>, i32, &mut [u8]),
     pack_panels: unsafe fn(&Block, i32, Target),
 }
 
@@ -64,8 +64,8 @@ impl Dense {
                 sum_rows: |rows, sums| {
                     if const { A::FLOAT } { unreachable!() } else { sum_rows::<S, A>(S::assume(), rows, sums) }
                 },
-                copy_padded: |group, places, shift, room| {
-                    padded::copy::<_, A::Packed>(S::assume().base(), group, places, shift, room)
+                copy_padded: |images, first_channel, places, shift, room| {
+                    padded::copy::<_, A::Packed>(S::assume().base(), (images, first_channel), places, shift, room)
                 },
                 pack_panels: |block, shift, to| pack_panels::<_, A::Packed>(S::assume().base(), block, shift, to),
             }

@@ -86,7 +86,7 @@ impl<'a> Padded<'a> {
         let (run_step, place_bytes) = (height.dilation * columns, 4 * group_channels / dense.words.group());
         let count = starts[pixels.len() - 1] as usize + (height.kernel - 1) * run_step + width.kernel;
         let room = scratch.take(count * place_bytes);
-        (dense.copy_padded)((geometry, first_channel), first..first + count, shift, room);
+        (dense.copy_padded)(geometry, first_channel, first..first + count, shift, room);
         let (bytes, run_words) = (&room[..count * place_bytes], width.kernel * place_bytes / 4);
         Padded { bytes, starts, place_bytes, kernel_rows: height.kernel, run_words, run_step }
     }
