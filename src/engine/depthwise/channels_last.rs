@@ -5,8 +5,8 @@ use super::{Depthwise, PART_WORDS};
 use crate::engine::tasks::Part;
 use crate::engine::tuning::{DEPTHWISE_RING_WORDS, DEPTHWISE_STRIP_SUMS, FEWEST_RING_COLUMNS, FOLDED_COLUMNS};
 use crate::isa::MAX_LANES;
-use crate::kernels::image::{Fold, Ring, Taps};
-use crate::kernels::output::{Edge, Finish, Output, STRIP_ROWS, Strip};
+use crate::kernels::image::{Fold, Ring, Taps, Target};
+use crate::kernels::output::{Edge, Finish, FusedTerms, Output, STRIP_ROWS, Strip};
 use crate::os::Scratch;
 use crate::view::{Number, blocks, even_block_size, shifted};
 use std::ops::Range;
@@ -14,20 +14,26 @@ use std::ops::Range;
 impl Depthwise<'_> {
     pub(super) fn channels_last(&self, taps: &Taps, inputs: Range<usize>, part: Part, mut scratch: Scratch) {
         let (Depthwise { kernels, geometry, multiplier, .. }, mut scratch) = (*self, scratch.rest());
+        let can_fuse = multiplier == 1 && part.output.can_fuse(false);
         let (Output { mut matrix, finish }, width, channels) = (part.output, geometry.width.output, inputs.len());
         let adjoins = matrix.stride == matrix.line_bytes();
         let fold = self.fold(taps, channels, adjoins);
+        let fuses = can_fuse && fold.pixels == 1;
         let count = taps.count_in_use(multiplier, channels);
         let taps = &if fold.pixels > 1 { taps.repeated(multiplier, fold, &mut scratch) } else { *taps };
 
         // The output stage takes more pixels as one row, which its terms must then cover.
-        let wide =
-            if adjoins && fold.words == channels { (FOLDED_COLUMNS / (fold.pixels * channels)).max(1) } else { 1 };
+        let wide = if adjoins && !fuses && fold.words == channels {
+            (FOLDED_COLUMNS / (fold.pixels * channels)).max(1)
+        } else {
+            1
+        };
         let (wide, outputs) = (wide * fold.pixels, channels * multiplier);
         let totals = repeated(&taps.sums[..outputs], wide, &mut scratch);
         let (bias, scales) = (repeated(finish.bias, wide, &mut scratch), repeated(finish.scales, wide, &mut scratch));
         let stride = wide * fold.words * multiplier;
-        let together = wide * ((DEPTHWISE_STRIP_SUMS / stride).clamp(8, STRIP_ROWS) / 4 * 4);
+        let together =
+            if fuses { STRIP_ROWS } else { wide * ((DEPTHWISE_STRIP_SUMS / stride).clamp(8, STRIP_ROWS) / 4 * 4) };
         let plane = (together + fold.pixels) * fold.words + MAX_LANES;
         let [sums, merged] = [(); 2].map(|_| scratch.take::<u32>(multiplier * plane));
 
@@ -42,14 +48,23 @@ impl Depthwise<'_> {
             let runs = blocks(0..matrix.rows, if columns.len() == width { matrix.rows } else { width });
             let runs = runs.map(|run| run.start + columns.start..run.end - width + columns.end);
             for pixels in runs.flat_map(|run| blocks(run, together)) {
-                let (first, mut done) = (part.rows.start + pixels.start, 0);
-                let (mut row, mut column) = (first / width, first % width);
-                while done < pixels.len() {
-                    let length = (width - column).min(pixels.len() - done);
-                    let to = (&mut sums[done * fold.words..], plane);
-                    ring.convolve((row, column..column + length), (taps, count, multiplier), to);
-                    (row, column, done) = (row + 1, 0, done + length);
+                let (first, kernel) = (part.rows.start + pixels.start, (taps, count, multiplier));
+                let edges = [rows, Edge { sums: totals, ..Edge::default() }];
+                if fuses {
+                    let (mut output, mut terms) = (
+                        Output { matrix: matrix.reborrow().block(pixels.clone(), 0..outputs), finish },
+                        FusedTerms::EMPTY,
+                    );
+                    let fused = (kernels.fuse)((&edges, geometry.taps()), &mut output, &mut terms);
+                    for_each_row(first, pixels.len(), width, |place, done| {
+                        ring.convolve(place, kernel, Target::Fused(&fused, done))
+                    });
+                    output.curve().into_iter().for_each(|curve| (kernels.bend)(curve, &mut output.matrix));
+                    continue;
                 }
+                for_each_row(first, pixels.len(), width, |place, done| {
+                    ring.convolve(place, kernel, Target::Sums(&mut sums[done * fold.words..], plane))
+                });
                 for (multiple, from) in sums.chunks(plane).take(if multiplier > 1 { multiplier } else { 0 }).enumerate()
                 {
                     let from = &from[..pixels.len() * fold.words];
@@ -60,10 +75,12 @@ impl Depthwise<'_> {
                 for (some, wide) in [(0..whole, wide), (whole..pixels.len(), pixels.len() - whole)] {
                     if !some.is_empty() {
                         let plain = Strip::plain(&mut sums[some.start * fold.words * multiplier..], stride);
-                        let columns = Edge { sums: totals, ..Edge::default() };
                         let matrix = matrix.reborrow().block(shifted(&some, pixels.start), 0..outputs).folded(wide);
                         let mut output = Output { matrix, finish: Finish { bias, scales, ..finish } };
-                        (kernels.write)(&mut Strip { rows, columns, depth: geometry.taps(), ..plain }, &mut output);
+                        (kernels.write)(
+                            &mut Strip { rows, columns: edges[1], depth: geometry.taps(), ..plain },
+                            &mut output,
+                        );
                     }
                 }
             }
@@ -81,6 +98,17 @@ impl Depthwise<'_> {
         } else {
             Fold { pixels: 1, words: words.padded(channels) }
         }
+    }
+}
+
+/// Cuts `count` pixels from `first` on at the ends of rows. It gives each piece's row and columns, and the pixels before it.
+#[inline(always)]
+fn for_each_row(first: usize, count: usize, width: usize, mut visit: impl FnMut((usize, Range<usize>), usize)) {
+    let (mut row, mut column, mut done) = (first / width, first % width, 0);
+    while done < count {
+        let length = (width - column).min(count - done);
+        visit((row, column..column + length), done);
+        (row, column, done) = (row + 1, 0, done + length);
     }
 }
 

@@ -12,7 +12,7 @@ mod stencil;
 pub use geometry::{Dimension, Geometry, Shape, Sizes, Steps};
 pub use padded::Padded;
 pub use phases::{Phases, most_phase_rows, most_taps_in_word};
-pub use ring::{Fold, Ring};
+pub use ring::{Fold, Ring, Target};
 pub use stencil::{Form, Taps};
 
 use super::pack::Block;

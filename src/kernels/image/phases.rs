@@ -154,6 +154,7 @@ impl<'a> Phases<'a> {
             rows,
             columns,
             sums: sums[..planes.len().saturating_mul(multiplier).saturating_mul(stride)].as_mut_ptr().cast(),
+            fused: None,
             sums_stride: 4 * columns,
         };
         let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);

@@ -6,21 +6,35 @@
 //! ```text
 //! ring[row][p][j][channel][slot] = input[row][first + j * stride + (p * taps + slot) * dilation][channel]
 //! ```
+//!
+//! Floats are words already, so where they fill whole vectors a small kernel reads the image itself, and not the ring.
 
 use super::stencil::Stencil;
 use super::{Form, Geometry, Image, Sizes, Taps};
 use crate::isa::{Arithmetic, Isa, MAX_LANES, Quads, kernel};
+use crate::kernels::output::Fused;
 use crate::os::Scratch;
 use std::ops::Range;
 
 /// The most words that a ring holds to avoid making a row twice.
 const MOST_WORDS: usize = 1 << 17;
 
+/// A larger kernel meets the padding at too many pixels.
+const MOST_TAPS_IN_PLACE: usize = 9;
+
 /// How channels fill the lanes: `pixels` neighbours, each of `words`, make whole vectors.
 #[derive(Clone, Copy)]
 pub struct Fold {
     pub pixels: usize,
     pub words: usize,
+}
+
+/// Where the sums of some columns go.
+pub enum Target<'a> {
+    /// Each multiple's are so many after the last's, and go on to a whole fold.
+    Sums(&'a mut [u32], usize),
+    /// With the row of the first column in it. There is one multiple, and no folding.
+    Fused(&'a Fused<'a>, usize),
 }
 
 /// Some channels and columns of one image.
@@ -94,16 +108,20 @@ impl<'a> Ring<'a> {
     }
 
     /// Convolves some of the ring's columns in a row of the output. The first `count` words of each multiple's kernel,
-    /// which repeat for each pixel of a fold, give sums that are `stride` after the last's and go on to a whole fold.
+    /// which repeat for each pixel of a fold, give the sums.
     pub fn convolve(
         &mut self,
         (row, columns): (usize, Range<usize>),
-        (taps, count, multiplier): (&Taps, usize, usize),
-        (sums, stride): (&mut [u32], usize),
+        kernel @ (taps, count, _): (&Taps, usize, usize),
+        mut target: Target,
     ) {
         let (height, words, row_words) = (self.geometry.height, self.starts.len(), self.phases * self.phase_words);
         assert!(self.columns.start <= columns.start && columns.end <= self.columns.end);
         assert!(taps.plain == height.kernel * words && count <= taps.count());
+        let fills_vectors = self.fold.pixels == 1 && self.fold.words == self.channels;
+        if self.form.slots == 1 && fills_vectors && taps.plain <= MOST_TAPS_IN_PLACE {
+            return self.convolve_in_place((row, columns), kernel, target);
+        }
         let (first, rows) = ((columns.start - self.columns.start) * self.fold.words, self.held.len());
         let mut place = if rows == height.reach(1) { row * height.stride % rows } else { 0 };
         let distance = if rows == height.reach(1) { height.dilation } else { 1 };
@@ -123,23 +141,84 @@ impl<'a> Ring<'a> {
         let data = self.data.as_ptr();
         self.inputs[..taps.plain].iter_mut().for_each(|input| *input = data.wrapping_add(*input).expose_provenance());
         self.inputs.copy_within(..count - taps.plain, taps.plain);
+        // SAFETY: `new` sized the phases for these columns in whole folds.
+        unsafe { self.multiply(0..columns.len(), 4 * self.fold.pixels * self.fold.words, kernel, &mut target) }
+    }
 
+    /// Columns whose taps are all inside go together. Each other goes alone, since it reads the one pixel of padding.
+    fn convolve_in_place(
+        &mut self,
+        (row, columns): (usize, Range<usize>),
+        kernel: (&Taps, usize, usize),
+        mut target: Target,
+    ) {
+        let (Sizes { height, width, .. }, steps) = (**self.geometry, *self.geometry.steps());
+        assert!(steps.channel == 1 && kernel.1 == kernel.0.plain && self.starts.len() == width.kernel);
+        let is_inside = height.inside(row, 0).and(height.inside(row, height.kernel - 1)).is_some();
+        let inner = if is_inside { width.meeting(0).start..width.meeting(width.kernel - 1).end } else { 0..0 };
+        let (tensor, mut column) = (self.geometry.tensor().as_ptr(), columns.start);
+        while column < columns.end {
+            let end = if inner.contains(&column) { inner.end.min(columns.end) } else { column + 1 };
+            for (tap_row, inputs) in self.inputs.chunks_mut(width.kernel).take(height.kernel).enumerate() {
+                let y = height.inside(row, tap_row);
+                for (tap, input) in inputs.iter_mut().enumerate() {
+                    let pixel =
+                        y.zip(width.inside(column, tap)).map(|(y, x)| self.corner + y * steps.row + x * steps.pixel);
+                    *input = pixel
+                        .map_or(self.padding.as_ptr().cast(), |at| tensor.wrapping_add(4 * at))
+                        .expose_provenance();
+                }
+            }
+            let step = (4 * width.stride).wrapping_mul(steps.pixel);
+            // SAFETY: each address leads to the channels of so many pixels within the image, or to one pixel of padding.
+            unsafe { self.multiply(column - columns.start..end - columns.start, step, kernel, &mut target) };
+            column = end;
+        }
+    }
+
+    /// Runs the stencil for some of the target's columns, which start a fold.
+    ///
+    /// # Safety
+    /// Each of the inputs leads to the words of those columns in whole folds, which are `input_stride` bytes apart.
+    #[inline(always)]
+    unsafe fn multiply(
+        &self,
+        columns: Range<usize>,
+        input_stride: usize,
+        (taps, count, multiplier): (&Taps, usize, usize),
+        target: &mut Target,
+    ) {
         let (lanes, folds) = (self.fold.pixels * self.fold.words, columns.len().div_ceil(self.fold.pixels));
         assert!(lanes == self.kernels.words.padded(lanes));
         let weights = taps.checked(multiplier, lanes);
         for multiple in 0..multiplier {
+            let (sums, fused) = match target {
+                Target::Sums(sums, stride) => {
+                    let first = multiple * *stride + columns.start * self.fold.words;
+                    (sums[first..][..folds * lanes].as_mut_ptr().cast(), None)
+                }
+                Target::Fused(fused, top) => {
+                    assert!(*top <= fused.sizes[0] && columns.end <= fused.sizes[0] - *top && folds == columns.len());
+                    assert!(
+                        self.kernels.words.padded(fused.sizes[1]) == lanes
+                            && fused.is_float() == (self.form.slots == 1)
+                    );
+                    (std::ptr::null_mut(), Some((*fused, *top + columns.start)))
+                }
+            };
             let stencil = Stencil {
                 inputs: self.inputs[..count].as_ptr().cast(),
-                input_stride: 4 * lanes,
+                input_stride,
                 taps: count,
                 weights: weights.wrapping_add(multiple * taps.count() * taps.stride),
                 tap_stride: 4 * taps.stride,
                 rows: folds,
                 columns: lanes,
-                sums: sums[multiple * stride..][..folds * lanes].as_mut_ptr().cast(),
+                sums,
                 sums_stride: 4 * lanes,
+                fused,
             };
-            // SAFETY: `new` sized the phases for these columns in whole folds. The weights and the sums were checked.
+            // SAFETY: the inputs are the caller's part. The weights and the target were checked.
             unsafe { self.kernels.across_channels[self.form.slots / 2](&stencil) };
         }
     }

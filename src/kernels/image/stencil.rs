@@ -4,6 +4,7 @@
 
 use super::Fold;
 use crate::isa::{Arithmetic, Float, Isa, Pairs, kernel};
+use crate::kernels::output::Fused;
 use crate::os::Scratch;
 
 /// What a word of weights holds.
@@ -72,7 +73,7 @@ impl<'a> Taps<'a> {
 
 /// `sums[row][column] = sum over taps of weight * inputs[tap][row][column]`. Strides are in bytes.
 #[derive(Clone, Copy)]
-pub struct Stencil {
+pub struct Stencil<'a> {
     pub inputs: *const *const u8,
     pub input_stride: usize,
     pub taps: usize,
@@ -84,9 +85,11 @@ pub struct Stencil {
     /// Written in whole vectors. For one channel the rows may adjoin: each overwrites the excess of those before.
     pub sums: *mut u8,
     pub sums_stride: usize,
+    /// Across channels, it may take the place of the sums. It comes with the first row in it.
+    pub fused: Option<(&'a Fused<'a>, usize)>,
 }
 
-impl Stencil {
+impl Stencil<'_> {
     /// The tiles for words of one slot, two and four. For each, the input, the weights and the sums must have the stencil's
     /// sizes in whole vectors, and the CPU must have `S`.
     pub(super) const fn table<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>() -> [unsafe fn(&Stencil); 3] {
@@ -182,6 +185,9 @@ impl Stencil {
                         };
                     }
                 }
+            }
+            if let Some((fused, first_row)) = self.fused.filter(|_| !ONE_CHANNEL) {
+                return fused.write::<S, ROWS, VECTORS>(isa, (sums, A::FLOAT), (first_row + top, first * S::LANES));
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
