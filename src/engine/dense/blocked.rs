@@ -62,9 +62,9 @@ impl Blocking {
         let (line_bytes, strip) = (row_stride(words.count(depth)), dense_strip([rows, columns], words.count(depth)));
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
         let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_tile(product.dense, rows));
-        // Integers across the depth are packed 16 rows at a time, and two strips leave no partial group.
+        // Integers across the depth are packed a cache line of rows at a time.
         let is_across = !words.is_float() && left.in_place().is_some_and(|matrix| !matrix.row_major);
-        let band = strip[0] << usize::from(is_across);
+        let band = if is_across { CACHE_LINE } else { strip[0] };
         Blocking {
             depth,
             strip,

@@ -45,6 +45,12 @@ impl<'a> Block<'a> {
         Block { matrix: self.matrix.block(rows, 0..self.matrix.columns), ..self }
     }
 
+    #[inline(always)]
+    pub(super) fn columns(self, columns: std::ops::Range<usize>) -> Self {
+        let offsets = crate::view::part_if_any(self.offsets, columns.clone());
+        Block { matrix: self.matrix.block(0..self.matrix.rows, columns), offsets }
+    }
+
     /// The block without any columns past the first `depth`.
     #[inline(always)]
     pub fn trimmed(self, depth: usize) -> Self {

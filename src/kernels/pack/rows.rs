@@ -41,25 +41,35 @@ pub fn pack_rows<'a, S: Isa, A: Arithmetic>(
                 }
             }
         }));
-    } else {
-        // Transposing takes whole words, so integers are first interleaved into words, a cache line of rows at a time.
-        let buffer = scratch.take::<u8>(if A::FLOAT { 0 } else { words * CACHE_LINE });
+    } else if const { A::FLOAT } {
         for rows in blocks(0..outer, CACHE_LINE / 4) {
-            let part = block.rows(rows.clone());
-            // SAFETY: the buffer has a cache line for each word, and the room has whole vectors for these rows.
+            let lines = block.rows(rows.clone()).strided().transposed();
+            // SAFETY: the room has whole vectors for these rows.
             unsafe {
-                let lines = if const { A::FLOAT } {
-                    part.strided().transposed()
-                } else {
-                    pack_panels::<S, A>(isa, &part, shift, Target::matrix::<S>(buffer.as_mut_ptr(), CACHE_LINE));
-                    Matrix::words(&*buffer, [words, rows.len()], CACHE_LINE / 4)
-                };
-                pack_panels::<S, Float>(
-                    isa,
-                    &lines.into(),
-                    0,
-                    Target::matrix::<S>(to.add(rows.start * stride), stride),
-                );
+                pack_panels::<S, Float>(isa, &lines.into(), 0, Target::matrix::<S>(to.add(rows.start * stride), stride))
+            };
+        }
+    } else {
+        // Transposing takes whole words, so integers are first interleaved into words: a cache line of rows at a time, and
+        // so many words that they stay in L1.
+        const PIECE_WORDS: usize = 64;
+        const LINE_WORDS: usize = CACHE_LINE + CACHE_LINE / 4;
+        let buffer = scratch.take::<u32>(PIECE_WORDS * LINE_WORDS);
+        for rows in blocks(0..outer, CACHE_LINE) {
+            for steps in blocks(0..depth, PIECE_WORDS * A::GROUP) {
+                let (part, start) = (block.rows(rows.clone()).columns(steps.clone()), steps.start / A::GROUP);
+                // SAFETY: the buffer has a line for each word, and the room has whole vectors for these rows from the start.
+                unsafe {
+                    pack_panels::<S, A>(
+                        isa,
+                        &part,
+                        shift,
+                        Target::matrix::<S>(buffer.as_mut_ptr().cast(), 4 * LINE_WORDS),
+                    );
+                    let lines = Matrix::words(&*buffer, [steps.len().div_ceil(A::GROUP), rows.len()], LINE_WORDS);
+                    let to = Target::matrix::<S>(to.add(rows.start * stride + 4 * start), stride);
+                    pack_panels::<S, Float>(isa, &lines.into(), 0, to);
+                }
             }
         }
     }
