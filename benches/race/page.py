@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 Row = dict[str, str]
 Races = dict[str, list[Row]]
 
-FAMILIES = ["pruned", "spmdm", "csc", "qgemm", "qconv", "sgemm"]
+FAMILIES = ["pruned", "spmdm", "csc", "qgemm", "qconv", "sgemm", "sconv"]
 INEXACT = "(inexact)"
 LONG_CALL_US = 200
 LOSS = 0.95
@@ -150,6 +150,20 @@ def features_table(rows: list[Row]) -> str:
     )
 
 
+def drop_in_table(races: Races) -> str:
+    templates, others = races["templates"], races["gemv-i16"]
+    lines = [
+        *(
+            (f"gemmlowp's template product, {pair} streams", "The legacy call", select(templates, streams=pair))
+            for pair in ("RR", "RC", "CR", "CC")
+        ),
+        ("gemmlowp's transforms", "A plain loop, built for this CPU", select(templates, group="transform")),
+        ("MACE's `Gemv`", "`sgemv`", select(others, family="gemv")),
+        ("i16 by i8 convolution", "sparq's 8-bit one", select(others, family="qconv")),
+    ]
+    return table(["Call", "Rival", "Ratio"], ([name, rival, mean_and_worst(ratios(rows))] for name, rival, rows in lines))
+
+
 def losses(rows: list[Row]) -> str:
     body = []
     for name, group in by_family_and_mode(rows).items():
@@ -232,6 +246,7 @@ def main() -> None:
         "blocks": blocks_table(races),
         "four_bit": (source / "four-bit.md").read_text().strip(),
         "features": features_table(races["features"]),
+        "drop_ins": drop_in_table(races),
         "fbgemm_csc": against_fbgemm(races["fbgemm"], "csc"),
         "fbgemm_sparseconv": against_fbgemm(races["fbgemm"], "sparseconv"),
         "loss": LOSS,
