@@ -591,7 +591,7 @@ enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
                                  void *output);
 
 /**
- * `sparq_conv_run` with options, which may be null. Only the residual applies to a convolution.
+ * `sparq_conv_run` with options, which may be null. Only the residual and the strides apply to a convolution.
  *
  * # Safety
  * As for `sparq_conv_run`, and any residual has the output's size.

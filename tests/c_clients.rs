@@ -5,7 +5,8 @@ mod toolchain;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::sync::Mutex;
+use std::{env, fs, iter, thread};
 
 use toolchain::{ROOT, compiler, run};
 
@@ -53,14 +54,21 @@ fn run_clients(surface: &str, roots: &[&str]) {
         fs::read_dir(format!("{ROOT}/c_tests/{surface}")).unwrap().map(|entry| entry.unwrap().path()).collect();
     sources.retain(|source| source.extension().is_some_and(|extension| extension == "c" || extension == "cc"));
     assert!(!sources.is_empty(), "c_tests/{surface} holds no client");
-    for source in sources {
+    let check = |source: PathBuf| {
         let client = work.join(source.file_stem().unwrap());
         let mut compile = compiler(source.extension().unwrap() == "cc");
         compile.args(roots.iter().map(|root| format!("-I{ROOT}/include/sparq/{root}")));
         compile.arg(format!("-I{ROOT}/c_tests/support")).args([&source, &expect_isa, &library]);
         run(compile.args(["-pthread", "-lm", "-ldl", "-Wl,-rpath,$ORIGIN", "-o"]).arg(&client), &[0]);
         run_at_each_level(&client);
-    }
+    };
+    let waiting = Mutex::new(sources);
+    let next = || waiting.lock().unwrap().pop();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| iter::from_fn(next).for_each(check));
+        }
+    });
 }
 
 /// `SPARQ_ISA` narrows the run to one level.

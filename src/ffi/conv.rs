@@ -151,7 +151,7 @@ pub unsafe extern "C" fn sparq_conv_run(
     }
 }
 
-/// `sparq_conv_run` with options, which may be null. Only the residual applies to a convolution.
+/// `sparq_conv_run` with options, which may be null. Only the residual and the strides apply to a convolution.
 ///
 /// # Safety
 /// As for `sparq_conv_run`, and any residual has the output's size.
