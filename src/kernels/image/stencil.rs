@@ -187,7 +187,11 @@ impl Stencil<'_> {
                 }
             }
             if let Some((fused, first_row)) = self.fused.filter(|_| !ONE_CHANNEL) {
-                return fused.write::<S, ROWS, VECTORS>(isa, (sums, A::FLOAT), (first_row + top, first * S::LANES));
+                return fused.write_inline::<S, ROWS, VECTORS>(
+                    isa,
+                    (sums, A::FLOAT),
+                    (first_row + top, first * S::LANES),
+                );
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {

@@ -139,6 +139,43 @@ impl Fused<'_> {
     pub unsafe fn write<S: Isa, const ROWS: usize, const VECTORS: usize>(
         &self,
         isa: S,
+        (sums, is_float): ([[S::Vector; VECTORS]; ROWS], bool),
+        corner: (usize, usize),
+    ) {
+        const { assert!(size_of::<S::Vector>() == size_of::<<S::Base as Isa>::Vector>()) };
+        let (isa, sums) = (isa.base(), (&raw const sums).cast());
+        // SAFETY: these are the same terms, and the base has the same vectors.
+        unsafe {
+            match is_float {
+                true => self.write_apart::<_, ROWS, VECTORS, true>(isa, sums, corner),
+                false => self.write_apart::<_, ROWS, VECTORS, false>(isa, sums, corner),
+            }
+        }
+    }
+
+    /// All tiles of a shape share this. Passing their sums through the stack costs little beside compiling it for each.
+    ///
+    /// # Safety
+    /// As for `write`, and the sums are readable.
+    #[inline(always)]
+    unsafe fn write_apart<S: Isa, const ROWS: usize, const VECTORS: usize, const FLOAT: bool>(
+        &self,
+        isa: S,
+        sums: *const [[S::Vector; VECTORS]; ROWS],
+        corner: (usize, usize),
+    ) {
+        // SAFETY: these are the same terms.
+        kernel!(isa, unsafe { self.write_inline::<S, ROWS, VECTORS>(isa, (sums.read(), FLOAT), corner) })
+    }
+
+    /// For a tile so shallow that it would notice the call.
+    ///
+    /// # Safety
+    /// As for `write`.
+    #[inline(always)]
+    pub unsafe fn write_inline<S: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
         (mut sums, is_float): ([[S::Vector; VECTORS]; ROWS], bool),
         (top, left): (usize, usize),
     ) {

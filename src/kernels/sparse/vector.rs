@@ -112,6 +112,10 @@ impl<S: Isa> Dots<'_, S> {
             if entry + span <= rows.total {
                 return self.add_vector::<A, false>(sum, entry, end - entry);
             }
+            // A layer of zeros has no array, and even a load that is masked off is slow there.
+            if entry == end {
+                return sum;
+            }
             let mut lanes = [0; MAX_LANES];
             for position in 0..end - entry {
                 self.copy_partner::<A>(rows.index(entry + position), &mut lanes, position);
