@@ -206,7 +206,10 @@ impl<'a> Tile<'a> {
         take_rows!(8 if T::SIZE == 4 && most_rows::<S, A>(VECTORS) == 8);
         // Eight rows run better as two fours than as six and two.
         take_rows!(6 if (T::SIZE < 4 || most_rows::<S, A>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
+        // A last row on its own would read the whole panel again, with nothing to hide the wait for memory.
+        take_rows!(5 if VECTORS == panel_vectors::<S>() && most_rows::<S, A>(VECTORS) >= 6, unless 8 are left);
         take_rows!(4 if VECTORS <= panel_vectors::<S>());
+        take_rows!(3 if VECTORS == panel_vectors::<S>());
         take_rows!(2 if VECTORS <= panel_vectors::<S>());
         take_rows!(1 if true);
     }
@@ -253,7 +256,7 @@ impl<'a> Tile<'a> {
                 }
                 for _ in done..run {
                     // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
-                    for vector in 0..if ROWS <= 4 && VECTORS > 1 { VECTORS } else { 0 } {
+                    for vector in 0..if ROWS <= 5 && VECTORS > 1 { VECTORS } else { 0 } {
                         if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
                             prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
                         }
