@@ -105,7 +105,9 @@ impl Block<'_> {
             return "vector";
         }
         let panel = sparse_panel_columns(&kernels.sparse_floats, plan.columns, depth);
-        let slices = a.walk(kernels, rows.clone(), 4 * panel, &mut scratch);
+        let narrow = kernels.narrow_sparse_floats.words.lanes();
+        let slices =
+            a.walk(kernels, rows.clone(), 4 * if plan.columns <= narrow { narrow } else { panel }, &mut scratch);
         multiply_panels(&product(b), &slices, (rows, panel), output, scratch)
     }
 }
