@@ -161,7 +161,9 @@ def drop_in_table(races: Races) -> str:
         ("MACE's `Gemv`", "`sgemv`", select(others, family="gemv")),
         ("i16 by i8 convolution", "sparq's 8-bit one", select(others, family="qconv")),
     ]
-    return table(["Call", "Rival", "Ratio"], ([name, rival, mean_and_worst(ratios(rows))] for name, rival, rows in lines))
+    return table(
+        ["Call", "Rival", "Ratio"], ([name, rival, mean_and_worst(ratios(rows))] for name, rival, rows in lines)
+    )
 
 
 def losses(rows: list[Row]) -> str:
