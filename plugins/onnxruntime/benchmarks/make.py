@@ -63,7 +63,7 @@ def recipes(threads: int) -> dict[str, tuple[Callable[..., None], *tuple[str, ..
     book: dict[str, tuple[Callable[..., None], *tuple[str, ...]]] = {
         "minilm.onnx": (partial(download, MINILM, "onnx/model.onnx"),),
         "minilm-test.npz": (partial(save, partial(text_inputs, MINILM, True, 64, max(LENGTHS))),),
-        "minilm-fit.npz": (partial(save, partial(text_inputs, MINILM, False, 512, 32)),),
+        "minilm-fit.npz": (partial(save, partial(text_inputs, MINILM, False, 512, 128)),),
         "minilm-int8.onnx": (partial(download, MINILM, "onnx/model_quantized.onnx"),),
         "minilm-4bit.onnx": (quantize.four_bits, "minilm.onnx"),
         "minilm-50.onnx": (partial(pruned, 50, threads), "minilm.onnx", "minilm-fit.npz"),
