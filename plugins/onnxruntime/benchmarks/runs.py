@@ -9,9 +9,9 @@ from onnxruntime_ep_sparq.runtime import session_options, stock_session
 from onnxruntime_ep_sparq.samples import Feed
 
 
-def open_session(path: Path, threads: int, with_sparq: bool, quantize: str | None = None) -> Any:
+def open_session(path: Path, threads: int, with_sparq: bool, **options: str | None) -> Any:
     if with_sparq:
-        return onnxruntime_ep_sparq.session(path, session_options(threads), quantize=quantize)
+        return onnxruntime_ep_sparq.session(path, session_options(threads), **options)
     return stock_session(path, threads)
 
 

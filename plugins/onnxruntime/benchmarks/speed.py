@@ -38,7 +38,10 @@ def print_speeds(name: str, options: argparse.Namespace) -> None:
     # The bits do not depend on the number of threads.
     cosines: dict[int | None, str] = {}
     for threads in options.threads:
-        stock, ours = (open_session(path, threads, with_sparq, case.quantize) for with_sparq in (False, True))
+        stock, ours = (
+            open_session(path, threads, with_sparq, quantize=case.quantize, claim=case.claim)
+            for with_sparq in (False, True)
+        )
         for length in case.lengths if None in case.lengths else options.tokens:
             samples = feeds(folder / f"{case.inputs}.npz", stock, options.samples, length)
             if length not in cosines:
@@ -54,7 +57,7 @@ def measure_load(folder: Path, case: Case, with_sparq: bool) -> tuple[float, flo
     """The seconds that creating a session takes, and the MB that the process gains by that and one short run."""
     process = psutil.Process()
     before, start = process.memory_info().rss, time.perf_counter()
-    session = open_session(folder / f"{case.model}.onnx", 1, with_sparq, case.quantize)
+    session = open_session(folder / f"{case.model}.onnx", 1, with_sparq, quantize=case.quantize, claim=case.claim)
     seconds = time.perf_counter() - start
     session.run(None, feeds(folder / f"{case.inputs}.npz", session, 1, case.lengths[0])[0])
     return seconds, (process.memory_info().rss - before) / 1e6

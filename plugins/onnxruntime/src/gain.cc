@@ -1,30 +1,22 @@
 #include "gain.h"
 
-#include <algorithm>
-
 namespace sparq_ep {
 namespace {
 
 // The limits were measured on whole models; `docs/onnxruntime.md` has the figures.
 // Below this, a call's fixed cost outweighs any gain.
 constexpr int64_t kFewestWeights = 4096;
+// Dense f32 gains a little too, but the runtime frees its own copy of the weights only after all are prepared.
 constexpr double kZerosForFloatProduct = 0.45;
 // The runtime keeps images in a layout of its own, and must convert them on both sides of a claimed convolution.
-constexpr double kZerosForFloatConvolution = 0.7, kZerosForIntegerConvolution = 0.85;
+constexpr double kZerosForConvolution = 0.7;
 constexpr int64_t kUsualRows = 64;
 
-// Of weights that are not in blocks, from a sample that is spread over them.
-double share_of_zeros(const Match& match) {
+// Of f32 weights, from a sample that is spread over them.
+double share_of_zeros(const Tensor& weights) {
   constexpr size_t kSamples = 2048, kPrime = 1000003;
-  const size_t outputs = match.outputs, depth = match.depth;
   size_t zeros = 0;
-  for (size_t sample = 0; sample < kSamples; sample++) {
-    const size_t index = sample * kPrime % match.weights.count,
-                 output = match.is_transposed ? index % outputs : index / depth;
-    zeros += match.weights.type == kF32
-                 ? match.weights.real(index) == 0
-                 : match.weights.integer(index) == match.zero_points[output % match.zero_points.size()];
-  }
+  for (size_t sample = 0; sample < kSamples; sample++) zeros += weights.real(sample * kPrime % weights.count) == 0;
   return static_cast<double>(zeros) / kSamples;
 }
 
@@ -32,13 +24,12 @@ double share_of_zeros(const Match& match) {
 
 void require_gain(const Match& match) {
   require(match.outputs * match.depth >= kFewestWeights, "it is too small to gain");
-  if (match.blocks) return;
-  if (match.conv && match.weights.type == kF32) {
-    require(share_of_zeros(match) >= kZerosForFloatConvolution, "an f32 convolution needs 70% zeros to gain");
-  } else if (match.conv) {
-    require(share_of_zeros(match) >= kZerosForIntegerConvolution, "an int8 convolution needs 85% zeros to gain");
+  if (match.conv) {
+    require(match.weights.type == kF32, "the runtime's int8 convolution is faster, in its own layout");
+    require(share_of_zeros(match.weights) >= kZerosForConvolution, "an f32 convolution needs 70% zeros to gain");
   } else if (match.weights.type == kF32 && !match.rounds_rows) {
-    require(share_of_zeros(match) >= kZerosForFloatProduct, "f32 weights need 45% zeros to gain; see quantize=int8");
+    require(share_of_zeros(match.weights) >= kZerosForFloatProduct,
+            "f32 weights need 45% zeros to gain much; see quantize=int8 and claim=all");
   }
 }
 

@@ -255,6 +255,13 @@ def test_only_gains_are_claimed_by_default(g, check, claim, size, zeros, quantiz
     report.expect(taken, left=1 - taken)
 
 
+@each("zeros, taken", [(0.5, 0), (0.8, 1)])
+def test_only_very_sparse_convolutions_are_claimed_by_default(g, check, zeros, taken):
+    weights = g.weights((32, 32, 3, 3))
+    weights[np.random.default_rng(0).random(weights.shape) < zeros] = 0
+    check(g, g.Conv(g.input((1, 32, 8, 8)), weights), claim=None).expect(taken, left=1 - taken)
+
+
 @each("largest, taken", [(63, 1), (127, 0)])
 def test_weights_that_must_be_widened_are_left(g, largest, taken, tmp_path):
     """The level is chosen once in a process, so this takes a new one."""

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-LEAST_ROUNDS = 3
+LEAST_ROUNDS = 5
 TURN_SECONDS = 0.03
 
 
