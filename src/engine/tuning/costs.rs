@@ -2,7 +2,7 @@
 
 use super::fitted::*;
 use super::{Caches, bundle_depth, looks_up_partners};
-use crate::isa::{Words, passes};
+use crate::isa::{Words, is_intel, passes};
 use crate::kernels::Kernels;
 use crate::kernels::bundle::{BUNDLE_OUTPUTS, BUNDLE_VECTORS};
 use crate::kernels::sparse::TILE_VECTORS;
@@ -48,6 +48,8 @@ impl Format {
 pub struct Costs {
     words: Words,
     passes: f32,
+    /// How much longer than on AMD a pass takes, and so a factor of `passes`.
+    crowding: f32,
     /// Each row's entries are looked up, not gathered.
     looks_up: bool,
     channels: f32,
@@ -75,12 +77,14 @@ impl Costs {
     pub fn new(kernels: &Kernels, weights: Element, sizes: [usize; 3], transposed: bool) -> Costs {
         let ([channels, depth, entries], sparse) = (sizes.map(|size| size as f32), kernels.sparse(weights.is_float()));
         let (words, looks_up) = (sparse.words, looks_up_partners(sparse, sizes[1], entries / (channels * depth)));
-        let (passes, weight_size) = (passes(words.lanes()), weights.size() as f32);
+        // Floats are crowded too, but counting that made their choices worse.
+        let crowding = if !words.is_float() && words.lanes() > 8 && is_intel() { CROWDING_ON_INTEL.get() } else { 1.0 };
+        let (passes, weight_size) = (crowding * passes(words.lanes()), weights.size() as f32);
         let dense_rows_at_once = kernels.dense(weights.is_float(), false).rows_at_once.into();
         let (steps, step_bytes, step_instructions, is_sorted, depth_blocks) = (0.0, 0.0, 0.0, false, 0.0);
         #[rustfmt::skip]
         return Costs {
-            words, passes, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
+            words, passes, crowding, looks_up, channels, depth, entries, transposed, weight_size, steps, step_bytes,
             step_instructions, is_sorted, depth_blocks, dense_rows_at_once, is_modest: false, gathering: 0.0,
         };
     }
@@ -120,7 +124,7 @@ impl Costs {
     fn beside_memory(&self, cycles: f32, bytes: f32) -> f32 {
         let vector_bytes = 4.0 * self.words.lanes() as f32;
         let in_l2 = DENSE_L2_PASSES_PER_CYCLE.get() * vector_bytes / self.passes;
-        let in_l3 = DENSE_L3_VECTORS_PER_CYCLE.get() * vector_bytes + DENSE_L3_BYTES_PER_CYCLE.get();
+        let in_l3 = (DENSE_L3_VECTORS_PER_CYCLE.get() * vector_bytes + DENSE_L3_BYTES_PER_CYCLE.get()) / self.crowding;
         // From the bytes that stay in a cache to twice as many, more and more of them come from further away.
         let missed = |kept: f32| (bytes / kept - 1.0).clamp(0.0, 1.0);
         let (past_l2, past_l3) = (missed(DENSE_L2_SHARE.get() * Caches::get().l2 as f32), missed(KEPT_L3_BYTES.get()));
@@ -137,7 +141,9 @@ impl Costs {
         let vectors = (((pixels as f32 / self.dense_rows_at_once).max(1.0) + widening) * weights / group
             + 2.0 * pixels as f32 * self.channels)
             / self.words.lanes() as f32;
-        self.beside_memory(DENSE_PER_PASS.get() * self.passes * vectors, weights * self.weight_size) + DENSE_FIXED.get()
+        // Only pairs take further instructions, which would crowd the multiply-adds.
+        let passes = if self.words.group() == 2 { self.passes } else { self.passes / self.crowding };
+        self.beside_memory(DENSE_PER_PASS.get() * passes * vectors, weights * self.weight_size) + DENSE_FIXED.get()
     }
 
     fn windows(&self, pixels: usize) -> f32 {

@@ -126,6 +126,11 @@ fitted! {
         GATHER_PER_RUN = 4.0;
         GATHER_PER_VECTOR = 2.5;
     }
+    "Ice Lake (AVX-512)" {
+        /// Intel runs all 512-bit work on the two ports that multiply, and its outer caches are slower. So nearly all but
+        /// a bare multiply-add takes this much longer than on AMD.
+        CROWDING_ON_INTEL = 1.45;
+    }
     "Skylake (AVX-512)" {
         /// Intel's L2 nearly keeps up with the tile, and starting a row takes longer there.
         FEWEST_FLOATS_FOR_L1_ON_INTEL = 18.0;
