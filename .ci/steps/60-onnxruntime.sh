@@ -13,12 +13,16 @@ python3 -m venv "$WORK/venv"
 PATH=$WORK/venv/bin:$PATH
 CMAKE_PREFIX_PATH=$headers CXXFLAGS=$strict pip wheel -q --no-deps -w "$WORK" "$plugin" \
   --config-settings cmake.define.SPARQ_CARGO_TARGET_DIR="$PWD/target"
+cmake -S "$plugin" -B "$WORK/build" -G Ninja -DCMAKE_PREFIX_PATH="$headers" -DCMAKE_INSTALL_LIBDIR=lib \
+  -DSPARQ_CARGO_TARGET_DIR="$PWD/target" >/dev/null
+cmake --build "$WORK/build"
+cmake --install "$WORK/build" --prefix "$WORK/installed"
 cd "$WORK"
 pip install -q --no-compile ./*.whl -r "$plugin/tests/requirements.txt"
 pytest -q -p no:cacheprovider --basetemp "$WORK/tests" "$plugin/tests"
 
-echo "The C++ example runs, on the runtime that the Python package holds."
-library=$(python -c 'import onnxruntime_ep_sparq as ep; print(ep.get_library_path())')
+echo "The C++ example runs the library that CMake installs, on the runtime that the Python package holds."
+library=installed/lib/libonnxruntime_ep_sparq.so
 ln -s "$WORK"/venv/lib/*/site-packages/onnxruntime/capi/libonnxruntime.so.* libonnxruntime.so.1
 g++ -std=c++17 $strict -isystem "$(dirname "$(find "$headers/include" -name onnxruntime_cxx_api.h | head -n 1)")" \
   "$plugin/example/session.cc" libonnxruntime.so.1 -Wl,-rpath,"$WORK" -o session
