@@ -77,7 +77,7 @@ impl Costs {
     pub fn new(kernels: &Kernels, weights: Element, sizes: [usize; 3], transposed: bool) -> Costs {
         let ([channels, depth, entries], sparse) = (sizes.map(|size| size as f32), kernels.sparse(weights.is_float()));
         let (words, looks_up) = (sparse.words, looks_up_partners(sparse, sizes[1], entries / (channels * depth)));
-        // Floats are crowded too, but counting that made their choices worse.
+        // Floats are crowded too, but with this factor they would lose their best formats for a few rows.
         let crowding = if !words.is_float() && words.lanes() > 8 && is_intel() { CROWDING_ON_INTEL.get() } else { 1.0 };
         let (passes, weight_size) = (crowding * passes(words.lanes()), weights.size() as f32);
         let dense_rows_at_once = kernels.dense(weights.is_float(), false).rows_at_once.into();
