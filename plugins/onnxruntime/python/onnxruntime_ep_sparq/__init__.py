@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
-__all__ = ["get_ep_names", "get_library_path", "session"]
+__all__ = ["get_ep_names", "get_library_path", "register", "session"]
 
 _PROVIDER = "SparqExecutionProvider"
 _OLDEST_RUNTIME = (1, 24)
@@ -45,6 +45,22 @@ def get_ep_names() -> list[str]:
     return [_PROVIDER]
 
 
+def register() -> str:
+    """Makes the provider known to ONNX Runtime in this process, and returns its name. It may be called again.
+
+    The name can then stand wherever a provider is named: `providers=[register(), "CPUExecutionProvider"]`.
+    """
+    runtime = _import_runtime()
+    with _lock:
+        # The process may have loaded the library already, under any name.
+        if not _devices(runtime, _PROVIDER):
+            library = get_library_path()
+            if not os.path.isfile(library):
+                raise ImportError(f"{library} is missing: install the onnxruntime-ep-sparq wheel, which holds it")
+            runtime.register_execution_provider_library(_PROVIDER, library)
+    return _PROVIDER
+
+
 def session(
     model: str | bytes | os.PathLike[str], session_options: SessionOptions | None = None, **provider_options: object
 ) -> InferenceSession:
@@ -59,7 +75,7 @@ def session(
     - `report=PATH` writes a line of JSON for each layer when the session is destroyed.
     """
     runtime = _import_runtime()
-    devices = _register(runtime)
+    devices = _devices(runtime, register())
     source = model if isinstance(model, bytes) else os.fspath(model)
     if session_options is None:
         session_options = runtime.SessionOptions()
@@ -103,14 +119,3 @@ def _import_runtime() -> ModuleType:
 
 def _devices(runtime: ModuleType, provider: str) -> list[Any]:
     return [device for device in runtime.get_ep_devices() if device.ep_name == provider]
-
-
-def _register(runtime: ModuleType) -> list[Any]:
-    """Loads the library unless this process already has, under any name, and returns the provider's devices."""
-    with _lock:
-        if not _devices(runtime, _PROVIDER):
-            library = get_library_path()
-            if not os.path.isfile(library):
-                raise ImportError(f"{library} is missing: install the onnxruntime-ep-sparq wheel, which holds it")
-            runtime.register_execution_provider_library(_PROVIDER, library)
-        return _devices(runtime, _PROVIDER)
