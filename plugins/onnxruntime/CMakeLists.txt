@@ -5,8 +5,14 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session
-  NO_CMAKE_FIND_ROOT_PATH)
+set(header onnxruntime_ep_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session NO_CMAKE_FIND_ROOT_PATH)
+find_path(ONNXRUNTIME_INCLUDE_DIR ${header})
+if(NOT ONNXRUNTIME_INCLUDE_DIR AND SKBUILD)
+  set(fetched "${PROJECT_BINARY_DIR}/onnxruntime")
+  message(STATUS "Fetching ONNX Runtime's headers from conda-forge")
+  execute_process(COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/fetch_headers.py" "${fetched}")
+  find_path(ONNXRUNTIME_INCLUDE_DIR ${header} PATHS "${fetched}/include")
+endif()
 if(NOT ONNXRUNTIME_INCLUDE_DIR)
   message(FATAL_ERROR "ONNX Runtime's headers were not found. Set CMAKE_PREFIX_PATH to an unpacked release archive of "
     "1.24 or later, or to an environment with conda-forge's onnxruntime-cpp.")

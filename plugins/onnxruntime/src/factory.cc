@@ -60,6 +60,7 @@ SPARQ_EP_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message);
   }
   Ort::InitApi(api);
+  std::sscanf(base->GetVersionString(), "%d.%d.%d", &runtime_version[0], &runtime_version[1], &runtime_version[2]);
   return guard([&] {
     require(room > 0, "sparq: the runtime has no room for a factory");
     factories[0] = new OrtEpFactory(factory());

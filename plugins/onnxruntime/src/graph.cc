@@ -1,41 +1,45 @@
 #include "graph.h"
 
 #include <cmath>
-#include <stdexcept>
+
+#include "operators.h"
 
 namespace sparq_ep {
-
-int32_t Tensor::integer(size_t index) const {
-  if (count == 1) index = 0;
-  const auto* bytes = static_cast<const uint8_t*>(data);
-  if (type == kU8) return bytes[index];
-  if (type == kI8) return static_cast<int8_t>(bytes[index]);
-  if (type == kI32) return static_cast<const int32_t*>(data)[index];
-  if (type != kU4 && type != kI4) throw std::runtime_error("a constant has an unsupported type");
-  const int32_t nibble = bytes[index / 2] >> index % 2 * 4 & 15;
-  return type == kI4 ? (nibble ^ 8) - 8 : nibble;
-}
 
 std::optional<Tensor> Value::constant() const {
   Ort::ConstValue value{nullptr};
   if (is_constant) Ort::ThrowOnError(handle.GetInitializer(value));
   if (!value || !value.IsTensor()) return std::nullopt;
-  const auto info = value.GetTensorTypeAndShapeInfo();
-  return Tensor{info.GetElementType(), info.GetShape(), info.GetElementCount(), value.GetTensorRawData()};
+  Tensor tensor(value);
+  tensor.file = file;
+  if (tensor.file) tensor.file->bytes = value.GetTensorSizeInBytes();
+  return tensor;
 }
 
-bool Value::is_number(float number) const {
+std::optional<float> Value::number(size_t rank) const {
   const auto tensor = constant();
-  return tensor && tensor->type == kF32 && tensor->count == 1 && tensor->shape.size() <= 1 &&
-         std::abs(tensor->real(0) - number) <= 1e-6f * std::abs(number);
+  if (!tensor || tensor->type != kF32 || tensor->count != 1 || tensor->shape.size() > rank) return std::nullopt;
+  return tensor->real(0);
 }
 
-Node* Value::only_consumer(const std::string& op) const {
-  return !escapes && consumers.size() == 1 && consumers[0]->op == op && !consumers[0]->is_claimed ? consumers[0]
-                                                                                                  : nullptr;
+bool Value::is_number(float wanted) const {
+  const auto value = number();
+  return value && std::abs(*value - wanted) <= 1e-6f * std::abs(wanted);
 }
 
-Graph::Graph(Ort::ConstGraph graph) {
+Node* Value::only_consumer(Ops ops) const {
+  if (escapes || consumers.size() != 1) return nullptr;
+  return consumers[0]->is(ops) && consumers[0]->is_free() ? consumers[0] : nullptr;
+}
+
+Node* Value::private_producer(Ops ops) const {
+  if (escapes || consumers.size() != 1 || !producer) return nullptr;
+  return producer->is(ops) && producer->is_free() ? producer : nullptr;
+}
+
+Graph::Graph(Ort::ConstGraph graph)
+    : is_subgraph(graph.GetParentNode() != nullptr),
+      folder_(std::filesystem::path(graph.GetModelPath()).parent_path()) {
   for (const Ort::ConstNode& handle : graph.GetNodes()) {
     Node& node = nodes.emplace_back();
     const std::string domain = handle.GetDomain();
@@ -52,7 +56,8 @@ Graph::Graph(Ort::ConstGraph graph) {
       if (Value* value = find(input)) value->escapes = true;
     }
     node.name = handle.GetName();
-    if (node.name.empty() && !node.outputs.empty() && node.output()) node.name = node.output()->name;
+    if (node.name.empty() && node.output()) node.name = node.output()->name;
+    node.unsupported = find_unsupported(node);
   }
   for (const auto& output : graph.GetOutputs()) find(output)->escapes = true;
 }
@@ -65,13 +70,23 @@ Value* Graph::find(Ort::ConstValueInfo handle) {
   value.handle = handle;
   value.name = entry->first;
   value.is_constant = handle.IsConstantInitializer();
+  value.is_shape_checked = !is_subgraph && handle.IsRequiredGraphInput();
+  if (value.is_constant) {
+    Ort::ExternalInitializerInfo external{nullptr};
+    Ort::ThrowOnError(handle.GetExternalInitializerInfo(external));
+    if (external) value.file = {folder_ / external.GetFilePath(), external.GetFileOffset(), external.GetByteSize()};
+  }
+
   // Inference gives some values no type, which the runtime reports as an error.
   const OrtTypeInfo* type = nullptr;
   if (!Ort::Status(Ort::GetApi().GetValueInfoTypeInfo(handle, &type)).IsOK() || !type) return &value;
   if (Ort::ConstTypeInfo(type).GetONNXType() != ONNX_TYPE_TENSOR) return &value;
   const auto info = Ort::ConstTypeInfo(type).GetTensorTypeAndShapeInfo();
   value.type = info.GetElementType();
-  if (info.HasShape()) value.shape = info.GetShape();
+  if (info.HasShape()) {
+    value.shape_hint = info.GetShape();
+    for (const char* name : info.GetSymbolicDimensions()) value.axis_names.emplace_back(name ? name : "");
+  }
   return &value;
 }
 

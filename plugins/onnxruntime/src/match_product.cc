@@ -1,13 +1,12 @@
 // The forms in which ONNX writes a product with constant weights.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "match.h"
 
 namespace sparq_ep {
 namespace {
-
-bool is_byte(Type type) { return type == kU8 || type == kI8; }
 
 Tensor constant(const Value* value, const char* reason) {
   const auto tensor = value ? value->constant() : std::nullopt;
@@ -19,7 +18,7 @@ std::vector<float> read_scales(const Value* value, size_t most) {
   const Tensor tensor = constant(value, "a scale is not constant");
   require(tensor.type == kF32, "a scale is not f32");
   require(tensor.shape.size() <= 1 && (tensor.count == 1 || tensor.count == most), "scales run along another axis");
-  return {static_cast<const float*>(tensor.data), static_cast<const float*>(tensor.data) + tensor.count};
+  return {tensor.floats(), tensor.floats() + tensor.count};
 }
 
 std::vector<int32_t> read_zero_points(const Value* value, size_t most) {
@@ -32,42 +31,36 @@ std::vector<int32_t> read_zero_points(const Value* value, size_t most) {
   return values;
 }
 
-// The node that makes `value`, if it is an `op` that nothing but `reader` needs.
-Node* own_producer(const Value* value, const char* op, const Node& reader) {
-  Node* node = value ? value->producer : nullptr;
-  return node && node->op == op && !node->is_claimed && value->only_consumer(reader.op) ? node : nullptr;
+Node* private_dequantizer(const Value* value) {
+  return value->private_producer({"DequantizeLinear", "com.microsoft.DequantizeLinear"});
 }
 
-Node* own_dequantizer(const Value* value, const Node& reader) {
-  return own_producer(value, "DequantizeLinear", reader);
-}
-
-void match_weights(const Node& node, const Value* value, Match& match) {
+void match_weights(const Node& node, const Value* value, Match& match, bool is_flipped = false) {
   match.weights = constant(value, "the weights are not constant");
   const Shape& shape = match.weights.shape;
   require(match.weights.count > 0, "the weights are empty");
-  if (node.op == "Conv" || node.op == "QLinearConv") return match_conv_shape(node, match);
+  if (node.is({"Conv", "QLinearConv"})) return match_conv_shape(node, match);
   require(shape.size() == 2, "the weights are not one matrix");
   require(node.attribute<int64_t>("transA", 0) == 0, "the input is transposed");
-  match.is_transposed = node.attribute<int64_t>("transB", 0) == 0;
+  match.is_transposed = (node.attribute<int64_t>("transB", 0) == 0) != is_flipped;
   match.outputs = shape[match.is_transposed ? 1 : 0];
   match.depth = shape[match.is_transposed ? 0 : 1];
   match.rank = node.op == "Gemm" ? 2 : 0;
 }
 
-void match_weight_terms(const Value* scale, const Value* zero_point, Match& match) {
+void match_weight_quantization(const Value* scale, const Value* zero_point, Match& match) {
   require(is_byte(match.weights.type), "the weights are not 8-bit integers");
   if (scale) match.scales = read_scales(scale, match.outputs);
   match.zero_points = read_zero_points(zero_point, match.outputs);
 }
 
-void match_input_terms(const Value* scale, const Value* zero_point, Match& match) {
+void match_input_quantization(const Value* scale, const Value* zero_point, Match& match) {
   require(is_byte(match.input->type), "the input is not 8-bit integers");
   if (scale) match.input_scale = read_scales(scale, 1)[0];
   match.input_zero_point = read_zero_points(zero_point, 1)[0];
 }
 
-void match_output_terms(const Value* scale, const Value* zero_point, Match& match) {
+void match_output_quantization(const Value* scale, const Value* zero_point, Match& match) {
   require(is_byte(match.output->type), "the output is not 8-bit integers");
   match.output_scale = read_scales(scale, 1)[0];
   match.output_zero_point = read_zero_points(zero_point, 1)[0];
@@ -85,27 +78,27 @@ void match_addend(const Node& node, Match& match) {
   Value* addend = node.input(2);
   const float beta = node.attribute("beta", 1.f);
   if (!addend || beta == 0) return;
-  if (Node* dequantizer = own_dequantizer(addend, node); dequantizer && dequantizer->input(0)->is_constant) {
+  if (Node* dequantizer = private_dequantizer(addend); dequantizer && dequantizer->input(0)->is_constant) {
     match.nodes.push_back(dequantizer);
     match_integer_bias(dequantizer->input(0), match);
     const auto scales = read_scales(dequantizer->input(1), match.outputs);
     const auto zero_points = read_zero_points(dequantizer->input(2), match.outputs);
-    bool is_in_steps = is_byte(match.input->type);
+    bool has_scale_of_sums = is_byte(match.input->type);
     for (size_t index = 0; index < match.integer_bias.size(); index++) {
-      const float scale = beta * scales[index % scales.size()], zero_point = zero_points[index % zero_points.size()];
-      const float step = match.input_scale * match.scales[index % match.scales.size()];
-      is_in_steps &= zero_point == 0 && std::abs(scale - step) <= 1e-6f * std::abs(step);
+      const float scale = beta * scales[index % scales.size()];
+      const float zero_point = zero_points[index % zero_points.size()];
+      const float of_sums = match.input_scale * match.scales[index % match.scales.size()];
+      has_scale_of_sums &= zero_point == 0 && std::abs(scale - of_sums) <= 1e-6f * std::abs(of_sums);
       match.bias.push_back(scale * (match.integer_bias[index] - zero_point));
     }
-    return is_in_steps ? match.bias.clear() : match.integer_bias.clear();
+    return has_scale_of_sums ? match.bias.clear() : match.integer_bias.clear();
   }
   if (!addend->is_constant && !match.conv && beta == 1) {
     match.residual = addend;
     return;
   }
-  const auto bias = read_bias(*addend, match.outputs, 2);
-  require(bias.has_value(), "the bias is not a constant for each output");
-  for (const float value : *bias) match.bias.push_back(beta * value);
+  require(match_bias(*addend, match) && match.bias_rank <= 2, "the bias is not a constant for each output");
+  for (float& value : match.bias) value *= beta;
 }
 
 void match_dequantized_blocks(const Node& dequantizer, int64_t size, const Options& options, Match& match) {
@@ -113,7 +106,8 @@ void match_dequantized_blocks(const Node& dequantizer, int64_t size, const Optio
   require(!match.conv && (dequantizer.attribute<int64_t>("axis", 1) + 2) % 2 == (match.is_transposed ? 0 : 1),
           "the blocks do not run along the depth");
   require(is_byte(type) || type == kU4 || type == kI4, "the weights are not integers of 4 or 8 bits");
-  require(options.quantize || options.rounds_for_blocks, "the session keeps f32 inputs for blocks; see quantize=int8");
+  require(options.quantize || stock_rounds_input(match, dequantizer, options),
+          "the runtime does not round this input; see quantize=int8");
   Blocks blocks{is_byte(type) ? 8 : 4, size, constant(dequantizer.input(1), "a scale is not constant"), {}, false};
   if (dequantizer.input(2)) blocks.zero_points = constant(dequantizer.input(2), "a zero point is not constant");
   Shape shape = match.weights.shape;
@@ -127,59 +121,72 @@ void match_dequantized_blocks(const Node& dequantizer, int64_t size, const Optio
 bool match_quantized_output(Match& match) {
   Match extended = match;
   match_activation(extended);
-  Node* quantizer = extended.output->only_consumer("QuantizeLinear");
+  Node* quantizer = extended.output->only_consumer({"QuantizeLinear", "com.microsoft.QuantizeLinear"});
   if (!quantizer || !is_byte(quantizer->output()->type) || !match.bias.empty() || match.residual) return false;
-  for (const Value* term : {quantizer->input(1), quantizer->input(2)}) {
-    if (term && (!term->is_constant || term->constant().value().count != 1)) return false;
+  for (const Value* operand : {quantizer->input(1), quantizer->input(2)}) {
+    if (operand && (!operand->is_constant || operand->constant().value().count != 1)) return false;
   }
   extended.absorb(quantizer);
-  match_output_terms(quantizer->input(1), quantizer->input(2), extended);
+  match_output_quantization(quantizer->input(1), quantizer->input(2), extended);
   match = extended;
   return true;
+}
+
+void match_dequantized_channels(const Node& dequantizer, const Options& options, Match& match) {
+  match_weight_quantization(dequantizer.input(1), dequantizer.input(2), match);
+  const auto rank = static_cast<int64_t>(match.weights.shape.size());
+  const int64_t axis = (dequantizer.attribute<int64_t>("axis", 1) + rank) % rank;
+  const bool is_per_tensor = match.scales.size() == 1 && match.zero_points.size() == 1;
+  require(is_per_tensor || axis == (match.is_transposed ? 1 : 0), "scales run along another axis");
+  if (Node* input = private_dequantizer(match.input)) {
+    match.nodes.push_back(input);
+    match.input = input->input(0);
+    match_input_quantization(input->input(1), input->input(2), match);
+  } else {
+    require(options.quantize && !match.conv, "only the weights are quantized; see quantize=int8");
+    require(choose_rounding(match) != Rounding::kHalves, "a language model's output layer keeps its f32 input");
+    match.rounding = Rounding::kRows;
+  }
 }
 
 // MatMul, Gemm and Conv, whose operands are floats or come through DequantizeLinear.
 void match_float(const Node& node, const Options& options, Match& match) {
   require(match.input->type == kF32, "the input is not f32");
-  Node* dequantizer = own_dequantizer(node.input(1), node);
-  match_weights(node, dequantizer ? dequantizer->input(0) : node.input(1), match);
+  const Value* weights = node.input(1);
+  Node* transpose = node.op == "Conv" ? nullptr : weights->private_producer({"Transpose"});
+  const bool is_flipped = transpose && transpose->attribute("perm", Shape{1, 0}) == Shape{1, 0};
+  if (is_flipped) {
+    match.nodes.push_back(transpose);
+    weights = transpose->input(0);
+  }
+  Node* dequantizer = private_dequantizer(weights);
+  match_weights(node, dequantizer ? dequantizer->input(0) : weights, match, is_flipped);
   match.alpha = node.attribute("alpha", 1.f);
-  if (!dequantizer) {
-    match.rounds_rows = options.quantize && !match.conv;
-  } else {
+
+  if (dequantizer) {
     match.nodes.push_back(dequantizer);
     require(match.alpha == 1, "quantized weights have an alpha");
-    if (const auto size = dequantizer->attribute<int64_t>("block_size", 0); size > 0) {
-      match_dequantized_blocks(*dequantizer, size, options, match);
-    } else {
-      match_weight_terms(dequantizer->input(1), dequantizer->input(2), match);
-      const auto rank = static_cast<int64_t>(match.weights.shape.size());
-      const int64_t axis = (dequantizer->attribute<int64_t>("axis", 1) + rank) % rank;
-      require(match.scales.size() == 1 || axis == (match.is_transposed ? 1 : 0), "scales run along another axis");
-      if (Node* input = own_dequantizer(match.input, node)) {
-        match.nodes.push_back(input);
-        match.input = input->input(0);
-        match_input_terms(input->input(1), input->input(2), match);
-      } else {
-        require(options.quantize && !match.conv, "only the weights are quantized; see quantize=int8");
-        match.rounds_rows = true;
-      }
-    }
+    const auto block_size = dequantizer->attribute<int64_t>("block_size", 0);
+    if (block_size > 0) match_dequantized_blocks(*dequantizer, block_size, options, match);
+    else match_dequantized_channels(*dequantizer, options, match);
+  } else if (options.quantize && !match.conv) {
+    match.rounding = choose_rounding(match);
   }
   match_addend(node, match);
-  if (!is_byte(match.input->type) || !match_quantized_output(match)) match_float_stages(match);
+  if (!is_byte(match.input->type) || !match_quantized_output(match)) match_float_epilogue(match);
 }
 
+// Whether the value is sure to have one element in every run.
 bool is_scalar(const Value& value) {
-  return (value.producer && value.producer->op == "DynamicQuantizeLinear" && value.producer->output() != &value) ||
-         value.shape == Shape{} || value.shape == Shape{1};
+  if (value.is_shape_checked) return value.shape_hint == Shape{} || value.shape_hint == Shape{1};
+  return value.producer && value.producer->op == "DynamicQuantizeLinear" && value.producer->output() != &value;
 }
 
 // Absorbs a Cast, and a Mul by a scale that comes with the run times a constant one, or nothing.
 bool match_scaling(Match& match) {
-  Node* cast = match.output->only_consumer("Cast");
-  Node* scaling = cast && cast->output()->type == kF32 ? cast->output()->only_consumer("Mul") : nullptr;
-  Node* scales = scaling ? own_producer(scaling->other_input(cast->output()), "Mul", *scaling) : nullptr;
+  Node* cast = match.output->only_consumer({"Cast"});
+  Node* scaling = cast && cast->output()->type == kF32 ? cast->output()->only_consumer({"Mul"}) : nullptr;
+  Node* scales = scaling ? scaling->other_input(cast->output())->private_producer({"Mul"}) : nullptr;
   if (!scales) return false;
   Value* weights_scale = scales->input(scales->input(0)->is_constant ? 0 : 1);
   Value* input_scale = scales->other_input(weights_scale);
@@ -192,21 +199,21 @@ bool match_scaling(Match& match) {
 
 void match_integer(const Node& node, Match& match) {
   match_weights(node, node.input(1), match);
-  match_weight_terms(nullptr, node.input(3), match);
+  match_weight_quantization(nullptr, node.input(3), match);
   Value* zero_point = node.input(2);
   const bool is_scaled = match_scaling(match);
   if (is_scaled && zero_point && !zero_point->is_constant && is_scalar(*zero_point)) {
     match.input_zero_point_value = std::exchange(zero_point, nullptr);
   }
-  match_input_terms(nullptr, zero_point, match);
-  if (is_scaled) match_float_stages(match);
+  match_input_quantization(nullptr, zero_point, match);
+  if (is_scaled) match_float_epilogue(match);
 }
 
 void match_qlinear(const Node& node, Match& match) {
   match_weights(node, node.input(3), match);
-  match_input_terms(node.input(1), node.input(2), match);
-  match_weight_terms(node.input(4), node.input(5), match);
-  match_output_terms(node.input(6), node.input(7), match);
+  match_input_quantization(node.input(1), node.input(2), match);
+  match_weight_quantization(node.input(4), node.input(5), match);
+  match_output_quantization(node.input(6), node.input(7), match);
   if (node.input(8)) match_integer_bias(node.input(8), match);
 }
 
@@ -214,7 +221,7 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
   require(match.input->type == kF32, "the input is not f32");
   require(options.quantize || node.attribute<int64_t>("accuracy_level", 0) == 4,
           "accuracy_level is not 4; see quantize=int8");
-  require(!node.input(4) && node.attribute<int64_t>("weight_prepacked", 0) == 0, "the weights are reordered");
+  require(!node.input(4), "the weights are reordered");
   match.outputs = node.attribute<int64_t>("N", 0);
   match.depth = node.attribute<int64_t>("K", 0);
   match.weights = constant(node.input(1), "the weights are not constant");
@@ -235,48 +242,35 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
           "the weights have another size");
   match.blocks = blocks;
   if (node.input(5)) {
-    const auto bias = read_bias(*node.input(5), match.outputs, 1);
-    require(bias.has_value(), "the bias is not a constant for each output");
-    match.bias = *bias;
+    require(match_bias(*node.input(5), match) && match.bias_rank <= 1, "the bias is not a constant for each output");
   }
-  match_float_stages(match);
+  match_float_epilogue(match);
 }
 
-bool is_one_of(const Node& node, std::initializer_list<const char*> ops) {
-  return std::find(ops.begin(), ops.end(), node.op) != ops.end();
-}
-
-// What the runtime writes into an optimized model.
+// The runtime writes these into an optimized model.
 bool is_fused(const Node& node) {
-  return is_one_of(
-      node, {"com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulIntegerToFloat", "com.microsoft.FusedMatMul",
-             "com.microsoft.FusedGemm", "com.microsoft.FusedConv", "com.microsoft.nchwc.Conv",
-             "com.microsoft.QLinearConv", "com.microsoft.Attention", "com.microsoft.QAttention"});
-}
-
-bool is_unsupported(const Node& node) {
-  return is_one_of(node, {"ConvInteger", "ConvTranspose", "com.microsoft.QGemm"});
+  return node.is({"com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulIntegerToFloat",
+                  "com.microsoft.FusedMatMul", "com.microsoft.FusedGemm", "com.microsoft.FusedConv",
+                  "com.microsoft.nchwc.Conv", "com.microsoft.QLinearConv"});
 }
 
 }  // namespace
 
 bool is_product(const Node& node) {
-  return is_fused(node) || is_unsupported(node) ||
-         is_one_of(node, {"MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv",
-                          "com.microsoft.MatMulNBits"});
+  return is_fused(node) ||
+         node.is({"MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv",
+                  "com.microsoft.MatMulNBits", "ConvInteger", "ConvTranspose", "com.microsoft.QGemm"});
 }
 
 Match match_product(Node& node, const Options& options) {
+  require(!is_fused(node), "an optimizer has fused it; use the model from before that");
+  require(node.unsupported.empty(), (node.unsupported + " is not supported").c_str());
   Match match;
   match.core = &node;
   match.input = node.input(0);
   match.absorb(&node);
-  require(!node.is_claimed, "another provider has it");
-  require(!is_fused(node), "an optimizer has fused it; use the model from before that");
-  require(!is_unsupported(node), "the operator is not supported");
-  require(!options.saves_context, "the session saves a compiled model; see ep.context_enable");
   if (node.op == "MatMulInteger") match_integer(node, match);
-  else if (node.op == "QLinearMatMul" || node.op == "QLinearConv") match_qlinear(node, match);
+  else if (node.is({"QLinearMatMul", "QLinearConv"})) match_qlinear(node, match);
   else if (node.op == "com.microsoft.MatMulNBits") match_nbits(node, options, match);
   else match_float(node, options, match);
   require(!match.input->is_constant, "the input is constant");

@@ -4,6 +4,16 @@
 #include <stdexcept>
 
 namespace sparq_ep {
+namespace {
+
+bool keeps_blocks_apart(const std::string& key, const std::string& value) {
+  if (key == "session.qdq_matmulnbits_accuracy_level") return value != "4";
+  if (key == "session.disable_quant_qdq") return value == "1";
+  return key == "optimization.disable_specified_optimizers" &&
+         value.find("QDQSelectorActionTransformer") != std::string::npos;
+}
+
+}  // namespace
 
 Options::Options(const OrtSessionOptions* session_options) {
   // The runtime files a provider's options among the session's, under its name in lower case.
@@ -11,7 +21,7 @@ Options::Options(const OrtSessionOptions* session_options) {
   OrtKeyValuePairs* entries = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(session_options, &entries));
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
-    if (key == "session.qdq_matmulnbits_accuracy_level") rounds_for_blocks = value == "4";
+    if (keeps_blocks_apart(key, value)) stock_fuses_blocks = false;
     if (key == "ep.context_enable") saves_context = value == "1";
     // An entry cannot be removed, so an empty one means the default.
     if (key.compare(0, prefix.size(), prefix) != 0 || value.empty()) continue;
@@ -34,6 +44,19 @@ Options::Options(const OrtSessionOptions* session_options) {
       refuse("is none of quantize, claim, threads and report");
     }
   }
+}
+
+Replacements::Replacements(const OrtSessionOptions* session_options)
+    : copy_(Ort::ConstSessionOptions(session_options).Clone()) {
+  const auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  probe_ = Ort::Value::CreateTensor(memory, &number_, 1, nullptr, 0);
+}
+
+bool Replacements::has(const std::string& name) {
+  // Adding a name fails exactly if it was added before, so each name can be tried only once.
+  const auto [answer, is_new] = answers_.try_emplace(name);
+  if (is_new) answer->second = !Ort::Status(Ort::GetApi().AddInitializer(copy_, name.c_str(), probe_)).IsOK();
+  return answer->second;
 }
 
 }  // namespace sparq_ep

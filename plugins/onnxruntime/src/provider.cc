@@ -3,22 +3,19 @@
 #include <algorithm>
 
 #include "gain.h"
+#include "pool.h"
 
 namespace sparq_ep {
 namespace {
 
-std::string short_op(const Node& node) { return node.op.substr(node.op.rfind('.') + 1); }
+// Older runtimes number the fused nodes afresh in each graph that they offer, and then refuse the repeated names.
+constexpr Version kNamesFusedNodesApart{1, 24, 4};
 
-void describe(const Claim& claim) {
-  const Match& match = claim.match;
-  const sparq_operator_info info = claim.layer.info(1);
-  Entry& entry = *claim.entry;
-  entry.zeros = 1 - info.density;
-  entry.format = info.format;
-  entry.weights = match.blocks                                       ? std::to_string(match.blocks->bits) + "-bit"
-                  : match.weights.type == kF32 && !match.rounds_rows ? "f32"
-                                                                     : "int8";
-  for (const Node* node : match.nodes) entry.fused.push_back(short_op(*node));
+void take(const std::vector<Node*>& nodes, Entry& entry) {
+  for (Node* node : nodes) {
+    node->is_claimed = true;
+    entry.fused.push_back(node->short_op());
+  }
 }
 
 }  // namespace
@@ -26,6 +23,7 @@ void describe(const Claim& claim) {
 Provider::Provider(const OrtSessionOptions* session_options)
     : OrtEp{},
       options_(session_options),
+      replacements_(session_options),
       report_(options_.report_path),
       context_(std::make_shared<sparq::Context>(session_pool(options_.threads))) {
   ort_version_supported = kApiVersion;
@@ -50,41 +48,71 @@ Provider::Provider(const OrtSessionOptions* session_options)
 }
 
 void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
-  claimed_.clear();
   Graph graph(handle);
+  const std::string graph_name = handle.GetName();
   std::vector<Claim> claims;
   for (Node& node : graph.nodes) {
-    if (!is_product(node)) continue;
-    Entry& entry = report_.add(handle.GetName(), node.name, short_op(node));
+    // After it has inlined a function, the runtime offers the graph again, with the nodes that were left assigned.
+    if (!is_product(node) || (node.is_claimed && report_.has(graph_name, node))) continue;
+    Entry& entry = report_.add(graph_name, node);
     try {
-      const Match match = match_product(node, options_);
-      entry.outputs = match.outputs;
-      entry.depth = match.depth;
-      if (!options_.claims_all) require_gain(match);
-      Layer layer(match);
-      if (!options_.claims_all) require_gain(match, layer);
-      describe(claims.emplace_back(Claim{match, std::move(layer), &entry}));
-      for (Node* member : match.nodes) member->is_claimed = true;
+      require_claimable(graph, node);
+      claims.push_back(claim_layer(node, entry));
     } catch (const std::runtime_error& reason) {
       entry.reason = reason.what();
     }
   }
-  claimed_ = group(std::move(claims), context_, report_.is_wanted());
-  const OrtNodeFusionOptions fusion{kApiVersion, /*drop_constant_initializers=*/true};
-  for (const Group& group : claimed_) {
-    Ort::ThrowOnError(
-        Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, group.nodes.data(), group.nodes.size(), &fusion));
+
+  kernels_.clear();
+  for (Group& group : group_layers(std::move(claims))) {
+    std::vector<const OrtNode*> nodes;
+    for (const Node* node : group.nodes) nodes.push_back(node->handle);
+    const OrtNodeFusionOptions fusion{kApiVersion, group.drops_constants};
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
+    kernels_[group.nodes[0]->output()->name] = std::move(group.kernel);
+  }
+}
+
+void Provider::require_claimable(const Graph& graph, const Node& node) const {
+  require(!node.is_claimed, "another provider has it");
+  require(!options_.saves_context, "the session saves a compiled model; see ep.context_enable");
+  require(runtime_version >= kNamesFusedNodesApart || !(graph.is_subgraph || has_compiled_),
+          "a layer in a subgraph or a function needs ONNX Runtime 1.24.4");
+}
+
+Claim Provider::claim_layer(Node& node, Entry& entry) {
+  Match match = match_product(node, options_);
+  entry.outputs = match.outputs;
+  entry.depth = match.depth;
+  require_original_constants(match.nodes);
+  if (!options_.claims_all) require_gain(match);
+  Layer layer(match);
+  if (!options_.claims_all) require_gain(match, layer);
+
+  const sparq_operator_info info = layer.info(1);
+  entry.zeros = 1 - info.density;
+  entry.format = format_name(info.format);
+  entry.weights = layer.weights;
+  take(match.nodes, entry);
+  return {std::move(match), std::move(layer), &entry};
+}
+
+void Provider::require_original_constants(const std::vector<Node*>& nodes) {
+  for (const Node* node : nodes) {
+    for (const Value* input : node->inputs) {
+      const bool is_replaced = input && input->is_constant && replacements_.has(input->name);
+      require(!is_replaced, "add_initializer replaces one of its constants, which a provider cannot read");
+    }
   }
 }
 
 std::unique_ptr<Kernel> Provider::compile(Ort::ConstGraph nodes, Ort::ConstNode fused) {
   for (const Ort::ConstNode& node : nodes.GetNodes()) {
-    const std::string output = node.GetOutputs().at(0).GetName();
-    for (Group& group : claimed_) {
-      if (!group.kernel || group.kernel->steps[0].output.name != output) continue;
-      group.kernel->connect(fused);
-      return std::move(group.kernel);
-    }
+    auto found = kernels_.extract(node.GetOutputs().at(0).GetName());
+    if (!found) continue;
+    found.mapped()->attach(fused, context_);
+    has_compiled_ = true;
+    return std::move(found.mapped());
   }
   throw std::runtime_error("sparq: the node " + fused.GetName() + " was not claimed");
 }

@@ -3,13 +3,16 @@
 import gc
 import itertools
 import json
+import re
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 import onnxruntime_ep_sparq
 import pytest
-from graphs import SAME
+from graphs import SAME, Graph
+
+RUNTIME = tuple(map(int, re.findall(r"\d+", ort.__version__)[:3]))
 
 
 class Report(list):
@@ -35,23 +38,29 @@ class Providers:
 
     def __init__(self, folder):
         self.reports = (folder / f"report{i}.jsonl" for i in itertools.count())
+        # A session does not keep its added initializers alive.
+        self.initializers = []
 
-    @staticmethod
-    def _arguments(model, threads=1, config=None):
+    def _arguments(self, model, threads=1, config=None, initializers=None):
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         for entry in {"session.intra_op.allow_spinning": "0", **(config or {})}.items():
             options.add_session_config_entry(*entry)
+        for name, array in (initializers or {}).items():
+            self.initializers.append(ort.OrtValue.ortvalue_from_numpy(array))
+            options.add_initializer(name, self.initializers[-1])
         return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model), options
 
-    def stock(self, model, config=None):
-        return ort.InferenceSession(*self._arguments(model, config=config), providers=["CPUExecutionProvider"])
+    def stock(self, model, config=None, initializers=None):
+        return ort.InferenceSession(
+            *self._arguments(model, 1, config, initializers), providers=["CPUExecutionProvider"]
+        )
 
-    def sparq(self, model, pool=1, config=None, **options):
+    def sparq(self, model, pool=1, config=None, initializers=None, **options):
         """Claims every layer that it can, unless `claim` is given. None leaves an option at its default."""
         options = {key: str(value) for key, value in {"claim": "all", **options}.items() if value is not None}
-        session = onnxruntime_ep_sparq.session(*self._arguments(model, pool, config), **options)
+        session = onnxruntime_ep_sparq.session(*self._arguments(model, pool, config, initializers), **options)
         session.disable_fallback()
         return session
 
@@ -63,7 +72,7 @@ class Providers:
         del session
         if not path.exists():
             gc.collect()
-        return results, Report(json.loads(line) for line in path.read_text().splitlines())
+        return results, Report(json.loads(line) for line in path.read_text("utf-8").splitlines())
 
     @staticmethod
     def agree(actual, expected, tolerance=SAME):
@@ -80,14 +89,19 @@ class Providers:
             else:
                 np.testing.assert_array_equal(ours, theirs)
 
-    def compare(self, model, feeds, tolerance=SAME, config=None, **options):
+    def compare(self, model, feeds, tolerance=SAME, config=None, initializers=None, **options):
         """Checks that both providers agree on each of the feeds, and returns the report."""
-        stock = self.stock(model, config)
+        stock = self.stock(model, config, initializers)
         expected = [stock.run(None, feed) for feed in feeds]
-        results, report = self.run(model, feeds, config=config, **options)
+        results, report = self.run(model, feeds, config=config, initializers=initializers, **options)
         for ours, theirs in zip(results, expected, strict=True):
             self.agree(ours, theirs, tolerance)
         return report
+
+
+@pytest.fixture
+def g():
+    return Graph()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ class Graph:
     def __init__(self, opset=21, prefix=""):
         self.opset, self.prefix = opset, prefix
         self.rng = np.random.default_rng(list(prefix.encode()))
-        self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
+        self.nodes, self.inputs, self.initializers, self.declared, self.feeds = [], [], [], [], {}
 
     def __getattr__(self, op):
         if not op[0].isupper():
@@ -71,13 +71,21 @@ class Graph:
         self.feeds[name] = self.random(shape, dtype)
         return name
 
+    def stale(self, shape, declared, dtype=np.float32):
+        """A value of `shape` that the file declares to have another, which nothing holds a run to."""
+        name = self.Neg(self.input(shape, dtype, dims=None))
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.declared.append(helper.make_tensor_value_info(name, element, declared))
+        return name
+
     def tokens(self, width=DEPTH, dtype=np.float32):
         """An input as a transformer has. With fixed axes, ONNX Runtime would turn a MatMul and an Add into a Gemm."""
         return self.input((2, 5, width), dtype, ["batch", "tokens", width])
 
     def graph(self, *outputs):
         outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        return helper.make_graph(self.nodes, f"{self.prefix}graph", self.inputs, outputs, self.initializers)
+        name = f"{self.prefix}graph"
+        return helper.make_graph(self.nodes, name, self.inputs, outputs, self.initializers, value_info=self.declared)
 
     def model(self, *outputs):
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]

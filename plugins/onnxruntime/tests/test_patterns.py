@@ -31,11 +31,6 @@ def cases(names, table):
     return each(names, table.values(), ids=table)
 
 
-@pytest.fixture
-def g():
-    return Graph()
-
-
 # Linear layers
 
 
@@ -93,9 +88,23 @@ def test_dynamic_quantization_of_one_sided_and_constant_inputs(g, check):
     check(g, dynamic(g, x), feeds=feeds).expect(taken=1)
 
 
-def test_weights_of_the_whole_range(g, check):
-    y = integer_product(g, g.DynamicQuantizeLinear(g.input(), results=3), g.random((DEPTH, OUTPUTS), I8))
-    check(g, y, config={"session.x64quantprecision": "1"}).expect(taken=1)
+def test_weights_of_the_whole_range(g, providers):
+    """The stock provider saturates on these unless the CPU has VNNI, so they are taken by default."""
+    x, weights = g.input((9, 384), U8), g.random((384, 384), I8)
+    [[sums]], report = providers.run(g.model(g.MatMulInteger(x, weights)), [g.feeds], claim=None)
+    assert report.taken or "AMX" in report[0]["reason"]
+    np.testing.assert_array_equal(sums, g.feeds[x].astype(np.int32) @ weights.astype(np.int32))
+
+
+@each("quantize", [None, "int8"])
+def test_nan_stays_in_its_row(g, providers, quantize):
+    x = g.input()
+    model = g.model(matmul(g, x) if quantize else dynamic(g, x))
+    spoiled = g.feeds[x].copy()
+    g.feeds[x][0, 3], spoiled[0, 3] = 0, np.nan
+    [[clean], [actual]], report = providers.run(model, [g.feeds, {x: spoiled}], quantize=quantize)
+    report.expect(taken=1)
+    np.testing.assert_array_equal(actual[1:], clean[1:])
 
 
 def test_one_quantizer_feeds_three_products(g, check):
@@ -147,6 +156,34 @@ def test_static_quantization(g, check, types, per_channel, tail, op, x, shape, a
         y = g.QuantizeLinear(g.Relu(y) if tail == "relu" else y, 0.02, g.zero_points((), types[0]))
     report = check(g, y).expect(taken=1)
     assert report.fused >= {"DequantizeLinear"} | (set() if tail == "float" else {"QuantizeLinear"})
+
+
+@each("axis", [None, 0])
+@each("domain", ["", MICROSOFT])
+@each("transposed", [False, True])
+def test_other_forms_of_dequantized_weights(g, check, axis, domain, transposed):
+    scales = g.scales(() if axis is None else OUTPUTS)
+    stored = g.weights((OUTPUTS, DEPTH) if transposed else (DEPTH, OUTPUTS), I8)
+    weights = g.DequantizeLinear(stored, scales, np.zeros(scales.shape, I8), axis=1 - transposed, domain=domain)
+    x = g.DequantizeLinear(g.input(dtype=U8), 0.03, U8(120), domain=domain)
+    y = g.MatMul(x, g.Transpose(weights) if transposed else weights)
+    check(g, g.QuantizeLinear(y, 0.1, U8(128), domain=domain)).expect(taken=1)
+
+
+@each("precision, is_absorbed", [(0, True), (TensorProto.FLOAT, True), (TensorProto.FLOAT16, False)])
+def test_precision_of_a_quantizer(check, precision, is_absorbed):
+    g = Graph(opset=23)
+    y = g.QuantizeLinear(qdq(g, g.input()), 0.02, U8(128), precision=precision)
+    assert ("QuantizeLinear" in check(g, y).expect(taken=1).fused) == is_absorbed
+
+
+def test_add_along_an_axis_is_left(providers):
+    """Only opset 6 has these attributes, and the stock provider has no kernel for its Add."""
+    g = Graph(opset=6)
+    y = g.Add(matmul(g, g.input((OUTPUTS, DEPTH), dims=None)), g.random(OUTPUTS), broadcast=1, axis=0)
+    for make in providers.stock, providers.sparq:
+        with pytest.raises(Exception, match=r"Add\(6\)"):
+            make(g.model(y))
 
 
 def test_two_static_layers(g, check):
@@ -202,7 +239,7 @@ def test_matmul_nbits_is_rounded_only_on_request(g, check, level):
 def test_blocked_dequantize(g, check, element, block, depth, zero):
     y = blocked(g, g.input((5, depth)), 19, depth, element, block, zero)
     # The reference dequantizes as ONNX defines it, without the stock provider's rewrite to MatMulNBits.
-    check(g, y, tolerance=ROUNDED, config={"session.disable_quant_qdq": "1"}).expect(taken=1)
+    check(g, y, tolerance=ROUNDED, config={"session.disable_quant_qdq": "1"}, quantize="int8").expect(taken=1)
 
 
 @each("options", [{"axis": 1}, {"block": 24}, {"block": 8}], ids=str)
@@ -417,12 +454,22 @@ def test_axes_of_one_name_that_differ_at_run_time(g, check):
         "constant residual": lambda g, y: g.Add(y, g.random((2, 5, OUTPUTS))),
         "added to itself": lambda g, y: g.Add(y, y),
         "added to its activation": lambda g, y: g.Add(y, g.Relu(y)),
-        "fast gelu with a bias": lambda g, y: g.FastGelu(y, g.random(OUTPUTS), domain=MICROSOFT),
+        "gelu with a second bias": lambda g, y: g.BiasGelu(
+            g.Add(y, g.random(OUTPUTS)), g.random(OUTPUTS), domain=MICROSOFT
+        ),
+        "gelu with a variable bias": lambda g, y: g.FastGelu(y, g.input((OUTPUTS,)), domain=MICROSOFT),
     },
 )
 @each("layer", [matmul, dynamic])
 def test_order_of_what_follows(g, check, layer, tail):
     check(g, tail(g, layer(g, g.tokens()))).expect(taken=1)
+
+
+@each("op", ["FastGelu", "BiasGelu"])
+@each("layer", [matmul, dynamic])
+def test_gelu_with_a_bias(g, check, layer, op):
+    y = getattr(g, op)(layer(g, g.tokens()), g.random(OUTPUTS), domain=MICROSOFT)
+    assert op in check(g, y).expect(taken=1).fused
 
 
 @each("use", ["output", "consumer", "branch"])

@@ -1,5 +1,6 @@
 """The provider in whole sessions: shapes, initializers, control flow, threads, options and the report."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -10,16 +11,12 @@ import onnx
 import onnxruntime as ort
 import onnxruntime_ep_sparq
 import pytest
+from conftest import RUNTIME
 from graphs import DEPTH, LINEAR, OUTPUTS, ROUNDED, SAME, Graph, branches, dynamic, integer_product, matmul
 
 each = pytest.mark.parametrize
 each_form = each("layer, tolerance", LINEAR.values(), ids=LINEAR)
 SQUARE = (DEPTH, DEPTH)
-
-
-@pytest.fixture
-def g():
-    return Graph()
 
 
 # Shapes
@@ -44,9 +41,7 @@ def test_unknown_rank(g, check, bias):
 def test_images_of_changing_size(g, check, attributes):
     x = g.input(dims=["batch", 4, "height", "width"])
     feeds = [{x: g.random((n, 4, h, w))} for n, h, w in [(1, 8, 8), (2, 5, 13), (0, 8, 8), (1, 1, 1), (1, 8, 8)]]
-    padding_varies = "auto_pad" in attributes
-    report = check(g, g.Conv(x, g.weights((6, 4, 3, 3)), **attributes), feeds=feeds)
-    report.expect(taken=1 - padding_varies, left=padding_varies)
+    check(g, g.Conv(x, g.weights((6, 4, 3, 3)), **attributes), feeds=feeds).expect(taken=1)
 
 
 @each_form
@@ -95,6 +90,41 @@ def test_overridable_initializer(g, check, which, shape):
     check(g, y, feeds=[{}, {name: g.random(shape)}, {}]).expect(taken=which, left=1 - which)
 
 
+@each("form", ["f32", "dynamic", "qdq", "nbits"])
+def test_any_constant_can_be_replaced(g, providers, form):
+    layer, tolerance = LINEAR[form]
+    model = g.model(g.Clip(g.Add(layer(g, g.tokens()), g.random(OUTPUTS) * 3), 0.0, 6.0))
+    for tensor in g.initializers:
+        value = onnx.numpy_helper.to_array(tensor)
+        replaced = {tensor.name: np.asarray(value // 2 + 1 if value.dtype.kind in "iu" else value / 2 + 0.01)}
+        report = providers.compare(model, [g.feeds], tolerance, initializers=replaced)
+        assert all("add_initializer" in layer["reason"] for layer in report if not layer["taken"])
+
+
+def test_replacing_a_constant_leaves_only_its_layers(g, check):
+    x, weights = g.input(), g.constant(g.weights())
+    ys = g.MatMul(x, weights), g.MatMul(g.Neg(x), weights), matmul(g, x)
+    check(g, *ys, initializers={weights: g.weights()}).expect(taken=1, left=2)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="the peak of memory is read from Linux")
+def test_external_weights_are_not_held_twice(g, tmp_path):
+    """A process's peak cannot be reset, so this takes a new one."""
+    y, weights = g.input((1, 512)), g.weights((512, 512), zeros=0.9)
+    for index in range(48):
+        y = g.MatMul(y, weights + np.float32(index) * weights)
+    onnx.save(g.model(y), tmp_path / "model.onnx", save_as_external_data=True)
+    script = """if True:
+        import re, sys, onnxruntime_ep_sparq
+        def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        onnxruntime_ep_sparq.register()
+        before = peak()
+        onnxruntime_ep_sparq.session(sys.argv[1])
+        print(peak() - before)"""
+    growth = int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.onnx"]))
+    assert growth < 48 * weights.nbytes
+
+
 @each_form
 def test_external_data(g, providers, tmp_path, layer, tolerance):
     path = tmp_path / "model.onnx"
@@ -122,6 +152,14 @@ def test_if(g, check, layer, tolerance):
     feeds = [{condition: np.array(value)} for value in (True, False)]
     report = check(g, y, g.MatMul(x, weights, name="outside"), feeds=feeds, tolerance=tolerance)
     assert "outside" in [layer["node"] for layer in report.taken]
+
+
+def test_layers_in_both_branches(g, check):
+    x = g.input()
+    y, condition = branches(g, lambda body: matmul(body, x), lambda body: matmul(body, x))
+    report = check(g, y, matmul(g, x), feeds=[{condition: np.array(value)} for value in (True, False)])
+    left = 2 if RUNTIME < (1, 24, 4) else 0
+    report.expect(taken=3 - left, left=left)
 
 
 def test_branches_with_the_same_names(g, check):
@@ -262,22 +300,6 @@ def test_only_very_sparse_convolutions_are_claimed_by_default(g, check, zeros, t
     check(g, g.Conv(g.input((1, 32, 8, 8)), weights), claim=None).expect(taken, left=1 - taken)
 
 
-@each("largest, taken", [(63, 1), (127, 0)])
-def test_weights_that_must_be_widened_are_left(g, largest, taken, tmp_path):
-    """The level is chosen once in a process, so this takes a new one."""
-    if not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
-        pytest.skip("the CPU has no AVX2")
-    weights = g.rng.integers(-largest, largest, (256, 256), np.int8)
-    y = integer_product(g, g.DynamicQuantizeLinear(g.input((4, 256)), results=3), weights)
-    onnx.save(g.model(y), tmp_path / "model.onnx")
-    command = [sys.executable, "-m", "onnxruntime_ep_sparq", "compare", tmp_path / "model.onnx", "--seconds=0"]
-    printed = subprocess.run(
-        command, env=os.environ | {"SPARQ_ISA": "avx2"}, capture_output=True, text=True, check=True
-    )
-    assert f"took {taken} of 1 layers" in printed.stdout
-    assert ("reduce_range" in printed.stdout) == (not taken)
-
-
 def test_session_that_saves_a_compiled_model(g, providers, tmp_path):
     config = {"ep.context_enable": "1", "ep.context_file_path": str(tmp_path / "compiled.onnx")}
     _, report = providers.run(g.model(matmul(g, g.input())), [g.feeds], config=config)
@@ -318,3 +340,67 @@ def test_report(g, check):
     assert sorted(taken["fused"]) == ["MatMul", "Relu"]
     assert taken["weights"] and taken["microseconds"] >= 0
     assert left == {"node": "scores", "op": "MatMul", "taken": False, "reason": left["reason"]}
+
+
+@each("name", ["a\u2028b\u2029c\x85d\x1ce", "投影 🙂"])
+def test_report_keeps_a_name_on_one_line(g, check, name):
+    assert check(g, matmul(g, g.input(), name=name)).expect(taken=1)[0]["node"] == name
+
+
+@each("raw", [b"caf\xe9", b"\xc0\xaf..", b"\xed\xa0\x80.", b"..\xe2\x80", b"\xf4\x90\x80\x80"], ids=repr)
+def test_report_of_a_name_that_is_not_utf8(g, providers, tmp_path, raw):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(g.model(matmul(g, g.input(), name="NAME")).SerializeToString().replace(b"NAME", raw))
+    [layer] = providers.compare(path, [g.feeds]).expect(taken=1)
+    assert layer["node"] == raw.decode(errors="backslashreplace")
+
+
+def test_report_that_cannot_be_opened(g, providers, tmp_path):
+    with pytest.raises(Exception, match="missing.*cannot be written"):
+        providers.sparq(g.model(matmul(g, g.input())), report=tmp_path / "missing" / "report.jsonl")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no full device")
+def test_report_on_a_full_disk(g, providers, capfd):
+    providers.sparq(g.model(matmul(g, g.input())), report="/dev/full")
+    gc.collect()
+    assert "the report /dev/full was not written: No space" in capfd.readouterr().err
+
+
+@each("function", ["HardSwish", "Mish"])
+def test_reasons_outlast_the_inlining_of_a_function(g, check, function):
+    x = getattr(g, function)(g.input())
+    report = check(g, matmul(g, x, 256), matmul(g, x, 256, zeros=0.9), claim=None).expect(taken=1, left=1)
+    assert "45% zeros" in next(layer["reason"] for layer in report if not layer["taken"])
+
+
+# Registering
+
+
+def test_register_may_be_called_again():
+    assert onnxruntime_ep_sparq.register() == onnxruntime_ep_sparq.register() == "SparqExecutionProvider"
+    assert [device.ep_name for device in ort.get_ep_devices()].count("SparqExecutionProvider") == 1
+
+
+@pytest.mark.skipif(RUNTIME < (1, 25), reason="an older runtime cannot name a plug-in in its list of providers")
+def test_named_provider_outlasts_a_wrong_request(g, providers):
+    x = g.input(dims=["rows", "depth"])
+    model, name = g.model(matmul(g, x)), onnxruntime_ep_sparq.register()
+    session = ort.InferenceSession(
+        model.SerializeToString(), providers=[(name, {"claim": "all"}), "CPUExecutionProvider"]
+    )
+    for _ in range(2):
+        with pytest.raises(Exception, match="sparq: .* does not fit the weights"):
+            session.run(None, {x: g.random((5, DEPTH + 1))})
+    assert name in session.get_providers()
+    providers.agree(session.run(None, g.feeds), providers.stock(model).run(None, g.feeds))
+
+
+def test_saving_as_onnx_says_what_to_do(g, providers, tmp_path):
+    model, options = g.model(matmul(g, g.input())), ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    with pytest.raises(ValueError, match=r"saved.onnx.*\.ort"):
+        onnxruntime_ep_sparq.session(model.SerializeToString(), options, claim="all")
+    options.optimized_model_filepath = str(tmp_path / "saved.ort")
+    onnxruntime_ep_sparq.session(model.SerializeToString(), options, claim="all")
+    providers.compare(tmp_path / "saved.ort", [g.feeds]).expect(taken=1)

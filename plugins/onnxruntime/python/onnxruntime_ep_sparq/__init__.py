@@ -69,7 +69,7 @@ def session(
     `model` is a path or a serialized model. The provider is added to `session_options`, which can be used again.
     The provider's options, of which those that are None are left out:
 
-    - `quantize="int8"` turns f32 weights into int8 at load.
+    - `quantize="int8"` rounds f32 weights to 8 bits at load, and their inputs in each run.
     - `threads=N` is the size of the session's pool. It defaults to `intra_op_num_threads`, if that is set.
     - `claim="all"` takes every supported layer, even where no gain is expected. The default is `"faster"`.
     - `report=PATH` writes a line of JSON for each layer when the session is destroyed.
@@ -79,6 +79,7 @@ def session(
     source = model if isinstance(model, bytes) else os.fspath(model)
     if session_options is None:
         session_options = runtime.SessionOptions()
+    _check_saved_format(session_options)
     if unknown := sorted(provider_options.keys() - _DEFAULTS.keys()):
         raise ValueError(f"sparq has no option {unknown[0]!r}, only {', '.join(_DEFAULTS)}")
     options = _DEFAULTS | {"threads": str(max(session_options.intra_op_num_threads, 0))}
@@ -98,6 +99,20 @@ def session(
         use.options = options
         # The fallback would answer a mistyped value with a session that silently lacks sparq.
         return runtime.InferenceSession(source, session_options, enable_fallback=False)
+
+
+def _check_saved_format(session_options: SessionOptions) -> None:
+    """The runtime would refuse only after the whole model has loaded, and without saying what to do."""
+    path = session_options.optimized_model_filepath
+    try:
+        saved_format = session_options.get_session_config_entry("session.save_model_format")
+    except RuntimeError:
+        saved_format = "ORT" if path.lower().endswith(".ort") else "ONNX"
+    if path and saved_format != "ORT":
+        raise ValueError(
+            f"ONNX Runtime cannot save sparq's layers in {path}: give optimized_model_filepath the suffix .ort, "
+            "or leave it unset and load the original model each time"
+        )
 
 
 def _import_runtime() -> ModuleType:
