@@ -12,6 +12,7 @@ option(SPARQ_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 set(sparq_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/include")
 set(sparq_LIBRARY_DIR "${PROJECT_BINARY_DIR}/lib")
 set(sparq_SHARED_DIR "${sparq_LIBRARY_DIR}")
+set(sparq_GGML_DIR "${PROJECT_SOURCE_DIR}/plugins/ggml")
 
 include(cmake/system.cmake)
 include(cmake/cargo.cmake)

@@ -9,8 +9,9 @@ else()
   set(shared_dir "${CMAKE_INSTALL_LIBDIR}")
 endif()
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/sparq")
+set(ggml_dir "${CMAKE_INSTALL_DATADIR}/sparq/ggml")
 configure_package_config_file(cmake/sparqConfig.cmake.in sparqConfig.cmake
-  INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR shared_dir)
+  INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR shared_dir ggml_dir)
 write_basic_package_version_file(sparqConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 list(JOIN sparq_SYSTEM_LIBRARIES " -l" system_libraries)
@@ -21,7 +22,8 @@ install(PROGRAMS "${sparq_LIBRARY_DIR}/${sparq_SHARED_NAME}" DESTINATION "${shar
 install(FILES "${sparq_LIBRARY_DIR}/${sparq_LINK_NAME}" "${sparq_LIBRARY_DIR}/${sparq_STATIC_NAME}" TYPE LIB)
 install(FILES "${PROJECT_BINARY_DIR}/sparq.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 install(FILES "${PROJECT_BINARY_DIR}/sparqConfig.cmake" "${PROJECT_BINARY_DIR}/sparqConfigVersion.cmake"
-  cmake/sparqTargets.cmake DESTINATION "${package_dir}")
+  cmake/sparqTargets.cmake cmake/sparqGgml.cmake DESTINATION "${package_dir}")
+install(DIRECTORY plugins/ggml/include plugins/ggml/src DESTINATION "${ggml_dir}")
 install(FILES LICENSE-APACHE LICENSE-MIT examples/pruned.c DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/sparq")
 
 if(PROJECT_IS_TOP_LEVEL)

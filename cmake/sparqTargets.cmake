@@ -40,3 +40,5 @@ _sparq_add_drop_in(fbgemm)
 _sparq_add_drop_in(mace)
 _sparq_add_drop_in(executorch)
 target_compile_features(sparq::executorch INTERFACE cxx_std_17)
+
+include("${CMAKE_CURRENT_LIST_DIR}/sparqGgml.cmake")
