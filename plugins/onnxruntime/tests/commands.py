@@ -13,6 +13,17 @@ node = onnx.helper.make_node
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 Capture: TypeAlias = pytest.CaptureFixture[str]
 
+PRUNE = "prune model.onnx out.onnx --inputs samples.npz --threads 1"
+COMPARE = "compare model.onnx --seconds 0 --threads 1"
+both_commands = pytest.mark.parametrize("command", [PRUNE, f"{COMPARE} --inputs samples.npz"], ids=["prune", "compare"])
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """An empty current folder and short timings, for each test of a module that imports this."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("onnxruntime_ep_sparq.timing.TURN_SECONDS", 1e-4)
+
 
 def normal(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
@@ -26,15 +37,16 @@ def correlated(rows: int, depth: int) -> Array:
 def save_model(
     nodes: list[onnx.NodeProto], inputs: dict[str, tuple[int, list[Any]]], weights: dict[str, Array], **options: Any
 ) -> None:
-    """Writes model.onnx, whose output is y."""
+    """Writes model.onnx, whose output is that of the last node."""
     graph = onnx.helper.make_graph(
         nodes,
         "test",
         [onnx.helper.make_tensor_value_info(name, *declared) for name, declared in inputs.items()],
-        [onnx.helper.make_tensor_value_info("y", FLOAT, None)],
+        [onnx.helper.make_tensor_value_info(nodes[-1].output[0], FLOAT, None)],
         [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()],
     )
-    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+    opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("com.microsoft", 1)]
+    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets)
     onnx.save(model, "model.onnx", **options)
 
 
@@ -61,7 +73,7 @@ def change_samples(**changes: Any) -> None:
 
 def run(command: str) -> int:
     try:
-        return main(command.split())
+        return main(command.split(" ") if command else [])
     except SystemExit as stop:
         return int(stop.code or 0)
 

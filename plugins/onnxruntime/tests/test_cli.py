@@ -1,4 +1,4 @@
-"""`session`, `sparq-onnx compare`, and what both commands say about bad input."""
+"""`session`, and what both commands say about bad input."""
 
 import json
 import os
@@ -7,34 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 import onnxruntime_ep_sparq
 import pytest
-from commands import (
-    FLOAT,
-    INT64,
-    Capture,
-    change_samples,
-    check_refused,
-    node,
-    normal,
-    run,
-    save_model,
-    save_text_model,
-)
-from onnxruntime_ep_sparq.agreement import Agreement
-from onnxruntime_ep_sparq.made_up import make_up
+from commands import COMPARE, PRUNE, Capture, both_commands, change_samples, check_refused, save_text_model, workplace
 
-PRUNE = "prune model.onnx out.onnx --inputs samples.npz --threads 1"
-COMPARE = "compare model.onnx --seconds 0 --threads 1"
-both_commands = pytest.mark.parametrize("command", [PRUNE, f"{COMPARE} --inputs samples.npz"], ids=["prune", "compare"])
+__all__ = ["workplace"]
 
 
 @pytest.fixture(autouse=True)
-def text_model(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("onnxruntime_ep_sparq.timing.TURN_SECONDS", 1e-4)
+def text_model(workplace: None) -> None:
     save_text_model()
 
 
@@ -70,54 +52,6 @@ def test_missing_or_old_runtime(command: str, capfd: Capture, monkeypatch: pytes
     check_refused(capfd, command, "1.24 or later", "1.23.2")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     check_refused(capfd, command, "none is installed", "pip install")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("", ["int64[1, 64]", "64 x 64 x 32", "f32", "1.000000"]),
-        ("--batch 2 --length 5 --quantize int8", ["10 x 64 x 32", "int8", "0.999"]),
-        ("--dim tokens=7 --dim batch=3", ["21 x 64 x 32"]),
-        ("--inputs samples.npz", ["384 x 64 x 32"]),
-        ("--inputs samples.npz --batch 1", ["12 x 64 x 32"]),
-    ],
-)
-def test_compare(arguments: str, expected: list[str], capfd: Capture) -> None:
-    assert run(f"{COMPARE} --claim all {arguments}") == 0
-    output = capfd.readouterr().out
-    assert all(text in output for text in [*expected, "took 1 of 1", "speed-up"]), output
-
-
-def test_compare_says_why_a_layer_is_left(capfd: Capture) -> None:
-    save_model([node("MatMul", ["x", "x"], ["y"])], {"x": (FLOAT, [4, 4])}, {})
-    assert run(COMPARE) == 0
-    assert "left: " in capfd.readouterr().out
-
-
-def test_made_up_inputs_suit_a_decoder() -> None:
-    inputs: dict[str, tuple[int, list[Any]]] = {
-        "attention_mask": (INT64, ["batch", "past + tokens"]),
-        "input_ids": (INT64, ["batch", "tokens"]),
-        "position_ids": (INT64, ["batch", "tokens"]),
-        "past_key_values.0.key": (FLOAT, ["batch", 3, "past", 8]),
-        "pixels": (FLOAT, [None, None, None, None]),
-    }
-    save_model([node("Gather", ["table", "input_ids"], ["y"])], inputs, {"table": normal(5, 4)})
-    feed = make_up(onnx.load("model.onnx"), 2, 30, {})
-    assert [array.shape for array in feed.values()] == [(2, 30), (2, 30), (2, 30), (2, 3, 0, 8), (2, 3, 224, 224)]
-    assert feed["attention_mask"].all() and set(feed["input_ids"].flat) == set(range(5))
-    assert feed["position_ids"][1].tolist() == list(range(30))
-    assert make_up(onnx.load("model.onnx"), 1, 1, {"past": 9})["attention_mask"].shape == (1, 10)
-
-
-def test_agreement_ignores_padding_but_not_nan() -> None:
-    expected, agreement = normal(1, 2, 4), Agreement()
-    found = expected.copy()
-    found[0, 1] = np.nan
-    agreement.add(expected, found, np.array([[True, False]]))
-    assert agreement.cells() == ["1.000000", "1.000000", "0", "100.0%", ""]
-    agreement.add(expected, found)
-    assert "NaN" in agreement.remark
 
 
 @both_commands
@@ -179,6 +113,11 @@ def test_too_few_samples(count: int, capfd: Capture) -> None:
         *((f"{PRUNE} --zeros {share}", "between 0 and 1") for share in ("0", "1", "-0.5", "nan", "half")),
         ("prune model.onnx out.onnx", "--inputs"),
         (f"{COMPARE} --threads 0", "positive"),
+        (f"{COMPARE} --threads 2147483647", "at most 1024"),
+        (f"{COMPARE} --batch 2147483648", "at most"),
+        (f"{COMPARE} --batch 2147483647 --length 2147483647", "lower --batch"),
+        (f"{COMPARE} --batch 1000 --length 1000", "131,072 tokens"),
+        (f"{COMPARE} --dim batch=0 --dim tokens=2147483647", "lower --batch"),
         (f"{COMPARE} --dim width=3", "batch, tokens"),
         (f"{COMPARE} --dim tokens", "a name and a size"),
         (f"{COMPARE} --inputs samples.npz --length 3", "--inputs"),

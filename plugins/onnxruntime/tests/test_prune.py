@@ -1,6 +1,8 @@
 """`sparq-onnx prune`, on small models whose inputs are redundant enough to be pruned with little loss."""
 
 import os
+import re
+import tracemalloc
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,8 @@ import onnx
 import pytest
 from commands import (
     FLOAT,
+    INT64,
+    PRUNE,
     Capture,
     change_samples,
     check_refused,
@@ -18,18 +22,14 @@ from commands import (
     run,
     save_model,
     save_text_model,
+    workplace,
 )
 from onnxruntime_ep_sparq.graph import Array, Graph
 from onnxruntime_ep_sparq.layers import find_layers
 from onnxruntime_ep_sparq.runtime import stock_session
-from onnxruntime_ep_sparq.solver import Moments, prune_weights
+from onnxruntime_ep_sparq.solver import prune_weights
 
-PRUNE = "prune model.onnx out.onnx --inputs samples.npz --threads 1"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
+__all__ = ["workplace"]
 
 
 def output(path: str, x: Array) -> Array:
@@ -127,12 +127,96 @@ def test_convolution(kernel: tuple[int, ...], attributes: dict[str, Any]) -> Non
     np.testing.assert_allclose(layer.patches(x) @ layer.weights() + normal(8), expected, atol=1e-3)
 
 
-def test_the_fit_makes_up_for_earlier_errors() -> None:
-    x, weights, moments = correlated(512, 64), normal(64, 16), Moments(64, 16)
-    damaged = 0.7 * x + 2
-    moments.add(damaged, (x - damaged) @ weights)
-    pruned, shift = prune_weights(weights, moments, 0.5, has_bias=True)
-    assert np.linalg.norm(damaged @ pruned + shift - x @ weights) < 0.04 * np.linalg.norm(x @ weights)
+@pytest.mark.parametrize("block", [128, 256, 640])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_the_fit_makes_up_for_earlier_errors_once(block: int, has_bias: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("onnxruntime_ep_sparq.solver.LARGEST_BLOCK", block)
+    x, weights = correlated(1024, 600), normal(600, 16)
+    damaged = 0.7 * x + 2 * has_bias
+    pruned, shift, _ = prune_weights(weights, lambda: [(damaged, (x - damaged) @ weights)], 0.5, has_bias)
+    assert np.mean(pruned == 0) == 0.5
+    assert np.linalg.norm(damaged @ pruned + has_bias * shift - x @ weights) < 0.02 * np.linalg.norm(x @ weights)
+
+
+def test_memory_follows_the_block_and_not_the_depth(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("onnxruntime_ep_sparq.solver.LARGEST_BLOCK", 256)
+    x, weights = correlated(64, 4096), normal(4096, 4)
+    tracemalloc.start()
+    prune_weights(weights, lambda: [(x, np.zeros((64, 4), np.float32))], 0.5, False)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 64 * 256**2
+
+
+def test_a_solver_without_memory_names_the_layer(capfd: Capture, monkeypatch: pytest.MonkeyPatch) -> None:
+    def fail(_: Array) -> None:
+        raise MemoryError
+
+    save_text_model()
+    monkeypatch.setattr(np.linalg, "inv", fail)
+    check_refused(capfd, PRUNE, "cannot prune layer, of 64 x 32 weights: out of memory")
+
+
+def test_reports_the_neighbours_that_survive(capfd: Capture) -> None:
+    x = normal(400, 64)
+    save_model([node("MatMul", ["x", "w"], ["embedding"])], {"x": (FLOAT, ["batch", 64])}, {"w": normal(64, 32)})
+    np.savez("samples.npz", x=x)
+    assert run(PRUNE) == 0
+    printed = capfd.readouterr().out
+    assert "50 held-out samples, whose neighbours are sought among 400" in printed
+
+    def nearest(path: str) -> Array:
+        vectors = output(path, x)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return np.argsort(-vectors @ vectors.T)[:, 1:11]
+
+    kept = np.mean([len(set(a) & set(b)) for a, b in zip(nearest("model.onnx"), nearest("out.onnx"))]) * 10
+    assert kept < 80 and abs(float(re.findall(r"top 10 neighbours kept ([\d.]+)%", printed)[0]) - kept) < 5
+
+
+def test_names_every_weight_that_it_skips(capfd: Capture) -> None:
+    result = onnx.helper.make_tensor_value_info("inner", FLOAT, None)
+    own = onnx.numpy_helper.from_array(normal(16, 16), "branch_own")
+    products = [node("MatMul", ["d", "branch_outer"], ["e"]), node("MatMul", ["e", "branch_own"], ["inner"])]
+    body = onnx.helper.make_graph(products, "body", [], [result], [own])
+    nodes = [
+        node("Gather", ["table", "ids"], ["x"]),
+        node("MatMul", ["x", "taken"], ["a"]),
+        node("Attention", ["a", "fused", "bias"], ["b"], domain="com.microsoft", num_heads=2),
+        node("Cast", ["half"], ["widened"], to=FLOAT),
+        node("MatMul", ["b", "widened"], ["c"]),
+        node("MatMul", ["first", "c"], ["d"]),
+        node("If", ["yes"], ["y"], then_branch=body, else_branch=body),
+    ]
+    weights = {name: normal(16, 16) for name in ("table", "taken", "branch_outer")}
+    weights |= {"fused": normal(16, 48), "bias": normal(48), "first": normal(4, 4), "yes": np.array(True)}
+    save_model(nodes, {"ids": (INT64, ["batch", 4])}, weights | {"half": normal(16, 16).astype(np.float16)})
+    np.savez("samples.npz", ids=np.arange(64).reshape(16, 4) % 16)
+    assert run(PRUNE) == 0
+    lines = capfd.readouterr().out.split("\n\n")[0].splitlines()
+    assert lines[0] == "Skipped 6 weights:"
+    why = {line.split()[0]: line for line in lines[2:]}
+    causes = {"table": "Gather", "fused": "Attention", "half": "converted", "first": "second operand"}
+    causes |= {"branch_outer": "inside If", "branch_own": "inside If"}
+    assert why.keys() == causes.keys() and all(causes[name] in why[name] for name in why), why
+
+
+def test_names_the_weights_that_are_also_inputs(capfd: Capture) -> None:
+    nodes = [node("MatMul", ["x", "listed"], ["hidden"]), node("MatMul", ["hidden", "unlisted"], ["y"])]
+    inputs: dict[str, tuple[int, list[Any]]] = {"x": (FLOAT, ["batch", 64]), "listed": (FLOAT, [64, 64])}
+    save_model(nodes, inputs, {"listed": normal(64, 64), "unlisted": normal(64, 8)})
+    np.savez("samples.npz", x=correlated(32, 64))
+    assert run(PRUNE) == 0
+    printed = capfd.readouterr().out
+    assert "also inputs" in printed and printed.endswith("False.\n  listed\n")
+
+
+def test_replaces_a_file_only_when_asked(capfd: Capture) -> None:
+    save_text_model()
+    Path("out.onnx").write_text("old")
+    check_refused(capfd, PRUNE, "out.onnx exists", "--force")
+    assert run(f"{PRUNE} --force") == 0
+    assert np.mean(pruned_weights()["w"] == 0) == 0.5
 
 
 @pytest.mark.parametrize("value", [0, 3])
@@ -159,7 +243,7 @@ def test_padding_and_the_form_of_the_files_do_not_matter(capfd: Capture) -> None
     save_text_model(save_as_external_data=True, location="weights.bin")
     ids = np.load("samples.npz")["input_ids"]
     change_samples(input_ids=np.where(ids, ids, 7).astype(np.int32), attention_mask=ids > 0, texts=np.array([{}]))
-    assert run(PRUNE) == 0
+    assert run(f"{PRUNE} --force") == 0
     os.remove("weights.bin")
     assert all(np.array_equal(value, expected[name]) for name, value in pruned_weights().items())
 
@@ -180,6 +264,7 @@ def test_external_data_behind_links_as_in_a_hub_cache(capfd: Capture) -> None:
     check_refused(capfd, "prune model.onnx blobs/2 --inputs samples.npz", "would overwrite")
     assert run("prune model.onnx pruned.onnx --inputs samples.npz") == 0
     capfd.readouterr()
+    os.remove("pruned.onnx")
 
     os.rename("blobs/2", "elsewhere")
     os.symlink("../elsewhere", "blobs/2")
@@ -192,7 +277,7 @@ def test_never_overwrites_an_input(capfd: Capture) -> None:
     os.link("model.onnx", "hard")
     os.symlink(".", "here")
     for name in ("model.onnx", "soft", "hard", "here/model.onnx", "weights.bin", "here/weights.bin", "samples.npz"):
-        check_refused(capfd, PRUNE.replace("out.onnx", name), "would overwrite")
+        check_refused(capfd, PRUNE.replace("out.onnx", f"{name} --force"), "would overwrite")
     for name in ("here", "absent/out.onnx"):
         check_refused(capfd, PRUNE.replace("out.onnx", name), "cannot write")
 
@@ -205,7 +290,7 @@ def test_a_failed_write_leaves_the_old_file(failure: BaseException, monkeypatch:
     save_text_model()
     Path("out.onnx").write_text("old")
     monkeypatch.setattr(os, "fsync", fail)
-    assert run(PRUNE) != 0
+    assert run(f"{PRUNE} --force") != 0
     assert sorted(os.listdir()) == ["model.onnx", "out.onnx", "samples.npz"] and Path("out.onnx").read_text() == "old"
 
 

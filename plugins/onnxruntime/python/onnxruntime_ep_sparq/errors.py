@@ -14,9 +14,19 @@ def explained(context: str) -> Iterator[None]:
     """Turns any failure into a `CommandError`. ONNX Runtime, protobuf and zipfile share no narrower exception."""
     try:
         yield
-    except (CommandError, MemoryError, ImportError):
+    except (CommandError, ImportError, BrokenPipeError):
         raise
     except Exception as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", cause)
-        raise CommandError(f"{context}: {cause or type(error).__name__}") from error
+        raise CommandError(f"{context}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    text = str(error)
+    if isinstance(error, UnicodeDecodeError):  # The runtime's message quotes a name that is not UTF-8.
+        text = error.object.decode("utf-8", "surrogateescape")
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    return re.sub(r" *\n\s*", " ", text.strip()) or type(error).__name__

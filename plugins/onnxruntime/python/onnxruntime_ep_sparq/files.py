@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -20,12 +21,19 @@ def read_structure(path: Path) -> onnx.ModelProto:
     """The model without the weights that it keeps in other files."""
     with explained(f"cannot read {path}"):
         content = path.read_bytes()
+    if re.search("[\udc80-\udcff]", str(path)):
+        raise CommandError(f"ONNX Runtime cannot open {path}, whose name is not UTF-8: rename it")
     if content[4:8] == b"ORTM":
         raise CommandError(f"{path} is in ORT format: pass the ONNX file that it was made from")
     with explained(f"{path} is damaged or not an ONNX model"):
         model = onnx.load_model_from_string(content)
     if not model.graph.output or not model.opset_import:
         raise CommandError(f"{path} is damaged or not an ONNX model: it has no graph or no operator set")
+    for value in (*model.graph.input, *model.graph.output):
+        if isinstance(value.name, bytes):
+            name = value.name.decode("utf-8", "surrogateescape")
+            raise CommandError(f"the name '{name}' in {path} is not UTF-8, as Python needs of an input or output")
+    _escape_value_names(model.graph)
     return model
 
 
@@ -50,8 +58,8 @@ def read_external_weights(model: onnx.ModelProto, path: Path) -> None:
         onnx.load_external_data_for_model(model, str(folder))
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuses, before any work is done, a path that cannot be written or that leads to one of `inputs`."""
+def check_output(path: Path, inputs: Iterable[Path], may_replace: bool) -> None:
+    """Refuses a path that cannot be written, that leads to one of `inputs`, or that is taken."""
     with explained(f"cannot write {path}"):
         if path.exists():
             if not path.is_file():
@@ -59,6 +67,8 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
             for source in inputs:
                 if source.exists() and path.samefile(source):
                     raise CommandError(f"the output {path} would overwrite the input {source}")
+            if not may_replace:
+                raise CommandError(f"{path} exists: pass --force to replace it")
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
@@ -78,6 +88,24 @@ def write(model: onnx.ModelProto, path: Path) -> None:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _escape_value_names(graph: onnx.GraphProto) -> None:
+    """Protocol Buffers gives a name that is not UTF-8 as bytes, which neither it nor the runtime takes back."""
+
+    def text(name: str | bytes) -> str:
+        return name.decode("utf-8", "backslashreplace") if isinstance(name, bytes) else name
+
+    values = [*graph.input, *graph.output, *graph.value_info]
+    for each in (*values, *graph.initializer):
+        each.name = text(each.name)
+    for axis in (axis for value in values for axis in value.type.tensor_type.shape.dim if axis.dim_param):
+        axis.dim_param = text(axis.dim_param)
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [text(name) for name in names]
+        for inner in subgraphs(node):
+            _escape_value_names(inner)
 
 
 def _locations(model: onnx.ModelProto) -> Iterator[onnx.StringStringEntryProto]:

@@ -51,6 +51,7 @@ class Graph:
             for name in reads(node):
                 self.consumers[name].append(index)
         self._replaced: list[str] = []
+        self._widths: dict[str, int] = {}
 
     def ancestors(self, names: Iterable[str], known: Container[str] = ()) -> list[int]:
         """The nodes that compute `names` from the values in `known`, in an order in which they can run."""
@@ -70,6 +71,14 @@ class Graph:
     def sole_consumer(self, name: str) -> onnx.NodeProto | None:
         consumers = self.consumers[name]
         return self.nodes[consumers[0]] if len(consumers) == 1 and name not in self.outputs else None
+
+    def declared_width(self, name: str) -> int:
+        """The size of a value's last axis as the model states it, or 0."""
+        if not self._widths:
+            values = (*self.model.graph.value_info, *self.model.graph.output)
+            shapes = {value.name: value.type.tensor_type.shape.dim for value in values}
+            self._widths = {name: axes[-1].dim_value for name, axes in shapes.items() if axes}
+        return self._widths.get(name, 0)
 
     def constant(self, name: str) -> Array | None:
         """The value of an initializer or a `Constant`, also behind the `Identity` and `Transpose` of exporters."""

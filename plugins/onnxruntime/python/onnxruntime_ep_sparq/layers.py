@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .console import printable
 from .graph import Array, Graph, attribute, is_op
 
 # A convolution of an image's colours has few weights, and needs them all.
@@ -25,7 +26,7 @@ class Layer:
 
     def __init__(self, graph: Graph, node: onnx.NodeProto, shape: tuple[int, ...], outputs: int) -> None:
         self.graph, self.node, self.shape = graph, node, shape
-        self.name: str = node.name or node.output[0]
+        self.name = printable(node.name or node.output[0])
         self.input: str = node.input[0]
         self.gain: float = attribute(node, "alpha", 1.0)
         self.bias = self._find_bias(outputs)
@@ -110,15 +111,16 @@ class Convolution(Layer):
         return np.moveaxis(matrix.T.reshape(outputs, *kernel, channels), -1, 1)
 
 
-def find_layers(graph: Graph) -> tuple[list[Layer], dict[str, str]]:
-    """The layers to prune, each after those that it depends on, and the reason why each other layer is left."""
+def find_layers(graph: Graph) -> tuple[list[Layer], dict[int, str]]:
+    """The layers to prune, each after those that it depends on, and by node the reason to leave each other one."""
     layers: list[Layer] = []
-    left: dict[str, str] = {}
-    for node in (graph.nodes[index] for index in graph.ancestors(graph.outputs)):
+    left: dict[int, str] = {}
+    for index in graph.ancestors(graph.outputs):
+        node = graph.nodes[index]
         if not is_op(node, "MatMul", "Gemm", "Conv") or (weights := graph.constant(node.input[1])) is None:
             continue
         if reason := _reason_to_leave(node, weights):
-            left[node.name or node.output[0]] = reason
+            left[index] = reason
         elif node.op_type == "Conv":
             layers.append(Convolution(graph, node, weights.shape, len(weights)))
         else:
@@ -128,11 +130,11 @@ def find_layers(graph: Graph) -> tuple[list[Layer], dict[str, str]]:
 
 def _reason_to_leave(node: onnx.NodeProto, weights: Array) -> str:
     if weights.dtype != np.float32:
-        return f"its weights are {weights.dtype}"
+        return f"it is {weights.dtype}"
     if weights.size == 0 or attribute(node, "alpha", 1.0) == 0:
         return "its product is empty or unused"
     if node.op_type != "Conv":
-        return "" if weights.ndim == 2 else "its weights are not a matrix"
+        return "" if weights.ndim == 2 else "it is not one matrix"
     if attribute(node, "group", 1) != 1:
-        return "it is a grouped convolution"
-    return "it has too few input channels" if weights.shape[1] <= MOST_COLOURS else ""
+        return "its convolution is grouped"
+    return "its convolution has too few input channels" if weights.shape[1] <= MOST_COLOURS else ""

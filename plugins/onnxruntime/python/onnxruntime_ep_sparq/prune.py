@@ -2,43 +2,58 @@
 
 import copy
 import math
-import sys
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from . import files
-from .agreement import Agreement, agreement_table
+from .agreement import Embeddings, agreement_table
+from .console import counted, note, say
 from .errors import CommandError, explained
 from .graph import Array, Graph
 from .layers import Layer, find_layers
+from .outputs import Outputs
 from .runtime import stock_session
 from .samples import Feed, Samples, read_samples, token_mask
 from .segments import Pass
 from .signature import required_inputs
-from .solver import Moments, prune_weights
+from .skipped import overridable_weights, skipped_table, skipped_weights
+from .solver import prune_weights
 
 LEAST_SAMPLES = 8
 HELD_OUT_SHARE = 1 / 8
 MOST_HELD_OUT = 128
+# The held-out samples search for their neighbours among this many, if the model gives embeddings.
+MOST_SEARCHED = 1000
 # A batch holds about this many elements of the largest input: 32 short texts, or one image.
 BATCH_ELEMENTS = 2**16
 LARGEST_BATCH = 32
 
 
-def prune(path: Path, output: Path, zeros: float, inputs: Path, threads: int) -> None:
+def prune(
+    path: Path,
+    output: Path,
+    zeros: float,
+    inputs: Path,
+    threads: int = 0,
+    may_replace: bool = False,
+    measure: str | None = None,
+) -> None:
     model = files.read_structure(path)
-    files.check_output(output, [path, inputs, *files.external_files(model, path)])
+    sources = [path, inputs, *files.external_files(model, path)]
+    files.check_output(output, sources, may_replace)
     files.read_external_weights(model, path)
     with explained(f"ONNX Runtime cannot load {path}"):
         original = stock_session(path, threads)
-    graph = Graph(copy.deepcopy(model))
+    dense, graph = Graph(model), Graph(copy.deepcopy(model))
     layers, left = find_layers(graph)
+    skipped = skipped_weights(graph, layers, left)
     if not layers:
-        why = "".join(f"; {name} is left because {reason}" for name, reason in list(left.items())[:1])
+        why = "".join(f"; {name} is skipped because {reason}" for name, _, reason in skipped[-1:])
         raise CommandError(
             f"{path} has no MatMul, Gemm or Conv with f32 weights to prune (prune before quantizing){why}"
         )
@@ -46,19 +61,33 @@ def prune(path: Path, output: Path, zeros: float, inputs: Path, threads: int) ->
 
     with explained(f"ONNX Runtime cannot run {path} on {inputs}"):
         original.run(None, held_out[0])
-        scarce = _prune_layers(Graph(model), graph, layers, fitted, zeros, threads)
+        scarce = _prune_layers(dense, graph, layers, fitted, zeros, threads)
         counts = [(np.count_nonzero(weights == 0), weights.size) for weights in (each.weights() for each in layers)]
+        overridable = overridable_weights(graph, layers)
         pruned = graph.finish()
-        outputs = _agreement(original, pruned, held_out, threads)
+        outputs = Outputs(dense, measure)
+        searched = _measure(outputs, original, stock_session(pruned.SerializeToString(), threads), held_out, fitted)
+    # The file may have appeared in the minutes since the first check.
+    files.check_output(output, sources, may_replace)
     files.write(pruned, output)
 
-    for name, reason in left.items():
-        print(f"Left {name}: {reason}.")
-    if scarce:
-        print(f"{scarce} of the layers saw fewer rows than they have inputs. More samples would fit them better.")
     removed, total = map(sum, zip(*counts))
-    print(f"Wrote {output}: {removed / total:.1%} zeros in the {total:,} weights of {len(layers)} layers.")
-    print(f"Agreement with the original on {count} held-out samples:\n{agreement_table(outputs)}")
+    among = f", whose neighbours are sought among {searched:,}" if searched else ""
+    say(
+        *skipped_table(skipped),
+        f"Wrote {output}: {removed / total:.1%} zeros in the {total:,} weights of {counted(len(layers), 'layer')}.",
+        f"Agreement with the original on {counted(count, 'held-out sample')}{among}:",
+        *agreement_table(list(outputs.named.items())),
+    )
+    if scarce:
+        say("", f"{scarce} of the layers saw fewer rows than they have inputs. More samples would fit them better.")
+    if overridable:
+        say(
+            "",
+            "The plug-in will not take the layers of these weights, because they are also inputs of the graph.",
+            "Remove them from its inputs, or export the model with keep_initializers_as_inputs=False.",
+            *(f"  {name}" for name in overridable),
+        )
 
 
 def _split(samples: Samples, path: Path) -> tuple[list[Feed], list[Feed], int]:
@@ -93,18 +122,23 @@ def _prune_layers(
         residual = layer.residual if layer.residual and unpruned.isdisjoint(graph.ancestors([layer.residual])) else None
         names = [layer.input, residual] if residual else [layer.input]
         weights = layer.weights()
-        moments = Moments(*weights.shape)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for wanted, found, mask in zip(passes[0].compute(names), passes[1].compute(names), masks):
-                moments.add(*_rows(layer, weights, wanted, found, residual, mask))
-        if not moments.is_finite():
-            raise CommandError(f"the inputs or weights of {layer.name} are NaN, infinite or too large on these samples")
-        layer.update(*prune_weights(weights, moments, zeros, layer.bias is not None))
-        unpruned.remove(graph.producer[layer.node.output[0]])
-        scarce += moments.rows < len(weights)
         depth, outputs = weights.shape
-        _progress(f"[{number}/{len(layers)}, {time.monotonic() - start:.0f} s] {layer.name}: {depth} x {outputs}")
+        values = list(zip(passes[0].compute(names), passes[1].compute(names), masks))
+        with explained(f"cannot prune {layer.name}, of {depth} x {outputs} weights"):
+            all_rows = partial(_all_rows, layer, weights, residual, values)
+            pruned, shift, rows = prune_weights(weights, all_rows, zeros, layer.bias is not None)
+            layer.update(pruned, shift)
+        del values, all_rows  # The next layer's inputs need their memory.
+        unpruned.remove(graph.producer[layer.node.output[0]])
+        scarce += rows < depth
+        note(f"[{number}/{len(layers)}, {time.monotonic() - start:.0f} s] {layer.name}: {depth} x {outputs}")
     return scarce
+
+
+def _all_rows(
+    layer: Layer, weights: Array, residual: str | None, values: list[tuple[Feed, Feed, Array | None]]
+) -> Iterator[tuple[Array, Array]]:
+    return (_rows(layer, weights, wanted, found, residual, mask) for wanted, found, mask in values)
 
 
 def _rows(
@@ -134,14 +168,18 @@ def _real_rows(places: tuple[int, ...], mask: Array | None) -> Array | slice:
     return slice(None)
 
 
-def _agreement(original: Any, pruned: onnx.ModelProto, batches: list[Feed], threads: int) -> dict[str, Agreement]:
-    session = stock_session(pruned.SerializeToString(), threads)
-    outputs = {output.name: Agreement() for output in original.get_outputs()}
-    for batch in batches:
-        for agreement, expected, found in zip(outputs.values(), original.run(None, batch), session.run(None, batch)):
-            agreement.add(expected, found, token_mask(batch))
-    return outputs
-
-
-def _progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def _measure(outputs: Outputs, original: Any, pruned: Any, held_out: list[Feed], fitted: list[Feed]) -> int:
+    """Fills `outputs` from the held-out samples. Returns the number of samples that they searched, if they did."""
+    for batch in held_out:
+        outputs.add(batch, original.run(None, batch), pruned.run(None, batch))
+    # A search of a few samples loses few neighbours, so the fitted ones are there to be found too.
+    searches = {name: each for name, each in outputs.named.items() if isinstance(each, Embeddings) and each.pairs}
+    for each in searches.values():
+        each.queries = len(each.pairs)
+    names = list(searches)
+    for batch in fitted:
+        if all(len(each.pairs) >= MOST_SEARCHED for each in searches.values()):
+            break
+        for each, expected, found in zip(searches.values(), original.run(names, batch), pruned.run(names, batch)):
+            each.add(expected, found, token_mask(batch))
+    return max((len(each.pairs) for each in searches.values()), default=0)

@@ -4,7 +4,13 @@ First a ridge fit makes the layer give the dense model's outputs from the inputs
 give. Then the weights of least second-order cost go, input by input, and the later inputs make up for each loss
 through the inverse of the inputs' covariance, as in SparseGPT (Frantar and Alistarh, 2023). That leaves the
 earlier inputs no say, so last, all the remaining weights are fitted again together.
+
+The covariance grows with the square of the depth, so a deep layer is pruned in blocks of its inputs. Each block's ridge
+fit also makes up for what the blocks before it have lost.
 """
+
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,6 +22,11 @@ WINDOW = 128
 DAMPING = 0.01
 SCARCITY_DAMPING = 0.1
 REFIT_STEPS = 16
+# The most inputs that are fitted together. The solver holds about 41 bytes for each pair of them, which is 390 MB.
+LARGEST_BLOCK = 24 * WINDOW
+
+# Gives each batch's [rows, depth] inputs, and what their products with the original weights lack of the wanted ones.
+Batches = Callable[[], Iterable[tuple[Array, Array]]]
 
 
 class Moments:
@@ -42,8 +53,26 @@ class Moments:
         return bool(np.isfinite(self.gram).all() and np.isfinite(self.cross).all())
 
 
-def prune_weights(weights: Array, moments: Moments, zeros: float, has_bias: bool) -> tuple[Array, Array]:
-    """The pruned [depth, outputs] weights, and what to add to the bias."""
+def prune_weights(weights: Array, batches: Batches, zeros: float, has_bias: bool) -> tuple[Array, Array, int]:
+    """The pruned [depth, outputs] weights, what to add to the bias, and the number of rows that they were fitted to."""
+    depth, outputs = weights.shape
+    size = WINDOW * math.ceil(depth / math.ceil(depth / LARGEST_BLOCK) / WINDOW)
+    pruned = weights.copy()
+    for start in range(0, depth, size):
+        block = slice(start, start + size)
+        lost = weights[:start] - pruned[:start]
+        moments = Moments(len(weights[block]), outputs)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for inputs, errors in batches():
+                moments.add(inputs[:, block], errors + inputs[:, :start] @ lost)
+        if not moments.is_finite():
+            raise ValueError("its inputs or weights are NaN, infinite or too large on these samples")
+        # The errors hold all that the earlier blocks lost, so the last block's shift is that of the whole layer.
+        pruned[block], shift = _prune_block(weights[block], moments, zeros, has_bias)
+    return pruned, shift, moments.rows
+
+
+def _prune_block(weights: Array, moments: Moments, zeros: float, has_bias: bool) -> tuple[Array, Array]:
     depth, rows = len(weights), max(moments.rows, 1)
     offset, mean_error = moments.inputs / rows, moments.errors / rows
     mean = moments.origin + offset
