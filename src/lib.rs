@@ -23,13 +23,19 @@ pub mod ffi;
 
 mod api;
 
+mod compat;
+
 mod ops;
 
-mod weights;
+mod levels;
 
-mod engine;
+mod formats;
 
-mod kernels;
+mod tasks;
+
+mod epilogue;
+
+mod pack;
 
 mod isa;
 
@@ -47,12 +53,10 @@ pub use api::{
     Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, NBits, Rounding, RunOptions,
     Scalar, Strided, quantize, quantize_weights,
 };
-pub use engine::tuning::Format;
-#[doc(hidden)]
-pub use engine::tuning::fitted::{ALL as FITTED, Fitted};
+pub use epilogue::Activation;
 pub use error::{Error, ErrorKind, Result};
+pub use formats::Format;
+pub use formats::blocks::GgufType;
 pub use half::{bf16, f16};
-pub use kernels::output::Activation;
 pub use ops::choice::Strategy;
 pub use ops::quantized::InputQuantization;
-pub use weights::GgufType;

@@ -1,8 +1,8 @@
 //! What the property tests share: seeded data in buffers that end at an inaccessible page.
 
+use crate::compat::libxsmm::{SliceGrid, Slices, Storage};
 use crate::os;
 use crate::view::{Element, Layout, Matrix, MatrixMut};
-use crate::weights::{SliceGrid, Slices, Storage};
 use proptest::test_runner::{Config, RngSeed};
 use std::ops::{Deref, DerefMut};
 
@@ -142,18 +142,13 @@ impl Drop for Values {
 }
 
 /// Slices A, and lends the result to `work`.
-pub fn with_slices<R>(
-    kernels: &crate::kernels::Kernels,
-    grid: &SliceGrid,
-    a: Matrix,
-    work: impl FnOnce(Slices) -> R,
-) -> R {
+pub fn with_slices<R>(level: &crate::levels::Level, grid: &SliceGrid, a: Matrix, work: impl FnOnce(Slices) -> R) -> R {
     let storage = Storage::allocate(grid).unwrap();
     // SAFETY: the storage is the grid's, and every slice is filled before the loan and freed after it.
     unsafe {
         for number in 0..grid.count() {
-            let (rows, depth) = grid.extent(number);
-            (*storage.slices.add(number)).fill(kernels, &a.block(rows, depth)).unwrap();
+            let (rows, k) = grid.extent(number);
+            (*storage.slices.add(number)).fill(level, &a.block(rows, k)).unwrap();
         }
         let result = work(Slices::new(grid, storage.slices));
         storage.free();

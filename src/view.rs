@@ -1,6 +1,6 @@
 //! Views of borrowed memory: arrays, matrices and batches of matrices. None needs any alignment.
 //!
-//! A product is `sums[row][column] = sum over depth of left[row][depth] * right[column][depth]`, so the columns of both
+//! A product is `sums[row][column] = sum over k of left[row][k] * right[column][k]`, so the columns of both
 //! operands are the depth.
 
 use std::marker::PhantomData;

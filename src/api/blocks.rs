@@ -3,11 +3,9 @@
 use super::check::{self, signed};
 use super::{Layer, Scalar};
 use crate::error::{Result, refuse, require};
-use crate::kernels::Kernels;
-use crate::kernels::block::{BlockForm, Offsets};
-use crate::ops::quantized::DEEPEST_BLOCKS;
+use crate::formats::blocks::{BlockForm, Blocks, GgufType, MOST_K, Offsets};
+use crate::levels::Level;
 use crate::view::{Element, Memory, Unaligned};
-use crate::weights::{Blocks, GgufType};
 
 /// The attributes and the small arrays of ONNX Runtime's `MatMulNBits`. A row has `in_features / block_size` blocks,
 /// rounded up.
@@ -55,7 +53,7 @@ impl<'a> NBits<'a> {
         }
         let arrays =
             [layer.weight_bytes(channels * form.bytes()[0])?, Unaligned::bytes(scales), Unaligned::bytes(zeros)];
-        Blocks::from_nbits(Kernels::current(), form, arrays, channels)
+        Blocks::from_nbits(&Level::current().blocks, form, arrays, channels)
     }
 }
 
@@ -67,8 +65,8 @@ pub enum BlockType<'a> {
 
 impl BlockType<'_> {
     pub(super) fn build(&self, layer: &Layer, sizes @ [channels, depth]: [usize; 2]) -> Result<Blocks> {
-        if depth > DEEPEST_BLOCKS {
-            refuse!(Unsupported, "in_features = {depth} is more than the {DEEPEST_BLOCKS} that blocks take");
+        if depth > MOST_K {
+            refuse!(Unsupported, "in_features = {depth} is more than the {MOST_K} that blocks take");
         }
         let kind = match *self {
             BlockType::Gguf(kind) => kind,
@@ -76,7 +74,7 @@ impl BlockType<'_> {
         };
         let [size, bytes] = kind.sizes();
         require!(depth.is_multiple_of(size), "in_features = {depth} is not a multiple of {size}, as {kind:?} demands");
-        Blocks::from_gguf(Kernels::current(), kind, layer.weight_bytes(channels * (depth / size) * bytes)?, sizes)
+        Blocks::from_gguf(&Level::current().blocks, kind, layer.weight_bytes(channels * (depth / size) * bytes)?, sizes)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::view::{Batch, Element, Layout, Memory, Number, Unaligned, View};
 const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);
 
 /// Products of strides and sizes below this cannot overflow.
-pub const MODEST: u64 = 1 << 24;
+pub const SAFE_STRIDE: u64 = 1 << 24;
 
 /// A Rust caller's size, as C would pass it.
 pub fn signed(size: usize) -> i64 {

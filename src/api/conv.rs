@@ -2,15 +2,16 @@
 
 use super::check::{self, dimension, signed, tensor};
 use super::{Context, Info, Layer, RunOptions, Scalar};
-use crate::engine::Path;
 use crate::error::{Result, refuse, require};
-use crate::kernels::Kernels;
-use crate::kernels::image::{Dimension, Shape, Steps};
+use crate::formats::layer;
+use crate::formats::source::RawWeights;
+use crate::levels::Level;
+use crate::ops::conv;
 use crate::ops::halves::Halves;
 use crate::ops::quantized::InputQuantization;
-use crate::ops::{conv, layer};
+use crate::pack::im2col::{Dimension, Shape, Strides};
+use crate::tasks::Path;
 use crate::view::{Element, Layout, Memory};
-use crate::weights::Given;
 use std::fmt;
 
 /// The order of a convolution's tensors. m is `in_channels / groups`.
@@ -112,7 +113,7 @@ impl ConvShape {
     }
 
     /// The shape, and the layer with its weights.
-    fn check_with<'a>(&self, layer: &Layer<'a>) -> Result<(Shape, layer::Layer<'a>, Given<'a>)> {
+    fn check_with<'a>(&self, layer: &Layer<'a>) -> Result<(Shape, layer::Layer<'a>, RawWeights<'a>)> {
         let ((shape, sizes), mode) = (self.check()?, layer.input_quantization);
         if mode != InputQuantization::Fixed {
             refuse!(Unsupported, "input_quantization {mode:?} is only for linear layers");
@@ -159,7 +160,7 @@ impl ConvShape {
         options.check_input(None, 0)?;
         if let Some(residual) = options.check_residual(&output, false)? {
             let (counts, steps) = to.axes(is_last, sizes);
-            let length = if outputs == sizes.iter().product() { outputs } else { counts[3] };
+            let length = if outputs == sizes.iter().product::<usize>() { outputs } else { counts[3] };
             for line in 0..sizes.iter().product::<usize>().checked_div(length).unwrap_or(0) {
                 let index = [line / counts[2] / counts[1], line / counts[2] % counts[1], line % counts[2]];
                 let start = (0..3).map(|axis| index[axis] * steps[axis]).sum();
@@ -169,8 +170,8 @@ impl ConvShape {
                     .copy_from(&residual.block(0..1, start..start + length));
             }
         }
-        let (steps, adds_old) = ([from, to], options.residual.is_some());
-        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), steps, adds_old })
+        let (steps, has_residual) = ([from, to], options.residual.is_some());
+        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), steps, has_residual })
     }
 
     pub(crate) fn describe(&self, f: &mut fmt::Formatter, [batch, height, width]: [i64; 3]) -> fmt::Result {
@@ -187,8 +188,8 @@ fn check_steps(
     channels_last: bool,
     sizes: [usize; 4],
     strides: [i64; 3],
-) -> Result<(Steps, usize)> {
-    let (elements, plain) = (tensor(name, sizes)?, Steps::without_gaps(channels_last, sizes));
+) -> Result<(Strides, usize)> {
+    let (elements, plain) = (tensor(name, sizes)?, Strides::without_gaps(channels_last, sizes));
     if strides == [0; 3] || elements == 0 {
         return Ok((plain, elements));
     }
@@ -203,7 +204,7 @@ fn check_steps(
         steps[axis] = check::span(strides_name, stride, counts[axis] + 1)?;
         extent += (counts[axis] - 1) * steps[axis];
     }
-    Ok((Steps::new(channels_last, [steps[0], steps[1], steps[2]]), extent))
+    Ok((Strides::new(channels_last, [steps[0], steps[1], steps[2]]), extent))
 }
 
 /// A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
@@ -246,14 +247,14 @@ impl Conv {
     pub fn new(layer: &Layer, shape: &ConvShape) -> Result<Conv> {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         layer.check_scales(&checked)?;
-        let (kernels, strategy) = (Kernels::current(), layer.strategy);
+        let (level, strategy) = (Level::current(), layer.strategy);
         let operator = if checked.input == Element::I16 {
             let rule = layer.rule_to_i16(&checked);
-            Operator::Halves(Halves::new(kernels, (&checked, rule), &weights, Some(checked_shape), strategy)?)
+            Operator::Halves(Halves::new(level, (&checked, rule), &weights, Some(checked_shape), strategy)?)
         } else {
-            Operator::Whole(conv::Conv::new(kernels, &checked, &weights, checked_shape, strategy)?)
+            Operator::Whole(conv::Conv::new(level, &checked, &weights, checked_shape, strategy)?)
         };
-        Ok(Conv { operator, shape: *shape, weights: checked.channels * checked.depth })
+        Ok(Conv { operator, shape: *shape, weights: checked.channels * checked.k })
     }
 
     /// `sizes` are the batch, and the input's height and width.
@@ -285,7 +286,7 @@ impl Conv {
     pub fn info(&self) -> Info {
         let (format, nonzeros, bytes, bits) = match &self.operator {
             Operator::Whole(it) => (it.format(), it.nonzeros, it.bytes(), it.multiply_bits()),
-            Operator::Halves(it) => (it.format_for(0).0, it.nonzeros, it.bytes(), it.multiply_bits()),
+            Operator::Halves(it) => (it.format_for(0), it.nonzeros, it.bytes(), it.multiply_bits()),
         };
         Info::new(format, [nonzeros, self.weights], size_of::<Self>() + bytes, bits)
     }
@@ -317,9 +318,9 @@ impl Conv {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         let tensors = shape.tensors(&checked, sizes, input, output, &RunOptions::default())?;
         if checked.input == Element::I16 {
-            let (on, rule) = ((Kernels::current(), &context.0), layer.rule_to_i16(&checked));
+            let (on, rule) = ((Level::current(), &context.0), layer.rule_to_i16(&checked));
             return Halves::once(on, (&checked, rule), &weights, checked_shape, layer.strategy, tensors);
         }
-        conv::Conv::once(Kernels::current(), &context.0, (&checked, &weights), checked_shape, layer.strategy, tensors)
+        conv::Conv::once(Level::current(), &context.0, (&checked, &weights), checked_shape, layer.strategy, tensors)
     }
 }

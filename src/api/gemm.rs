@@ -1,14 +1,13 @@
 //! The batched float product.
 
-use super::check::{self, MODEST, below, dimension, signed};
+use super::check::{self, SAFE_STRIDE, below, dimension, signed};
 use super::{Context, Float};
-use crate::engine::dense::InPlace;
-use crate::engine::tuning::SMALL_SIZE;
-use crate::engine::{Outputs, Path};
+use crate::epilogue::{Activation, Blend, PostOps};
 use crate::error::{Result, require};
-use crate::kernels::Kernels;
-use crate::kernels::output::{Activation, Blend, Rule};
+use crate::formats::dense::tiny;
+use crate::levels::Level;
 use crate::ops::gemm;
+use crate::tasks::{Outputs, Path};
 use crate::view::{Batch, Element, Layout, Memory};
 
 /// A matrix argument of a [`Gemm`]: its memory, and how it lies there. Strides are in elements.
@@ -131,41 +130,42 @@ impl Gemm {
         let right = b.check(["b", "ldb", "b_batch_stride"], element, batch, [columns, depth])?;
         let outputs = c.check(["c", "ldc", "c_batch_stride"], element, batch, [rows, columns])?;
         let rule = if element == Element::F32 {
-            Rule::F32(Blend { alpha, beta }, Activation::None)
+            PostOps::F32(Blend { alpha, beta }, Activation::None)
         } else {
-            Rule::Bf16(Blend { alpha, beta })
+            PostOps::Bf16(Blend { alpha, beta })
         };
-        gemm::multiply(Kernels::current(), &context.0, [left, right], [0, 0], Outputs::new(outputs, &rule))
+        gemm::multiply(Level::current(), &context.0, [left, right], [0, 0], Outputs::new(outputs, &rule))
     }
 
     /// Runs an f32 call that is plainly valid, and so small that `run_on`'s checks would take as long as the arithmetic.
     #[inline(always)]
-    pub(crate) fn run_if_small(&self, (a, b, c): Operands) -> Option<()> {
+    pub(crate) fn run_if_tiny(&self, (a, b, c): Operands) -> Option<()> {
         let [batch, m, n, k] = self.sizes;
-        let is_small = below(SMALL_SIZE as u64, [m, n, k].map(|size| size.wrapping_sub(1)))
-            && below(MODEST, [a.leading | batch.wrapping_sub(1), b.leading, c.leading])
-            && below(MODEST, [a.batch_stride, b.batch_stride, c.batch_stride])
+        let is_small = below(tiny::MOST as u64, [m, n, k].map(|size| size.wrapping_sub(1)))
+            && below(SAFE_STRIDE, [a.leading | batch.wrapping_sub(1), b.leading, c.leading])
+            && below(SAFE_STRIDE, [a.batch_stride, b.batch_stride, c.batch_stride])
             && (b.row_major & c.row_major & (self.alpha == 1.0) & (self.beta == 0.0))
             && (a.leading >= if a.row_major { k } else { m }) & (b.leading >= n) & (c.leading >= n);
         is_small.then_some(())?;
         macro_rules! batch {
             ($it:ident, $row_major:expr, $sizes:expr) => {{
                 // The mask changes nothing, and shows the compiler that no product overflows.
-                let [leading, step] = [$it.leading, $it.batch_stride].map(|size| (size as u64 % MODEST) as usize);
-                let sizes = $sizes.map(|size| (size - 1) as usize % SMALL_SIZE + 1);
+                let [leading, step] = [$it.leading, $it.batch_stride].map(|size| (size as u64 % SAFE_STRIDE) as usize);
+                let sizes = $sizes.map(|size| (size - 1) as usize % tiny::MOST + 1);
                 $it.data.batch(
                     Layout::new(Element::F32, $row_major, sizes, leading),
-                    ((batch - 1) as u64 % MODEST) as usize + 1,
+                    ((batch - 1) as u64 % SAFE_STRIDE) as usize + 1,
                     4 * step,
                 )?
             }};
         }
-        InPlace {
+        tiny::Product {
             left: batch!(a, a.row_major, [m, k]),
             right: batch!(b, false, [n, k]),
+            bias: &[],
             outputs: batch!(c, true, [m, n]),
         }
-        .run(Kernels::current());
+        .run(&Level::current().dense);
         Some(())
     }
 }

@@ -1,15 +1,15 @@
 //! The description of a layer, which linear and convolution operators share.
 
 use super::{BlockType, Scalar, check};
-use crate::engine::tuning::Format;
+use crate::epilogue::Activation;
 use crate::error::{Result, refuse, require};
-use crate::kernels::halves::ToI16;
-use crate::kernels::output::Activation;
+use crate::formats::Format;
+use crate::formats::halves::ToI16;
+use crate::formats::layer::{self, Conversion};
+use crate::formats::source::{PerChannel, RawWeights};
 use crate::ops::choice::Strategy;
-use crate::ops::layer::{self, Conversion};
 use crate::ops::quantized::InputQuantization;
 use crate::view::{Element, Layout, Memory, Number, Unaligned};
-use crate::weights::{Given, PerChannel};
 
 /// How an 8-bit or i16 output is rounded, where `t = (scale * sum) * (1 / output_scale)` in f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -145,14 +145,19 @@ impl<'a> Layer<'a> {
     }
 
     /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.
-    pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, Given<'a>)> {
+    pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, RawWeights<'a>)> {
         if self.blocks.is_some() {
             refuse!(Unsupported, "a weight_type of blocks is only for a linear layer from all its weights");
         }
-        let (layout, layer) = (Layout::dense(self.types[1], row_major, sizes), self.check_without_weights(sizes)?);
+        let (layout, layer) =
+            (Layout::dense(self.types[1], row_major, sizes), self.check_without_weights(sizes, sizes[1])?);
         Ok((
             layer,
-            Given { bytes: self.weight_bytes(sizes[0] * sizes[1])?, layout, zero_points: layer.weight_zero_points },
+            RawWeights {
+                bytes: self.weight_bytes(sizes[0] * sizes[1])?,
+                layout,
+                zero_points: layer.weight_zero_points,
+            },
         ))
     }
 
@@ -160,7 +165,8 @@ impl<'a> Layer<'a> {
         check::array("weights", self.weights, self.types[1], count).map(Unaligned::bytes)
     }
 
-    pub(super) fn check_without_weights(&self, sizes: [usize; 2]) -> Result<layer::Layer<'a>> {
+    /// No channel has more than `most_terms` weights that are not zero.
+    pub(super) fn check_without_weights(&self, sizes: [usize; 2], most_terms: usize) -> Result<layer::Layer<'a>> {
         use Element::*;
         let (Layer { types: [given, weight, output], activation, output_scale, .. }, [channels, depth]) =
             (*self, sizes);
@@ -203,7 +209,8 @@ impl<'a> Layer<'a> {
         let conversion =
             Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away, is_dynamic };
         let input = (input, if is_dynamic { 0 } else { zero_point("input_zero_point", self.input_zero_point, input)? });
-        let layer = layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion);
+        let layer =
+            layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion, most_terms);
         if is_dynamic && layer.wide {
             refuse!(
                 Unsupported,

@@ -1,16 +1,16 @@
 //! The prepared linear operator.
 
-use super::check::{self, MODEST, below, dimension, signed};
+use super::check::{self, SAFE_STRIDE, below, dimension, signed};
 use super::{Context, Info, Layer, RunOptions, Scalar};
-use crate::engine::Path;
 use crate::error::{Result, refuse, require};
-use crate::kernels::Kernels;
+use crate::formats::layer;
+use crate::formats::source::{Csr, Indices, WeightSource};
+use crate::levels::Level;
 use crate::ops::halves::Halves;
-use crate::ops::layer;
 use crate::ops::linear::{self, Extras};
 use crate::ops::quantized::InputQuantization;
+use crate::tasks::Path;
 use crate::view::{Element, Layout, Memory, Number};
-use crate::weights::{Csr, Indices, Source};
 
 /// The type of CSR positions and indices: `i32` or `i64`.
 pub trait CsrIndex: Number {}
@@ -112,7 +112,7 @@ impl Linear {
 
     /// The length of a row of the input.
     pub fn in_features(&self) -> usize {
-        self.operator.layer().bare.depth
+        self.operator.layer().bare.k
     }
 
     /// The length of a row of the output.
@@ -124,27 +124,21 @@ impl Linear {
     pub fn info(&self, rows: usize) -> Info {
         let (operator, weights) = (&self.operator, self.in_features() * self.out_features());
         Info::new(
-            operator.format_for(rows).0,
+            operator.format_for(rows),
             [operator.nonzeros, weights],
             size_of::<Self>() + operator.bytes(),
             operator.multiply_bits(),
         )
     }
 
-    /// What the fitted costs expect of a run.
-    #[doc(hidden)]
-    pub fn estimated_cycles(&self, rows: usize) -> f32 {
-        self.operator.format_for(rows).1
-    }
-
     pub(crate) fn prepare(layer: &Layer, out_features: i64, in_features: i64) -> Result<Linear> {
         let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
         check::tensor("weights", [channels, depth, 1, 1])?;
         if let Some(blocks) = layer.blocks {
-            let checked = layer.check_without_weights([channels, depth])?;
+            let checked = layer.check_without_weights([channels, depth], depth)?;
             return Linear::wrap(
                 layer,
-                linear::Linear::of_blocks(Kernels::current(), &checked, blocks.build(layer, [channels, depth])?),
+                linear::Linear::of_blocks(Level::current(), &checked, blocks.build(layer, [channels, depth])?),
             );
         }
         let (checked, weights) = layer.check([channels, depth], true)?;
@@ -161,7 +155,7 @@ impl Linear {
         if layer.blocks.is_some() {
             refuse!(Unsupported, "a weight_type of blocks has no CSR form");
         }
-        let checked = layer.check_without_weights([channels, depth])?;
+        let checked = layer.check_without_weights([channels, depth], 0)?;
         layer.check_scales(&checked)?;
         let indices = |name, memory, count: usize| match index_bytes {
             4 => check::array(name, memory, Element::I32, count).map(Indices::Narrow),
@@ -172,22 +166,23 @@ impl Linear {
         let (layout, values) =
             (Layout::dense(layer.types[1], true, [channels, depth]), layer.weight_bytes(entry_count)?);
         let weights = Csr::new(layout, checked.weight_zero_points, arrays, values, entry_count)?;
+        let checked = layer.check_without_weights([channels, depth], weights.longest_row())?;
         let given_bytes = layout.extent().min(values.len() + (entry_count + channels) * index_bytes);
         Linear::of_weights(layer, &checked, (&weights, given_bytes))
     }
 
     /// The weights come with the bytes in which they were given.
-    fn of_weights(layer: &Layer, checked: &layer::Layer, weights: (&dyn Source, usize)) -> Result<Linear> {
-        let (kernels, strategy) = (Kernels::current(), layer.strategy);
+    fn of_weights(layer: &Layer, checked: &layer::Layer, weights: (&dyn WeightSource, usize)) -> Result<Linear> {
+        let (level, strategy) = (Level::current(), layer.strategy);
         if checked.input != Element::I16 {
             return Linear::wrap(
                 layer,
-                linear::Linear::new(kernels, checked, weights, strategy, layer.input_quantization),
+                linear::Linear::new(level, checked, weights, strategy, layer.input_quantization),
             );
         }
         let mut halves = None;
         weights.0.with_dense(&mut |given| {
-            halves = Some(Halves::new(kernels, (checked, layer.rule_to_i16(checked)), given, None, strategy)?);
+            halves = Some(Halves::new(level, (checked, layer.rule_to_i16(checked)), given, None, strategy)?);
             Ok(())
         })?;
         Linear::wrap(layer, Ok(linear::Linear::of_halves(halves.expect("the weights were lent"))))
@@ -212,14 +207,14 @@ impl Linear {
         options: Option<&RunOptions>,
     ) -> Result<Path> {
         let (layer, rows) = (&self.operator.layer().bare, dimension("rows", rows)?);
-        let input_stride = check::stride("input_stride", input.1, rows, layer.depth)?;
+        let input_stride = check::stride("input_stride", input.1, rows, layer.k)?;
         let output_stride = check::stride("output_stride", output.1, rows, layer.channels)?;
         let mut output =
             check::matrix("output", output.0, Layout::new(layer.output, true, [rows, layer.channels], output_stride))?;
         if output.is_empty() {
             return Ok("empty");
         }
-        let input = check::matrix("input", input.0, Layout::new(self.input, true, [rows, layer.depth], input_stride))?;
+        let input = check::matrix("input", input.0, Layout::new(self.input, true, [rows, layer.k], input_stride))?;
         let mut extras = Extras::default();
         if let Some(options) = options.or(self.takes_scales.then_some(&RunOptions::default())) {
             require!(!options.has_strides(), "input_strides and output_strides are only for a convolution");
@@ -227,23 +222,23 @@ impl Linear {
             if let Some(residual) = options.check_residual(&output, true)? {
                 output.copy_from(&residual);
             }
-            extras.adds_old = options.residual.is_some();
+            extras.has_residual = options.residual.is_some();
         }
         self.operator.run(&context.0, &input, output, &extras)
     }
 
     /// Runs a call that is plainly valid, and so small that `run_on`'s checks would take as long as the arithmetic.
     #[inline(always)]
-    pub(crate) fn run_if_small(&self, rows: i64, input: (Memory, i64), output: (Memory<true>, i64)) -> Option<()> {
+    pub(crate) fn run_if_tiny(&self, rows: i64, input: (Memory, i64), output: (Memory<true>, i64)) -> Option<()> {
         let (depth, channels) = (self.in_features() as u16 as usize, self.out_features() as u16 as usize);
-        (self.operator.is_small(rows as usize)
-            && below(MODEST, [rows, input.1, output.1])
+        (self.operator.is_tiny(rows as usize)
+            && below(SAFE_STRIDE, [rows, input.1, output.1])
             && input.1 as usize >= depth)
             .then_some(())?;
         (output.1 as usize >= channels).then_some(())?;
         let input = input.0.matrix(Layout::new(Element::F32, true, [rows as usize, depth], input.1 as usize))?;
-        self.operator.run_small(
-            &input,
+        self.operator.run_tiny(
+            input,
             output.0.matrix(Layout::new(Element::F32, true, [rows as usize, channels], output.1 as usize))?,
         );
         Some(())

@@ -3,7 +3,7 @@
 use super::check::{self, dimension, signed};
 use crate::InputQuantization;
 use crate::error::{Result, refuse, require};
-use crate::kernels::Kernels;
+use crate::levels::Level;
 use crate::ops::quantized;
 use crate::view::{Element, Layout, Matrix, Memory, Number, Unaligned};
 
@@ -153,8 +153,8 @@ pub fn quantize_memory(
     terms: [Memory<true>; 2],
 ) -> Result {
     require!(mode != InputQuantization::Fixed, "mode FIXED quantizes nothing");
-    let (sizes @ [rows, columns], kernels) =
-        ([dimension("rows", rows)?, dimension("columns", columns)?], Kernels::current());
+    let (sizes @ [rows, columns], level) =
+        ([dimension("rows", rows)?, dimension("columns", columns)?], Level::current());
     let input = check::matrix(
         "input",
         input.0,
@@ -173,8 +173,8 @@ pub fn quantize_memory(
         scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
         zero_points.fill_line(row, |line| line[0] = Unaligned::new(zero_point));
     };
-    let shared = is_shared.then(|| quantized::range_of(kernels, &input)).inspect(|&terms| record(0, terms));
-    quantized::quantize(kernels, &input, shared, &mut output, |row, terms| {
+    let shared = is_shared.then(|| quantized::range_of(level, &input)).inspect(|&terms| record(0, terms));
+    quantized::quantize(level, &input, shared, &mut output, |row, terms| {
         if !is_shared {
             record(row, terms)
         }
@@ -206,7 +206,7 @@ pub fn quantize_weight_memory(
     let sizes @ [rows, columns] = [dimension("rows", rows)?, dimension("columns", columns)?];
     check::tensor("weights", [rows, columns, 1, 1])?;
     quantized::quantize_weights(
-        Kernels::current(),
+        Level::current(),
         &check::matrix("weights", weights, Layout::dense(Element::F32, true, sizes))?,
         &mut check::matrix("output", output, Layout::dense(Element::I8, true, sizes))?,
         &mut check::matrix("scales", scales, Layout::dense(Element::F32, true, [rows, 1]))?,

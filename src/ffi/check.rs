@@ -2,10 +2,10 @@
 
 use super::library::sparq_status;
 use crate::buffer::try_box;
-use crate::engine::Path;
 use crate::error::{Error, ErrorKind, Result, refuse, require, valid_text};
-use crate::kernels::Kernels;
+use crate::levels::Level;
 use crate::os::{self, Failure};
+use crate::tasks::Path;
 use std::ffi::CStr;
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -26,7 +26,7 @@ pub fn guard(
         Ok(path) => {
             if let Some(start) = start {
                 let (isa, micros) =
-                    (Kernels::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
+                    (Level::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
                 os::log_line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
             }
             sparq_status::SPARQ_OK

@@ -3,12 +3,11 @@
 use super::check::{Versioned, guard, read, read_sized};
 use super::library::sparq_status;
 use crate::api::check::{array, dimension, matrix, span, stride, tensor};
+use crate::compat::fbgemm::{self, Columns, Indexed, Tapped};
 use crate::error::{Result, require};
-use crate::kernels::Kernels;
-use crate::kernels::image::{Dimension, Geometry, Sizes};
-use crate::ops::csc;
+use crate::levels::Level;
+use crate::pack::im2col::{Dimension, Geometry, Sizes};
 use crate::view::{Element, Layout, MatrixMut, Memory, Number, Unaligned};
-use crate::weights::{Columns, Indexed, Tapped};
 use std::ops::Range;
 
 /// A sparse int8 matrix B, by columns. Entries may be unsorted, repeated (they add) or zero. Nothing is kept between
@@ -119,7 +118,7 @@ impl sparq_block {
                 let fits = usize::try_from(total).is_ok_and(|total| total <= length);
                 require!(fits, "column_starts[{columns}] = {total} is negative or past {name} = {length}");
             }
-            let columns = Columns::new(Kernels::current(), (starts, total), column..column + count, |end| {
+            let columns = Columns::new(Level::current(), (starts, total), column..column + count, |end| {
                 part("values", b.values, 0..end)
             })?;
             Ok(Some((row..row + rows, columns, output)))
@@ -186,12 +185,12 @@ pub unsafe extern "C" fn sparq_csc_spmdm(
                     return Ok("empty");
                 };
                 let weights =
-                    Indexed::new(Kernels::current(), columns, part("row_indices", b.row_indices, columns.entries())?);
-                let (depth, most) = (weights.depth(), b.rows);
+                    Indexed::new(Level::current(), columns, part("row_indices", b.row_indices, columns.entries())?);
+                let (depth, most) = (weights.k(), b.rows);
                 require!(depth as i64 <= most, "row_indices holds {}, which is not below rows = {most}", depth - 1);
                 let layout = Layout::new(Element::U8, true, [rows.end, depth], span("lda", lda, rows.end)?);
                 let a = matrix("a", Memory::of_caller(a), layout)?.block(rows, 0..depth);
-                csc::multiply(Kernels::current(), &a, &weights, (output, accumulate))
+                fbgemm::multiply(Level::current(), &a, &weights, (output, accumulate))
             },
         )
     }
@@ -230,11 +229,11 @@ pub unsafe extern "C" fn sparq_csc_conv(
                     taps("tap_columns", b.tap_columns)?,
                     taps("tap_channels", b.tap_channels)?,
                 ];
-                let weights = Tapped::new(Kernels::current(), columns, taps);
+                let weights = Tapped::new(Level::current(), columns, taps);
                 if columns.entries().is_empty() {
                     // The image is not read, and may be null.
                     let image = Geometry::new(&[], Sizes { channels: 0, ..sizes });
-                    return csc::convolve(Kernels::current(), &image, 0, rows, &weights, (target, accumulate));
+                    return fbgemm::convolve(Level::current(), &image, 0, rows, &weights, (target, accumulate));
                 }
                 let ([least, greatest], channels) = (weights.bounds()[2], sizes.channels);
                 require!(
@@ -242,7 +241,7 @@ pub unsafe extern "C" fn sparq_csc_conv(
                     "tap_channels holds {least} to {greatest}, outside the {channels} channels"
                 );
                 let image = Geometry::new(Unaligned::bytes(part("a", a, 0..elements)?), sizes);
-                csc::convolve(Kernels::current(), &image, given.zero_point, rows, &weights, (target, accumulate))
+                fbgemm::convolve(Level::current(), &image, given.zero_point, rows, &weights, (target, accumulate))
             },
         )
     }

@@ -40,7 +40,7 @@ unsafe fn ran_if_small(gemm: Gemm, [a, b, c]: [Batched; 3]) -> bool {
     // SAFETY: the majors are initialised, the matrices have these sizes, and C overlaps neither of the others.
     unsafe {
         let majors = raw_enumerator(a.1) | raw_enumerator(b.1) | raw_enumerator(c.1);
-        majors <= 1 && !os::verbose() && gemm.run_if_small((a.strided(), b.strided(), c.strided())).is_some()
+        majors <= 1 && !os::verbose() && gemm.run_if_tiny((a.strided(), b.strided(), c.strided())).is_some()
     }
 }
 

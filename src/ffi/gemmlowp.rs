@@ -3,12 +3,12 @@
 use super::check::guard_void;
 use super::library::sparq_status;
 use crate::api::check::{batch, dimension, stride};
-use crate::engine::Outputs;
+use crate::epilogue::{Activation, AddResidual, Epilogue, PostOps, Shift, Sum};
 use crate::error::{Result, require};
-use crate::kernels::Kernels;
-use crate::kernels::output::{Activation, AddOld, Finish, Rule, Shift, Sum};
+use crate::levels::Level;
 use crate::ops::gemm;
 use crate::os::Threads;
+use crate::tasks::Outputs;
 use crate::view::{Batch, Element, Layout, Memory};
 use std::ffi::c_void;
 
@@ -17,7 +17,7 @@ struct Lines(*const u8, bool, i32);
 
 /// The form of the results.
 #[derive(Clone, Copy)]
-enum Stage {
+enum Step {
     I32,
     F(f32),
     /// The sum's offset, the multiplier and the shift, in the meta functions.
@@ -79,7 +79,7 @@ impl Call {
 
     /// # Safety
     /// The matrices have their sizes, and the result overlaps neither input.
-    unsafe fn run(&self, name: &str, max_threads: i32, stage: Stage) -> sparq_status {
+    unsafe fn run(&self, name: &str, max_threads: i32, stage: Step) -> sparq_status {
         let [m, n, k] = self.sizes;
         guard_void(
             name,
@@ -87,17 +87,17 @@ impl Call {
             || {
                 let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
                 let (element, rule, scale) = match stage {
-                    Stage::I32 => (Element::I32, Rule::Sum(Sum::PLAIN), 1.0),
-                    Stage::F(scale) => (Element::F32, Rule::Scaled(AddOld(false), Activation::None), scale),
-                    Stage::Q8([offset, multiplier, shift]) => {
-                        (Element::U8, Rule::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
+                    Step::I32 => (Element::I32, PostOps::Sum(Sum::PLAIN), 1.0),
+                    Step::F(scale) => (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale),
+                    Step::Q8([offset, multiplier, shift]) => {
+                        (Element::U8, PostOps::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
                     }
-                    Stage::CheckedQ8([offset, multiplier, shift]) => {
+                    Step::CheckedQ8([offset, multiplier, shift]) => {
                         require!((0..32).contains(&shift), "c_shift = {shift} is not from 0 to 31");
-                        (Element::U8, Rule::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
+                        (Element::U8, PostOps::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
                     }
                 };
-                if rows == 0 || columns == 0 || (depth == 0 && matches!(stage, Stage::CheckedQ8(_))) {
+                if rows == 0 || columns == 0 || (depth == 0 && matches!(stage, Step::CheckedQ8(_))) {
                     return Ok("empty");
                 }
                 // SAFETY: each matrix has these sizes, and the result overlaps neither input.
@@ -107,8 +107,8 @@ impl Call {
                     (inputs, self.matrix(2, element, [rows, columns])?)
                 };
                 let (threads, finish) =
-                    (Threads::own(max_threads.try_into().unwrap_or(1)), Finish { scale, ..(&rule).into() });
-                gemm::multiply(Kernels::current(), &threads, inputs, self.offsets, Outputs::new(result, finish))
+                    (Threads::own(max_threads.try_into().unwrap_or(1)), Epilogue { scale, ..(&rule).into() });
+                gemm::multiply(Level::current(), &threads, inputs, self.offsets, Outputs::new(result, finish))
             },
         )
     }
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_i32(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, Stage::I32) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, Step::I32) }
 }
 
 /// Like `sparq_meta_multi_thread_gemm_i32`, with each sum converted to float and multiplied by `result_offset`.
@@ -166,7 +166,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_f(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, Stage::F(result_offset)) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, Step::F(result_offset)) }
 }
 
 /// Like `sparq_meta_multi_thread_gemm_i32`, with each sum becoming (sum + sum_offset) * multiplier modulo 2^32, which
@@ -194,7 +194,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_q8(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, Step::Q8([sum_offset, multiplier, shift])) }
 }
 
 /// `sparq_meta_multi_thread_gemm_i32` with m = 1.
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_i32(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, Stage::I32) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, Step::I32) }
 }
 
 /// `sparq_meta_multi_thread_gemm_f` with m = 1.
@@ -241,7 +241,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_f(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, Stage::F(result_offset)) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, Step::F(result_offset)) }
 }
 
 /// `sparq_meta_multi_thread_gemm_q8` with m = 1.
@@ -267,7 +267,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_q8(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, Stage::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, Step::Q8([sum_offset, multiplier, shift])) }
 }
 
 /// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with result rows `result_stride` elements apart.
@@ -290,7 +290,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_i32_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_i32_strided", 1, Stage::I32) }
+    unsafe { call.run("sparq_meta_gemm_i32_strided", 1, Step::I32) }
 }
 
 /// `sparq_meta_multi_thread_gemm_f` on the calling thread, with result rows `result_stride` elements apart.
@@ -314,7 +314,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_f_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_f_strided", 1, Stage::F(result_offset)) }
+    unsafe { call.run("sparq_meta_gemm_f_strided", 1, Step::F(result_offset)) }
 }
 
 /// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with result rows `result_stride` elements apart.
@@ -340,7 +340,7 @@ pub unsafe extern "C" fn sparq_meta_gemm_q8_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_q8_strided", 1, Stage::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_gemm_q8_strided", 1, Step::Q8([sum_offset, multiplier, shift])) }
 }
 
 /// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with m = 1.
@@ -361,7 +361,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_i32(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_i32", 1, Stage::I32) }
+    unsafe { call.run("sparq_meta_gemv_i32", 1, Step::I32) }
 }
 
 /// `sparq_meta_multi_thread_gemm_f` on the calling thread, with m = 1.
@@ -383,7 +383,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_f(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_f", 1, Stage::F(result_offset)) }
+    unsafe { call.run("sparq_meta_gemv_f", 1, Step::F(result_offset)) }
 }
 
 /// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with m = 1.
@@ -407,7 +407,7 @@ pub unsafe extern "C" fn sparq_meta_gemv_q8(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_q8", 1, Stage::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_gemv_q8", 1, Step::Q8([sum_offset, multiplier, shift])) }
 }
 
 /// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_i32` ignores.
@@ -474,7 +474,7 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_f(
     let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, Stage::F(c_offset)) }
+    unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, Step::F(c_offset)) }
 }
 
 /// Like `sparq_eight_bit_int_gemm_f`, with each sum becoming (sum + c_offset) * c_mult_int modulo 2^32, which is then
@@ -506,5 +506,5 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_q8(
     let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_eight_bit_int_gemm_q8", max_threads, Stage::CheckedQ8([c_offset, c_mult_int, c_shift])) }
+    unsafe { call.run("sparq_eight_bit_int_gemm_q8", max_threads, Step::CheckedQ8([c_offset, c_mult_int, c_shift])) }
 }

@@ -4,10 +4,10 @@ use super::check::{guard_void, read};
 use super::context::sparq_context;
 use super::library::sparq_status;
 use crate::api::check::{dimension, matrix, stride};
+use crate::compat::gemmlowp::streams::{self, Stream};
+use crate::epilogue::{Activation, AddResidual, PostOps, Shift, Sum};
 use crate::error::{Result, require};
-use crate::kernels::Kernels;
-use crate::kernels::output::{Activation, AddOld, Rule, Shift, Sum};
-use crate::ops::streams::{self, Stream};
+use crate::levels::Level;
 use crate::view::{Element, Layout, Memory};
 
 /// An operand of `sparq_meta_stream_gemm_i32`: lines of k bytes.
@@ -53,7 +53,7 @@ unsafe fn multiply(
     context: *const sparq_context,
     [m, n, k]: [i32; 3],
     [left, right]: [*const sparq_meta_stream; 2],
-    (element, rule, scale): (Element, Rule, f32),
+    (element, rule, scale): (Element, PostOps, f32),
     (result, result_stride): (*mut u8, i32),
 ) -> sparq_status {
     let body = || {
@@ -73,7 +73,7 @@ unsafe fn multiply(
                 sparq_context::get(context),
             )
         };
-        streams::multiply(Kernels::current(), &context.0, [left, right], (&rule, scale), result)
+        streams::multiply(Level::current(), &context.0, [left, right], (&rule, scale), result)
     };
     guard_void(name, |f| write!(f, "m={m} n={n} k={k}"), body)
 }
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_i32(
     result: *mut i32,
     result_stride: i32,
 ) -> sparq_status {
-    let (stage, result) = ((Element::I32, Rule::Sum(Sum::PLAIN), 1.0), (result.cast(), result_stride));
+    let (stage, result) = ((Element::I32, PostOps::Sum(Sum::PLAIN), 1.0), (result.cast(), result_stride));
     // SAFETY: it has the terms of this function.
     unsafe { multiply("sparq_meta_stream_gemm_i32", context, [m, n, k], [left_stream, right_stream], stage, result) }
 }
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_f(
     result: *mut f32,
     result_stride: i32,
 ) -> sparq_status {
-    let stage = (Element::F32, Rule::Scaled(AddOld(false), Activation::None), scale);
+    let stage = (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale);
     let result = (result.cast(), result_stride);
     // SAFETY: it has the terms of this function.
     unsafe { multiply("sparq_meta_stream_gemm_f", context, [m, n, k], [left_stream, right_stream], stage, result) }
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_q8(
     result: *mut u8,
     result_stride: i32,
 ) -> sparq_status {
-    let stage = (Element::U8, Rule::Shift(Shift::wrapping(multiplicative_offset, rounding_offset, shift)), 1.0);
+    let stage = (Element::U8, PostOps::Shift(Shift::wrapping(multiplicative_offset, rounding_offset, shift)), 1.0);
     let result = (result, result_stride);
     // SAFETY: it has the terms of this function.
     unsafe { multiply("sparq_meta_stream_gemm_q8", context, [m, n, k], [left_stream, right_stream], stage, result) }

@@ -4,9 +4,9 @@ use super::check::guard_void;
 use super::context::sparq_context;
 use super::library::sparq_status;
 use crate::api::check::{array, dimension, matrix, tensor};
-use crate::kernels::Kernels;
-use crate::kernels::transform::{Affine, Transform};
-use crate::ops::transform;
+use crate::compat::gemmlowp::transform;
+use crate::compat::gemmlowp::{Affine, Transform};
+use crate::levels::Level;
 use crate::view::{Element, Layout, Memory, Unaligned};
 
 /// # Safety
@@ -38,7 +38,7 @@ unsafe fn run(
             )
         };
         let bias = Unaligned::bytes(bias.unwrap_or_default());
-        transform::run(Kernels::current(), &context.0, &transform, (input, bias), output)
+        transform::run(Level::current(), &context.0, &transform, (input, bias), output)
     };
     guard_void(name, |f| write!(f, "rows={rows} count={count}"), body)
 }

@@ -3,8 +3,8 @@
 use super::check::{Versioned, enumerator, read_sized, write_sized};
 use super::options::sparq_input_quantization;
 use crate::api::BlockType;
-use crate::engine::Path;
 use crate::error::{Result, refuse};
+use crate::tasks::Path;
 use crate::view::{Element, Memory};
 use crate::{Activation, Format, GgufType, Info, InputQuantization, Layer, Rounding, Strategy};
 use std::ffi::c_void;

@@ -1,7 +1,7 @@
 //! Statuses, and facts about the library.
 
 use crate::error::valid_text;
-use crate::kernels::Kernels;
+use crate::levels::Level;
 use crate::os;
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
@@ -30,7 +30,7 @@ pub extern "C" fn sparq_version() -> *const c_char {
 /// The ISA level in use, spelled as for the environment variable `SPARQ_ISA`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_isa() -> *const c_char {
-    Kernels::current().name.as_ptr()
+    Level::current().name.as_ptr()
 }
 
 /// The message of this thread's last error, or "" if it has had none. The next error replaces the text.

@@ -2,11 +2,10 @@
 
 use super::check::{guard_void, not_null, read};
 use crate::api::check::{dimension, matrix};
+use crate::compat::libxsmm::{Block, Plan, Slice, SliceGrid, Slices, Storage};
 use crate::error::{Result, refuse, require};
-use crate::kernels::Kernels;
-use crate::ops::spmdm::{Block, Plan};
+use crate::levels::Level;
 use crate::view::{Element, Layout, Memory};
-use crate::weights::{Slice, SliceGrid, Slices, Storage};
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -61,7 +60,7 @@ impl libxsmm_spmdm_handle {
     /// The private fields hold the bounds of the storage and the rows in a compute block.
     fn new(plan: &Plan, storage: &Storage) -> Self {
         let grid = &plan.grid;
-        let [m, n, k] = [grid.rows, plan.columns, grid.depth].map(|size| size as c_int);
+        let [m, n, k] = [grid.rows, plan.columns, grid.k].map(|size| size as c_int);
         let [bm, bn, bk] = [grid.slice_rows, plan.block_columns, grid.slice_depth].map(|size| size as c_int);
         let [mb, nb, kb] = [grid.row_slices, plan.column_blocks, grid.depth_slices].map(|size| size as c_int);
         #[rustfmt::skip]
@@ -89,7 +88,7 @@ impl libxsmm_spmdm_handle {
         Ok(Plan {
             grid: SliceGrid {
                 rows,
-                depth,
+                k: depth,
                 slice_rows: size(handle.bm),
                 slice_depth: size(handle.bk),
                 row_slices,
@@ -135,7 +134,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
                 slices.write_unaligned(null_mut());
             }
             let plan = Plan::new(
-                Kernels::current(),
+                Level::current(),
                 dimension("M", M)?,
                 dimension("N", N)?,
                 dimension("K", K)?,
@@ -225,7 +224,7 @@ unsafe fn describe(
 ) -> std::fmt::Result {
     // SAFETY: the handle is null or readable.
     let plan = unsafe { libxsmm_spmdm_handle::plan(handle) }.map_err(|_| std::fmt::Error)?;
-    write!(f, "m={} n={} k={} block_id={block_id}", plan.grid.rows, plan.columns, plan.grid.depth)
+    write!(f, "m={} n={} k={} block_id={block_id}", plan.grid.rows, plan.columns, plan.grid.k)
 }
 
 /// # Safety
@@ -247,14 +246,11 @@ unsafe fn create(
             let plan = libxsmm_spmdm_handle::plan(handle)?;
             let (grid, count) = (plan.grid, plan.grid.count());
             require!((block_id as usize) < count, "block_id = {block_id} is not among the {count} create blocks");
-            let a = matrix(
-                "a",
-                Memory::of_caller(a),
-                Layout::dense(element, !is_transposed(transa), [grid.rows, grid.depth]),
-            )?;
+            let a =
+                matrix("a", Memory::of_caller(a), Layout::dense(element, !is_transposed(transa), [grid.rows, grid.k]))?;
             not_null("slices", slices)?;
             let (rows, depth) = grid.extent(block_id as usize);
-            (*slices.cast::<Slice>().add(block_id as usize)).fill(Kernels::current(), &a.block(rows, depth))?;
+            (*slices.cast::<Slice>().add(block_id as usize)).fill(Level::current(), &a.block(rows, depth))?;
             Ok(if is_transposed(transa) { "transposed" } else { "rows" })
         },
     );
@@ -356,13 +352,12 @@ unsafe fn compute(
                 Memory::of_caller(c),
                 Layout::dense(Element::F32, !is_transposed(transc), [grid.rows, width]),
             )?;
-            if grid.depth > 0 {
+            if grid.k > 0 {
                 not_null("slices", slices)?;
             }
-            let b =
-                matrix("b", Memory::of_caller(b), Layout::dense(element, is_transposed(transb), [width, grid.depth]))?;
-            let (b, c) = (b.block(columns.clone(), 0..grid.depth), c.block(rows.clone(), columns));
-            Block { a: Slices::new(grid, slices.cast()), rows, b, beta, c }.compute(Kernels::current(), &plan)
+            let b = matrix("b", Memory::of_caller(b), Layout::dense(element, is_transposed(transb), [width, grid.k]))?;
+            let (b, c) = (b.block(columns.clone(), 0..grid.k), c.block(rows.clone(), columns));
+            Block { a: Slices::new(grid, slices.cast()), rows, b, beta, c }.compute(Level::current(), &plan)
         },
     );
 }

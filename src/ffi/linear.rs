@@ -165,7 +165,7 @@ pub unsafe extern "C" fn sparq_linear_run(
         let operands = move || ((Memory::of_caller(input), input_stride), (Memory::of_caller(output), output_stride));
         if let (Some(sparq_linear(linear)), (input, output)) = (linear.as_ref(), operands())
             && !os::verbose()
-            && linear.run_if_small(rows, input, output).is_some()
+            && linear.run_if_tiny(rows, input, output).is_some()
         {
             return sparq_status::SPARQ_OK;
         }

@@ -3,7 +3,7 @@
 use super::check::guard;
 use super::layer::sparq_dtype;
 use super::library::sparq_status;
-use crate::api::Gemv;
+use crate::compat::mace::Gemv;
 use crate::error::refuse;
 use crate::view::{Element, Memory};
 use std::ffi::c_void;

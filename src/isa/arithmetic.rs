@@ -1,6 +1,6 @@
 //! The multiply-adds that tiles are generic over.
 //!
-//! Each multiplies a *word*: 32 bits that hold `GROUP` neighbours along the depth. One operand is a vector of words,
+//! Each multiplies a *word*: 32 bits that hold `KR` neighbours along the depth. One operand is a vector of words,
 //! the other a single word repeated in every lane, and each lane's sum is 32 bits.
 
 use super::{ByteDot, Isa};
@@ -10,10 +10,10 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     /// The arithmetic with the same words whose packers this one shares.
     type Packed: Arithmetic;
     /// Elements in a word.
-    const GROUP: usize;
+    const KR: usize;
     /// A word whose elements are all 1.
     const ONES: u32;
-    const FLOAT: bool = Self::GROUP == 1;
+    const FLOAT: bool = Self::KR == 1;
     /// For bytes: whether the repeated word is unsigned.
     const WORD_UNSIGNED: bool = false;
     /// Whether `mul_add` keeps a constant in a register.
@@ -24,7 +24,7 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     /// As `mul_add`, for a sum whose lanes will be added up.
     #[inline(always)]
     fn mul_add_across<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
-        if Self::GROUP == 2 { isa.dot_pairs_across(sum, vector, word) } else { Self::mul_add(isa, sum, vector, word) }
+        if Self::KR == 2 { isa.dot_pairs_across(sum, vector, word) } else { Self::mul_add(isa, sum, vector, word) }
     }
 
     #[inline(always)]
@@ -37,12 +37,12 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
         if Self::FLOAT { (f32::from_bits(a) + f32::from_bits(b)).to_bits() } else { a.wrapping_add(b) }
     }
 
-    /// Turns the first `GROUP` vectors, one for each step of the depth, into vectors of words. The words are in order
+    /// Turns the first `KR` vectors, one for each step of the depth, into vectors of words. The words are in order
     /// if the inputs were [`Isa::spread`].
     #[inline(always)]
     fn interleave<S: Isa>(isa: S, lines: [S::Vector; 4]) -> [S::Vector; 4] {
         let [a, b, c, d] = lines;
-        match Self::GROUP {
+        match Self::KR {
             1 => lines,
             2 => {
                 let [low, high] = isa.zip::<2>(a, b);
@@ -60,7 +60,7 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn deinterleave<S: Isa>(isa: S, words: [S::Vector; 4]) -> [S::Vector; 4] {
         let twice = Self::interleave(isa, Self::interleave(isa, words));
-        if Self::GROUP == 2 { Self::interleave(isa, twice) } else { twice }
+        if Self::KR == 2 { Self::interleave(isa, twice) } else { twice }
     }
 }
 
@@ -70,7 +70,7 @@ pub struct Float;
 
 impl Arithmetic for Float {
     type Packed = Float;
-    const GROUP: usize = 1;
+    const KR: usize = 1;
     const ONES: u32 = 1f32.to_bits();
 
     #[inline(always)]
@@ -85,7 +85,7 @@ pub struct Pairs;
 
 impl Arithmetic for Pairs {
     type Packed = Pairs;
-    const GROUP: usize = 2;
+    const KR: usize = 2;
     const ONES: u32 = 0x0001_0001;
 
     #[inline(always)]
@@ -100,7 +100,7 @@ pub struct Quads<const WORD_UNSIGNED: bool>;
 
 impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
     type Packed = Quads<false>;
-    const GROUP: usize = 4;
+    const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
     const WORD_UNSIGNED: bool = WORD_UNSIGNED;
 
@@ -113,15 +113,15 @@ impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
 /// Unsigned bytes in the word, by signed ones that are *modest*: no pair of neighbours adds up to more than 128 in size.
 /// An ISA that adds pairs of products in 16 bits is then exact, in fewer instructions than [`Pairs`] take.
 #[derive(Clone, Copy)]
-pub struct Modest;
+pub struct NonSaturating;
 
-impl Modest {
+impl NonSaturating {
     pub const LARGEST_PAIR: i16 = 128;
 }
 
-impl Arithmetic for Modest {
+impl Arithmetic for NonSaturating {
     type Packed = Quads<false>;
-    const GROUP: usize = 4;
+    const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
     const WORD_UNSIGNED: bool = true;
     const HAS_CONSTANT: bool = true;
@@ -135,7 +135,7 @@ impl Arithmetic for Modest {
 /// An arithmetic on an ISA, for code that is not generic over them. Sizes are kept as powers of two, so that dividing by
 /// one is a shift.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Words {
+pub struct Packing {
     lanes: u8,
     group: u8,
     /// For bytes: whether the repeated word is unsigned, and whether the vector is.
@@ -143,11 +143,11 @@ pub struct Words {
     pub vector_unsigned: bool,
 }
 
-impl Words {
-    pub const fn of<S: Isa, A: Arithmetic>() -> Words {
-        Words {
+impl Packing {
+    pub const fn of<S: Isa, A: Arithmetic>() -> Packing {
+        Packing {
             lanes: S::LANES.ilog2() as u8,
-            group: A::GROUP.ilog2() as u8,
+            group: A::KR.ilog2() as u8,
             word_unsigned: A::WORD_UNSIGNED,
             vector_unsigned: matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned) && !A::WORD_UNSIGNED,
         }
@@ -161,7 +161,7 @@ impl Words {
 
     /// Elements in a word.
     #[inline(always)]
-    pub const fn group(self) -> usize {
+    pub const fn kr(self) -> usize {
         1 << self.group
     }
 
@@ -173,13 +173,13 @@ impl Words {
     /// A word of integers that are all 1.
     #[inline(always)]
     pub const fn ones(self) -> u32 {
-        if self.group() == 2 { Pairs::ONES } else { Quads::<false>::ONES }
+        if self.kr() == 2 { Pairs::ONES } else { Quads::<false>::ONES }
     }
 
     /// The words that hold so many elements.
     #[inline(always)]
-    pub const fn count(self, elements: usize) -> usize {
-        (elements + self.group() - 1) >> self.group
+    pub const fn k_groups(self, elements: usize) -> usize {
+        (elements + self.kr() - 1) >> self.group
     }
 
     /// So many words, rounded up to whole vectors.
@@ -191,14 +191,14 @@ impl Words {
     /// What must be added to bytes of this type in the vector, if words of 16 bits are made of them without a sign.
     #[inline(always)]
     pub fn vector_shift(self, element: Element) -> i32 {
-        sign_shift(element, self.group() == 2 || self.vector_unsigned)
+        sign_shift(element, self.kr() == 2 || self.vector_unsigned)
     }
 
     /// What packing adds to each integer of an operand that has `offset`. Pairs have room for an ordinary offset, which
     /// then needs no correction. Bytes only get the signedness that the dot product takes.
     #[inline(always)]
     pub fn packing_shift(self, element: Element, offset: i64, is_word: bool) -> i32 {
-        match self.group() {
+        match self.kr() {
             2 if offset.unsigned_abs() <= 255 => offset as i32,
             4 => sign_shift(element, if is_word { self.word_unsigned } else { self.vector_unsigned }),
             _ => 0,

@@ -45,11 +45,11 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     type Vector = V;
     type Base = Avx2<false>;
     type Narrow = Avx2<false>;
+    const FAMILY: super::Family = super::Family::Avx2;
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
     const PAIRS_SATURATE: bool = !VNNI;
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 3 } else { 4 }, 2];
 
     fn is_detected() -> bool {
         if VNNI { vnni::detect() } else { plain::detect() }
@@ -98,6 +98,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn add_f32(a: V, b: V) -> V = bits(_mm256_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm256_mul_ps(floats(a), floats(b)));
         fn mul_add_f32(sum: V, a: V, b: V) -> V = bits(_mm256_fmadd_ps(floats(a), floats(b), floats(sum)));
+        fn max_f32(a: V, b: V) -> V = bits(_mm256_max_ps(floats(a), floats(b)));
         fn clamp_f32(a: V, low: V, high: V) -> V = bits(_mm256_min_ps(floats(high), _mm256_max_ps(floats(low), floats(a))));
         fn replace_nan(a: V, with: V) -> V =
             bits(_mm256_blendv_ps(floats(a), floats(with), _mm256_cmp_ps::<_CMP_UNORD_Q>(floats(a), floats(a))));

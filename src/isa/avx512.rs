@@ -35,6 +35,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     type Vector = V;
     type Base = Avx512<false>;
     type Narrow = Avx2<false>;
+    const FAMILY: super::Family = super::Family::Avx512;
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::UnsignedBySigned } else { ByteDot::None };
@@ -42,7 +43,6 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     const BYTE_WINDOW: usize = if VBMI { 64 } else { 16 };
     const FLOAT_WINDOW: usize = 16;
     const PAIRS_SATURATE: bool = !VNNI;
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if VNNI { 3 } else { 4 }, 2];
 
     fn is_detected() -> bool {
         if VBMI {
@@ -120,6 +120,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn add_f32(a: V, b: V) -> V = bits(_mm512_add_ps(floats(a), floats(b)));
         fn mul_f32(a: V, b: V) -> V = bits(_mm512_mul_ps(floats(a), floats(b)));
         fn mul_add_f32(sum: V, a: V, b: V) -> V = bits(_mm512_fmadd_ps(floats(a), floats(b), floats(sum)));
+        fn max_f32(a: V, b: V) -> V = bits(_mm512_max_ps(floats(a), floats(b)));
         fn clamp_f32(a: V, low: V, high: V) -> V = bits(_mm512_min_ps(floats(high), _mm512_max_ps(floats(low), floats(a))));
         fn replace_nan(a: V, with: V) -> V =
             _mm512_mask_mov_epi32(a, _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(floats(a), floats(a)), with);

@@ -5,7 +5,9 @@
 //! `#[inline(always)]`, closures included, or the intrinsics become function calls.
 
 mod arithmetic;
+mod caches;
 mod cpu;
+mod family;
 mod portable;
 
 #[cfg(target_arch = "x86_64")]
@@ -15,8 +17,11 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
-pub use arithmetic::{Arithmetic, Float, Modest, Pairs, Quads, Words};
-pub use cpu::{is_intel, passes};
+pub use arithmetic::{Arithmetic, Float, NonSaturating, Packing, Pairs, Quads};
+pub use caches::Caches;
+pub use cpu::is_intel;
+pub(crate) use family::with_isa;
+pub use family::{AnyIsa, Family};
 #[cfg(target_arch = "aarch64")]
 pub use neon::{DOTPROD, I8MM, Neon, PLAIN};
 pub use portable::Portable;
@@ -43,14 +48,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
     type Base: Isa;
     /// Vectors of at most 256 bits, for work that would not fill longer ones.
     type Narrow: Isa;
+    const FAMILY: Family;
     const LANES: usize;
     const BYTES: usize = 4 * Self::LANES;
     const REGISTERS: usize;
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
-    /// Whether `multiply_rows` takes bytes two rows at a time, in half the instructions.
-    const BYTE_SQUARES: bool = false;
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
@@ -59,8 +63,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const FLOAT_WINDOW: usize = 4;
     /// Whether `dot_bytes` adds neighbouring products in 16 bits, with saturation.
     const PAIRS_SATURATE: bool = false;
-    /// What a look-up and its multiply-add cost, in simple vector instructions: for bytes, and for floats.
-    const WINDOW_INSTRUCTIONS: [usize; 2];
 
     /// Whether this CPU has the instructions.
     fn is_detected() -> bool;
@@ -72,12 +74,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn base(self) -> Self::Base {
         // SAFETY: its instructions are among this token's.
         unsafe { Self::Base::assume() }
-    }
-
-    #[inline(always)]
-    fn narrow(self) -> Self::Narrow {
-        // SAFETY: its instructions are among this token's.
-        unsafe { Self::Narrow::assume() }
     }
 
     /// Calls `body` from a function that is compiled with this ISA's features.
@@ -171,6 +167,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `sum + a * b`, fused where the ISA can.
     fn mul_add_f32(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The result is unspecified if either is NaN.
+    fn max_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// NaN in `a` stays NaN, and a zero keeps its sign.
     fn clamp_f32(self, a: Self::Vector, low: Self::Vector, high: Self::Vector) -> Self::Vector;
     fn replace_nan(self, a: Self::Vector, with: Self::Vector) -> Self::Vector;

@@ -63,10 +63,10 @@ impl Isa for Portable {
     type Vector = V;
     type Base = Self;
     type Narrow = Self;
+    const FAMILY: super::Family = super::Family::Portable;
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
     const BYTE_DOT: ByteDot = ByteDot::None;
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [60, 10];
 
     fn is_detected() -> bool {
         true
@@ -107,6 +107,7 @@ impl Isa for Portable {
         fn add_f32(a: V, b: V) -> V = floats(a, b, |a, b| a + b);
         fn mul_f32(a: V, b: V) -> V = floats(a, b, |a, b| a * b);
         fn mul_add_f32(sum: V, a: V, b: V) -> V = floats(sum, floats(a, b, |a, b| a * b), |a, b| a + b);
+        fn max_f32(a: V, b: V) -> V = floats(a, b, |a, b| if a > b { a } else { b });
         fn clamp_f32(a: V, low: V, high: V) -> V =
             floats(floats(a, low, |a, low| if a < low { low } else { a }), high, |a, high| if a > high { high } else { a });
         fn replace_nan(a: V, with: V) -> V = floats(a, with, |a, with| if a.is_nan() { with } else { a });

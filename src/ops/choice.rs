@@ -1,6 +1,10 @@
 //! Chooses the formats in which an operator keeps its weights: those that make its runs quickest, within its memory.
 
-use crate::engine::tuning::{Costs, Format, THIN_ROWS};
+use super::crossovers::{self, ByRows};
+use crate::error::Result;
+use crate::formats::{Format, Request, Size, SparseFormat};
+use crate::isa::Caches;
+use crate::levels::{Level, SPARSE_FORMATS};
 
 /// Which engine runs a layer. All give the same integer results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,19 +21,87 @@ pub enum Strategy {
     Only(Format),
 }
 
-/// A typical number of pixels, for which set-up costs have faded.
-pub const MANY_PIXELS: usize = 128;
-/// The runs that a linear layer expects.
-pub const ANY_ROWS: &[usize] = &[1, 2, 4, THIN_ROWS, 16, 32, MANY_PIXELS];
+/// The rows that a convolution is taken to have, for which the cost of setting up has faded.
+pub const MANY_ROWS: usize = 128;
+/// The runs that a linear layer expects. They include the counts that fill their last vector worst.
+const ANY_ROWS: &[usize] = &[1, 2, 4, 8, 9, 16, 17, 33, MANY_ROWS];
 
-/// For each of `Format::ALL`: the bytes that it would take, if the layer can have it.
-pub type Candidates = [Option<usize>; Format::ALL.len()];
+/// The dense format, and then the level's sparse ones.
+pub const FORMATS: usize = 1 + SPARSE_FORMATS;
+
+/// A sparse format's bytes, with an allowance for its work on each input and output, over the dense weights' bytes.
+///
+/// That work is greater if the format's lanes run across the tensors' lines, so that it must transpose them.
+pub fn load(request: &Request, format: &dyn SparseFormat, bytes: usize) -> f32 {
+    let layout = request.weights.layout();
+    let transposes = format.lanes_along_m().is_some() == request.channels_last;
+    let [per_output, per_input] = if transposes { [12, 5] } else { [3, 2] };
+    let per_input = per_input + if request.pads_images { 2 } else { 0 };
+    let entries = per_output * layout.rows + per_input * layout.columns * request.groups;
+    (bytes + entries * (layout.element.size() + 1)) as f32 / layout.extent() as f32
+}
+
+/// A format's time for any number of rows, where the dense format's is 1.
+#[derive(Clone, Copy)]
+pub struct Time {
+    load: f32,
+    crossovers: ByRows,
+    /// Rows are padded to a multiple of this power of two.
+    row_unit: usize,
+}
+
+impl Time {
+    pub const DENSE: Time = Time { load: 1.0, crossovers: [100; _], row_unit: 1 };
+
+    #[inline]
+    pub fn at(&self, rows: usize) -> f32 {
+        let rows = rows.max(1);
+        let crossover = self.crossovers[(rows.ilog2() as usize).min(self.crossovers.len() - 1)];
+        // The crossovers were measured with whole vectors of rows, or with less than one.
+        let padded = if rows > self.row_unit { (rows + self.row_unit - 1) & !(self.row_unit - 1) } else { rows };
+        100.0 * self.load * padded as f32 / (f32::from(crossover).max(0.01) * rows as f32)
+    }
+}
+
+/// A format that could hold a layer's weights.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    /// None for the dense format.
+    pub sparse: Option<&'static dyn SparseFormat>,
+    pub size: Size,
+    pub time: Time,
+    is_exact: bool,
+}
+
+type Candidates = [Option<Candidate>; FORMATS];
+
+impl Candidate {
+    fn sparse(
+        level: &Level,
+        request: &Request,
+        format: &'static dyn SparseFormat,
+        is_exact: bool,
+    ) -> Result<Option<Self>> {
+        let layout = request.weights.layout();
+        let crossovers =
+            crossovers::of(level, layout.element, format.format(), layout.extent() <= Caches::get().l2 / 2 * 3);
+        let row_unit = format.lanes_along_m().unwrap_or(1);
+        Ok(format.size(request, is_exact)?.map(|size| {
+            let time = Time { load: load(request, format, size.bytes), crossovers, row_unit };
+            Candidate { sparse: Some(format), size, time, is_exact }
+        }))
+    }
+
+    fn format(&self) -> Format {
+        self.sparse.map_or(Format::Dense, SparseFormat::format)
+    }
+}
 
 impl Strategy {
     /// The candidates that this strategy allows. The dense format stands in where there is no other.
-    pub fn allowed(self, candidates: Candidates) -> Candidates {
+    fn allowed(self, candidates: Candidates) -> Candidates {
         let only = |allows: &dyn Fn(Format) -> bool| {
-            let allowed = Format::ALL.map(|format| candidates[format as usize].filter(|_| allows(format)));
+            let allowed = candidates.map(|candidate| candidate.filter(|it| allows(it.format())));
             allowed.iter().any(Option::is_some).then_some(allowed)
         };
         let sparse = || only(&|format| format != Format::Dense);
@@ -43,37 +115,61 @@ impl Strategy {
     }
 }
 
-/// The formats to keep for runs of these pixels. Together they take no more than `budget`, or else they are the smallest
-/// one alone; with `any_one`, any one may exceed it.
-pub fn choose(
-    candidates: Candidates,
-    costs: &Costs,
-    pixels: &[usize],
-    budget: usize,
-    any_one: bool,
-) -> [bool; Format::ALL.len()] {
-    /// What another format must gain, in the sum of the worst and the mean loss, to be worth building and holding.
+/// The formats to keep, with their exact sizes.
+pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> Result<Candidates> {
+    let layout = request.weights.layout();
+    let size = Size { entries: 0, bytes: layout.extent() };
+    let mut candidates = [None; FORMATS];
+    candidates[0] = Some(Candidate { sparse: None, size, time: Time::DENSE, is_exact: true });
+    if !layout.is_empty() && !request.layer.wide && strategy != Strategy::Dense {
+        for (candidate, format) in candidates[1..].iter_mut().zip(level.sparse_formats()) {
+            *candidate = Candidate::sparse(level, request, format, false)?;
+        }
+    }
+    // An exact size takes a pass over the weights, so a lower bound serves for as long as it rules a format out.
+    loop {
+        let kept = best_set(strategy.allowed(candidates), request, strategy == Strategy::Auto);
+        let Some(place) = kept.iter().position(|candidate| candidate.is_some_and(|it| !it.is_exact)) else {
+            return Ok(kept);
+        };
+        candidates[place] = Candidate::sparse(level, request, level.sparse_formats()[place - 1], true)?;
+    }
+}
+
+/// Tries every set of the candidates. Together they may take twice the bytes in which the weights were given. A single
+/// format may take more if it is the smallest, or if the caller asked for it.
+fn best_set(candidates: Candidates, request: &Request, is_automatic: bool) -> Candidates {
+    /// A small layer may hold this much more, which is mostly padding.
+    const SLACK_BYTES: usize = 2 << 10;
+    /// What another format must gain, in the sum of the worst and the mean slowdown, to be worth packing and holding.
     const LEAST_GAIN: f32 = 0.04;
-    let members = |set: usize| Format::ALL.into_iter().filter(move |&format| set >> format as usize & 1 == 1);
-    let all =
-        (0..candidates.len()).filter(|&format| candidates[format].is_some()).fold(0, |set, format| set | 1 << format);
-    let smallest = candidates.iter().flatten().fold(usize::MAX, |least, &bytes| least.min(bytes));
-    let is_allowed = |&set: &usize| {
-        let bytes = members(set).map(|format| candidates[format as usize].unwrap_or(0)).fold(0, usize::saturating_add);
-        set & !all == 0 && (bytes <= budget || (set.is_power_of_two() && (any_one || bytes == smallest)))
+    let rows = if request.is_linear { ANY_ROWS } else { &[MANY_ROWS] };
+    let budget = request.given_bytes.saturating_mul(2).saturating_add(SLACK_BYTES);
+    let smallest = candidates.iter().flatten().map(|it| it.size.bytes).min();
+    let fits = |set: &Candidates| {
+        let bytes = set.iter().flatten().map(|it| it.size.bytes).fold(0, usize::saturating_add);
+        match set.iter().flatten().count() {
+            0 => false,
+            1 => bytes <= budget || !is_automatic || Some(bytes) == smallest,
+            _ => bytes <= budget,
+        }
     };
-    let loss = |set: usize| {
-        let time = |set, pixels| members(set).map(|format| costs.of(format, pixels)).fold(f32::INFINITY, f32::min);
-        let ratios = pixels.iter().map(|&pixels| time(set, pixels) / time(all, pixels));
-        ratios.clone().fold(1.0, f32::max)
-            + ratios.sum::<f32>() / pixels.len() as f32
-            + LEAST_GAIN * set.count_ones() as f32
+    let time = |set: &Candidates, rows| set.iter().flatten().map(|it| it.time.at(rows)).fold(f32::INFINITY, f32::min);
+    let score = |set: &Candidates| {
+        let loses_to_dense = is_automatic && rows.iter().any(|&rows| time(set, rows) > 1.0);
+        let slowdowns = rows.iter().map(|&rows| time(set, rows) / time(&candidates, rows));
+        let (worst, mean) = (slowdowns.clone().fold(1.0, f32::max), slowdowns.sum::<f32>() / rows.len() as f32);
+        (loses_to_dense, worst + mean + LEAST_GAIN * set.iter().flatten().count() as f32)
     };
-    let sets = (1..=all).filter(is_allowed);
-    let best = if all.is_power_of_two() {
-        all
-    } else {
-        sets.map(|set| (loss(set), set)).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(all, |best| best.1)
-    };
-    Format::ALL.map(|format| best >> format as usize & 1 == 1)
+    // Most weights have too few zeros, and a small layer would notice the search.
+    if let Some(dense) = candidates[0].filter(|it| it.size.bytes <= budget)
+        && rows.iter().all(|&rows| time(&candidates, rows) >= 1.0)
+    {
+        return std::array::from_fn(|place| (place == 0).then_some(dense));
+    }
+    let sets = (1..1usize << FORMATS)
+        .filter(|set| (0..FORMATS).all(|place| set >> place & 1 == 0 || candidates[place].is_some()))
+        .map(|set| std::array::from_fn(|place| candidates[place].filter(|_| set >> place & 1 == 1)));
+    let scored = sets.filter(fits).map(|set| (score(&set), set));
+    scored.min_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map_or(candidates, |(_, set)| set)
 }

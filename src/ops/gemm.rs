@@ -1,23 +1,24 @@
 //! Matrix products on raw operands: batched floats, and bytes with offsets.
 
-use crate::engine::dense::{self, Factor, InPlace};
-use crate::engine::{Operand, Outputs, Path};
 use crate::error::Result;
-use crate::kernels::Kernels;
+use crate::formats::dense::{self, Factor, tiny};
+use crate::levels::Level;
 use crate::os::Threads;
+use crate::pack::Operand;
+use crate::tasks::{Outputs, Path};
 use crate::view::Batch;
 
 /// Multiplies each item of `left` (rows by depth) and of `right` (columns by depth), with their offsets added.
 #[inline(always)]
 pub fn multiply<'a>(
-    kernels: &Kernels,
+    level: &Level,
     threads: &Threads,
     [left, right]: [Batch<'a>; 2],
     offsets: [i32; 2],
     outputs: Outputs<'a>,
 ) -> Result<Path> {
-    if outputs.finish.rule.is_identity() && InPlace::applies(&right, &outputs.matrices) {
-        return dense::multiply_in_place(kernels, threads, InPlace { left, right, outputs: outputs.matrices });
+    if outputs.epilogue.post_ops.is_identity() && tiny::Product::applies(&right, &outputs.matrices) {
+        return tiny::Product { left, right, bias: &[], outputs: outputs.matrices }.run_on(&level.dense, threads);
     }
     let factors = std::convert::identity(
         #[inline(always)]
@@ -27,13 +28,13 @@ pub fn multiply<'a>(
             [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
         },
     );
-    dense::multiply(kernels, threads, (left.columns, false), &factors, outputs)
+    dense::multiply(&level.dense, threads, (left.columns, false), &factors, outputs)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::output::{Activation, AddOld, Blend, Finish, Rule, Shift, Sum};
+    use crate::epilogue::{Activation, AddResidual, Blend, Epilogue, PostOps, Shift, Sum};
     use crate::testing::{Random, Values, config};
     use crate::view::{Element, Layout, Memory};
     use proptest::prelude::*;
@@ -68,7 +69,7 @@ mod tests {
 
         #[test]
         fn matches_a_plain_loop(
-            (rows, columns, depth) in shapes(),
+            (rows, columns, k) in shapes(),
             (input, result) in select(vec![
                 (Element::F32, Element::F32), (Element::F32, Element::F32), (Element::Bf16, Element::Bf16),
                 (Element::U8, Element::I32), (Element::U8, Element::F32), (Element::U8, Element::U8),
@@ -89,8 +90,8 @@ mod tests {
                 let (lines, length) = if lines_are_outer { (outer, inner) } else { (inner, outer) };
                 (length + gap, (lines * (length + gap)).saturating_sub(gap))
             };
-            let (left_stride, left_size) = layout(rows, depth, left_along, gaps[0]);
-            let (right_stride, right_size) = layout(columns, depth, right_along, gaps[1]);
+            let (left_stride, left_size) = layout(rows, k, left_along, gaps[0]);
+            let (right_stride, right_size) = layout(columns, k, right_along, gaps[1]);
             let (stride, size) = layout(rows, columns, !transposed, gaps[2]);
             let (left, right) = (Values::random(&mut random, input, batch * left_size), Values::random(&mut random, input, right_size));
             let before = Values::random(&mut random, result, batch * size);
@@ -102,7 +103,7 @@ mod tests {
                     let left = left.get(item * left_size + at(row, step, left_stride, left_along)) as i32;
                     left.wrapping_add(offsets[0]).wrapping_mul((right.get(at(column, step, right_stride, right_along)) as i32).wrapping_add(offsets[1]))
                 };
-                let sum = (0..depth).map(term).fold(0, i32::wrapping_add);
+                let sum = (0..k).map(term).fold(0, i32::wrapping_add);
                 let old = &mut expected[item * size + if transposed { column * stride + row } else { row * stride + column }];
                 *old = match (input, result) {
                     (Element::F32, _) => alpha * sum as f32 + beta * *old,
@@ -112,19 +113,19 @@ mod tests {
                     _ => shifted(sum, stage, wraps),
                 };
             }
-            let rule = match (input, result) {
-                (Element::F32, _) => Rule::F32(Blend { alpha, beta }, Activation::None),
-                (Element::Bf16, _) => Rule::Bf16(Blend { alpha, beta }),
-                (_, Element::I32) => Rule::Sum(Sum::PLAIN),
-                (_, Element::F32) => Rule::Scaled(AddOld(false), Activation::None),
-                _ => Rule::Shift(Shift::new(stage[0], stage[1], stage[2], wraps)),
+            let post_ops = match (input, result) {
+                (Element::F32, _) => PostOps::F32(Blend { alpha, beta }, Activation::None),
+                (Element::Bf16, _) => PostOps::Bf16(Blend { alpha, beta }),
+                (_, Element::I32) => PostOps::Sum(Sum::PLAIN),
+                (_, Element::F32) => PostOps::Scaled(AddResidual(false), Activation::None),
+                _ => PostOps::Shift(Shift::new(stage[0], stage[1], stage[2], wraps)),
             };
-            for level in Kernels::supported() {
+            for level in Level::supported() {
                 let mut actual = before.clone();
-                let left = Memory::from(&left[..]).batch(Layout::new(input, left_along, [rows, depth], left_stride), batch, left_size * input.size());
-                let right = Memory::from(&right[..]).batch(Layout::new(input, right_along, [columns, depth], right_stride), batch, 0);
+                let left = Memory::from(&left[..]).batch(Layout::new(input, left_along, [rows, k], left_stride), batch, left_size * input.size());
+                let right = Memory::from(&right[..]).batch(Layout::new(input, right_along, [columns, k], right_stride), batch, 0);
                 let matrices = Memory::from(&mut actual[..]).batch(Layout::new(result, !transposed, [rows, columns], stride), batch, size * result.size());
-                let outputs = Outputs::new(matrices.unwrap(), Finish { scale: 0.3, ..Finish::from(&rule) });
+                let outputs = Outputs::new(matrices.unwrap(), Epilogue { scale: 0.3, ..Epilogue::from(&post_ops) });
                 let path = multiply(level, &Threads::for_test(threads), [left.unwrap(), right.unwrap()], offsets, outputs).unwrap();
                 prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);
             }

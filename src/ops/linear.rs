@@ -2,86 +2,94 @@
 
 use super::choice::Strategy;
 use super::halves::Halves;
-use super::layer::{Layer, OwnedLayer};
-use super::prepared::{Prepared, Products, Use};
+use super::prepared::Prepared;
 use super::quantized::{self, InputQuantization};
-use crate::buffer::Buffer;
-use crate::engine::tuning::{Format, SMALL_SIZE};
-use crate::engine::{Operands, Outputs, Path};
+use crate::buffer::{Buffer, try_box};
+use crate::epilogue::Dynamic;
 use crate::error::Result;
-use crate::kernels::Kernels;
-use crate::kernels::dense::Tile;
-use crate::kernels::output::Dynamic;
+use crate::formats::blocks::Blocks;
+use crate::formats::dense::tiny;
+use crate::formats::layer::{Layer, OwnedLayer};
+use crate::formats::source::WeightSource;
+use crate::formats::{Format, Products, Request};
+use crate::levels::Level;
 use crate::os::Threads;
+use crate::pack::Operands;
+use crate::tasks::{Outputs, Path};
 use crate::view::{Matrix, MatrixMut, Unaligned};
-use crate::weights::{Blocks, Source};
 
 #[expect(clippy::large_enum_variant, reason = "an operator holds one")]
 enum Engine {
     /// The sum of each channel's weights is kept unless the input's quantization is fixed.
     Prepared(Prepared, InputQuantization, Buffer<i32>),
-    Blocks(&'static Kernels, OwnedLayer, Blocks),
     Halves(Box<Halves>),
 }
 
 pub struct Linear {
     engine: Engine,
     pub nonzeros: usize,
-    /// The most rows that take one call of the tile and nothing else.
-    small_rows: usize,
+    /// The most rows of a run that is a tiny product.
+    tiny_rows: usize,
 }
 
 /// What a run adds to its layer.
 #[derive(Default)]
 pub struct Extras<'a> {
     /// The output holds a residual.
-    pub adds_old: bool,
+    pub has_residual: bool,
     /// The scales and the zero points of an integer input whose quantization is not fixed.
     pub input: (&'a [Unaligned<f32>], &'a [Unaligned<i32>]),
 }
 
 impl Linear {
     pub fn new(
-        kernels: &'static Kernels,
+        level: &'static Level,
         layer: &Layer,
-        (weights, given_bytes): (&dyn Source, usize),
+        (weights, given_bytes): (&dyn WeightSource, usize),
         strategy: Strategy,
         mode: InputQuantization,
     ) -> Result<Linear> {
-        let (usage, nonzeros) = (
-            Use { groups: 1, channels_last: true, few_pixels: true, gathered_runs: None, given_bytes },
-            weights.all_nonzeros(),
-        );
-        let prepared = Prepared::new(kernels, layer, (weights, nonzeros), strategy, usage)?;
-        let totals = if mode == InputQuantization::Fixed { Buffer::zeroed(0) } else { weights.totals(kernels) }?;
-        let is_small =
-            layer.input.is_float() && layer.rule.is_identity() && layer.channels.max(layer.depth) <= SMALL_SIZE;
-        let small_rows = if is_small && prepared.panels().is_some() { SMALL_SIZE } else { 0 };
-        Ok(Linear { engine: Engine::Prepared(prepared, mode, totals), nonzeros, small_rows })
+        let (nonzeros, compressor) = (weights.all_nonzeros(), level.pack.compressor);
+        let request = Request {
+            layer,
+            weights,
+            nonzeros,
+            given_bytes,
+            groups: 1,
+            channels_last: true,
+            is_linear: true,
+            pads_images: false,
+            compressor,
+        };
+        let prepared = Prepared::new(level, &request, strategy)?;
+        let totals = if mode == InputQuantization::Fixed { Buffer::zeroed(0) } else { weights.totals(compressor) }?;
+        let tiny_rows = if prepared.first().tiny_matrix().is_some() { tiny::MOST } else { 0 };
+        Ok(Linear { engine: Engine::Prepared(prepared, mode, totals), nonzeros, tiny_rows })
     }
 
-    pub fn of_blocks(kernels: &'static Kernels, layer: &Layer, weights: Blocks) -> Result<Linear> {
-        let engine = Engine::Blocks(kernels, OwnedLayer::new(layer)?, weights);
-        Ok(Linear { engine, nonzeros: layer.channels * layer.depth, small_rows: 0 })
+    pub fn of_blocks(level: &'static Level, layer: &Layer, weights: Blocks) -> Result<Linear> {
+        let prepared = Prepared::of(level, layer, try_box(weights)?)?;
+        let engine = Engine::Prepared(prepared, InputQuantization::Fixed, Buffer::zeroed(0)?);
+        Ok(Linear { engine, nonzeros: layer.channels * layer.k, tiny_rows: 0 })
     }
 
     pub fn of_halves(halves: Box<Halves>) -> Linear {
-        Linear { nonzeros: halves.nonzeros, engine: Engine::Halves(halves), small_rows: 0 }
+        Linear { nonzeros: halves.nonzeros, engine: Engine::Halves(halves), tiny_rows: 0 }
     }
 
     #[inline(always)]
     pub fn layer(&self) -> &OwnedLayer {
         match &self.engine {
-            Engine::Prepared(Prepared { layer, .. }, ..) | Engine::Blocks(_, layer, _) => layer,
+            Engine::Prepared(Prepared { layer, .. }, ..) => layer,
             Engine::Halves(halves) => &halves.layer,
         }
     }
 
-    /// The format of a run of so many rows and, unless that is blocks, its estimated cycles.
-    pub fn format_for(&self, rows: usize) -> (Format, f32) {
+    /// The format that a run of so many rows reads.
+    pub fn format_for(&self, rows: usize) -> Format {
         match &self.engine {
-            Engine::Prepared(prepared, ..) => (prepared.format_for(rows), prepared.cycles(rows)),
-            Engine::Blocks(..) => (Format::Blocks, 0.0),
+            _ if self.is_tiny(rows) => Format::Dense,
+            Engine::Prepared(prepared, ..) => prepared.weights_for(rows).format(),
             Engine::Halves(halves) => halves.format_for(rows),
         }
     }
@@ -89,7 +97,6 @@ impl Linear {
     pub fn multiply_bits(&self) -> u32 {
         match &self.engine {
             Engine::Prepared(prepared, ..) => prepared.multiply_bits(),
-            Engine::Blocks(..) => 8,
             Engine::Halves(halves) => halves.multiply_bits(),
         }
     }
@@ -97,44 +104,36 @@ impl Linear {
     pub fn bytes(&self) -> usize {
         match &self.engine {
             Engine::Prepared(prepared, _, totals) => prepared.bytes() + totals.bytes(),
-            Engine::Blocks(_, layer, weights) => layer.bytes() + weights.bytes(),
             Engine::Halves(halves) => halves.bytes(),
         }
     }
 
     #[inline(always)]
-    pub fn is_small(&self, rows: usize) -> bool {
-        rows.wrapping_sub(1) < self.small_rows
+    pub fn is_tiny(&self, rows: usize) -> bool {
+        rows.wrapping_sub(1) < self.tiny_rows
     }
 
-    /// For a run that `is_small`.
+    /// For a run that `is_tiny`.
     #[inline(always)]
-    pub fn run_small(&self, input: &Matrix, mut output: MatrixMut) {
+    pub fn run_tiny(&self, input: Matrix, output: MatrixMut) {
         let Engine::Prepared(prepared, ..) = &self.engine else { unreachable!() };
-        let (Some(panels), bias, sizes) =
-            (prepared.panels(), prepared.layer.get(false).bias, [output.rows, output.columns])
-        else {
-            unreachable!()
-        };
-        let tile = Tile::new(input, panels.right(0), output.reborrow());
-        (prepared.kernels.floats.multiply)(&mut if bias.is_empty() {
-            tile
-        } else {
-            tile.plus(Matrix::words(bias, sizes, 0))
-        });
+        let weights = prepared.first().tiny_matrix().expect("the run is tiny");
+        let bias = prepared.layer.get(false).bias;
+        tiny::Product { left: input.into(), right: weights.into(), bias, outputs: output.into() }
+            .run(&prepared.level.dense)
     }
 
     #[inline(always)]
     pub fn run(&self, threads: &Threads, input: &Matrix, mut output: MatrixMut, extras: &Extras) -> Result<Path> {
-        if self.is_small(output.rows) && !extras.adds_old {
-            self.run_small(input, output);
+        if self.is_tiny(output.rows) && !extras.has_residual {
+            self.run_tiny(*input, output);
             return Ok("small");
         }
-        let layer = self.layer().get(extras.adds_old);
+        let layer = self.layer().get(extras.has_residual);
         match &self.engine {
             Engine::Prepared(prepared, InputQuantization::Fixed, _) => {
                 let (inputs, outputs) =
-                    (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.finish()));
+                    (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.epilogue()));
                 prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
             }
             Engine::Prepared(prepared, mode, totals) if input.element.is_float() => {
@@ -144,9 +143,6 @@ impl Linear {
                 let dynamic = Dynamic { scales: extras.input.0, zero_points: extras.input.1, totals };
                 quantized::run_integers(prepared, threads, &layer, &dynamic, input, output)
             }
-            Engine::Blocks(kernels, _, weights) => {
-                quantized::run_blocks(kernels, threads, (&layer, weights), input, output)
-            }
             Engine::Halves(halves) => halves.run_rows(threads, input, output),
         }
     }
@@ -154,9 +150,8 @@ impl Linear {
 
 #[cfg(test)]
 mod tests {
-    use super::{Kernels, Linear, Strategy as Engine, Threads};
-    use crate::engine::tuning::Format;
-    use crate::ops::reference::{Quantization, TestLayer};
+    use super::{Level, Linear, Threads};
+    use crate::ops::reference::{Quantization, TestLayer, strategies};
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
     use proptest::sample::select;
@@ -172,7 +167,7 @@ mod tests {
                 1 => (1..70usize, 1..40usize, 2000..4500usize),
                 1 => (1..40usize, 1100..1300usize, 100..200usize),
                 1 => (1..70usize, select(vec![1019, 1024usize]), 1..100usize),
-                1 => (1..3usize, 1..4usize, 65_000..70_000usize),
+                1 => (1..7usize, 1..4usize, 65_000..70_000usize),
             ],
             quantization in Quantization::any(),
             gap in select(vec![0, 5usize]),
@@ -188,8 +183,8 @@ mod tests {
             for (row, channel) in (0..rows * outputs).map(|at| (at / outputs, at % outputs)) {
                 expected[row * (outputs + gap) + channel] = test.output(channel, |step| Some(input.get(row * (inputs + gap) + step)));
             }
-            for level in Kernels::supported() {
-                for strategy in [Engine::Auto].into_iter().chain(Format::ALL.map(Engine::Only)) {
+            for level in Level::supported() {
+                for strategy in strategies(level) {
                     let (mut actual, (layer, weights)) = (before.clone(), test.layer());
                     let (input, output) = (input.matrix([rows, inputs], true, gap), actual.matrix_mut([rows, outputs], true, gap));
                     let linear = Linear::new(level, &layer, (&weights, weights.bytes.len()), strategy, Default::default()).unwrap();

@@ -1,15 +1,16 @@
 //! Linear layers whose input is quantized anew for each run.
 
-use super::layer::Layer;
-use super::prepared::{Prepared, Products};
-use crate::engine::{Operands, Outputs, Path, block};
+use super::prepared::Prepared;
+use crate::epilogue::{Dynamic, Epilogue};
 use crate::error::Result;
-use crate::kernels::Kernels;
-use crate::kernels::output::{Dynamic, Finish};
-use crate::kernels::quantize::Range;
-use crate::os::{SCRATCH_BYTES, Threads, with_staging};
+use crate::formats::Products;
+use crate::formats::layer::Layer;
+use crate::levels::Level;
+use crate::os::{Threads, with_staging};
+use crate::pack::Operands;
+use crate::pack::quantize::{Range, rows_at_once};
+use crate::tasks::{Outputs, Path};
 use crate::view::{Element, Layout, Matrix, MatrixMut, Unaligned, blocks};
-use crate::weights::Blocks;
 
 /// How an integer layer gets its input's scale and zero point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,45 +25,36 @@ pub enum InputQuantization {
     PerTensor,
 }
 
-/// The deepest layer of blocks, whose quantized rows must fit the staging memory.
-pub const DEEPEST_BLOCKS: usize = 1 << 20;
-
-/// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the weights.
-fn rows_at_once(row_bytes: usize) -> usize {
-    const TILES: usize = 24;
-    let most = ((SCRATCH_BYTES - (1 << 16)) / row_bytes.max(1)).min(22 * TILES);
-    if most >= TILES { most / TILES * TILES } else { most }
-}
-
 /// The scale and zero point of some rows together.
-pub fn range_of(kernels: &Kernels, rows: &Matrix) -> (f32, i32) {
+pub fn range_of(level: &Level, rows: &Matrix) -> (f32, i32) {
     let rows = (0..rows.rows).map(|row| Unaligned::slice(rows.line(row)));
-    rows.fold(Range::default(), kernels.quantizers.extend).scale_and_zero_point()
+    rows.fold(Range::default(), level.pack.quantizers.extend).scale_and_zero_point()
 }
 
 /// Rounds floats to u8, with `shared` terms or else with each row's own, which `record` is told.
 pub fn quantize(
-    kernels: &Kernels,
+    level: &Level,
     input: &Matrix,
     shared: Option<(f32, i32)>,
     output: &mut MatrixMut,
     mut record: impl FnMut(usize, (f32, i32)),
 ) {
     for row in 0..input.rows {
-        let terms = shared.unwrap_or_else(|| range_of(kernels, &input.block(row..row + 1, 0..input.columns)));
-        output.fill_line(row, |line| (kernels.quantizers.to_unsigned)(Unaligned::slice(input.line(row)), terms, line));
+        let terms = shared.unwrap_or_else(|| range_of(level, &input.block(row..row + 1, 0..input.columns)));
+        output
+            .fill_line(row, |line| (level.pack.quantizers.to_unsigned)(Unaligned::slice(input.line(row)), terms, line));
         record(row, terms);
     }
 }
 
 /// Rounds each row of weights to i8 with a scale of its own and no zero point, so that they are modest.
-pub fn quantize_weights(kernels: &Kernels, weights: &Matrix, output: &mut MatrixMut, scales: &mut MatrixMut) {
+pub fn quantize_weights(level: &Level, weights: &Matrix, output: &mut MatrixMut, scales: &mut MatrixMut) {
     for row in 0..weights.rows {
         let values = Unaligned::slice(weights.line(row));
-        let scale = (kernels.quantizers.modest_scale)(values);
+        let scale = (level.pack.quantizers.non_saturating_scale)(values);
         scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
         output.fill_line(row, |line| {
-            (kernels.quantizers.to_unsigned)(values, (scale, 128), line);
+            (level.pack.quantizers.to_unsigned)(values, (scale, 128), line);
             line.iter_mut().for_each(|byte| *byte = Unaligned::new(byte.get() ^ 0x80));
         });
     }
@@ -77,7 +69,7 @@ pub fn run_integers(
     input: &Matrix,
     mut output: MatrixMut,
 ) -> Result<Path> {
-    let outputs = Outputs::new(output.reborrow(), Finish { dynamic: Some((dynamic, [0; 2])), ..layer.finish() });
+    let outputs = Outputs::new(output.reborrow(), Epilogue { dynamic: Some((dynamic, [0; 2])), ..layer.epilogue() });
     prepared.run(threads, layer, Products { inputs: Operands::InPlace((*input).into()), outputs, channels_last: true })
 }
 
@@ -90,7 +82,7 @@ pub fn run_floats(
     input: &Matrix,
     mut output: MatrixMut,
 ) -> Result<Path> {
-    let shared = (mode == InputQuantization::PerTensor).then(|| range_of(prepared.kernels, input));
+    let shared = (mode == InputQuantization::PerTensor).then(|| range_of(prepared.level, input));
     // An odd number of cache lines keeps the rows in different sets.
     let (stride, mut path) = (input.columns.next_multiple_of(64) | 64, Ok("empty"));
     with_staging(|mut staging| {
@@ -101,7 +93,7 @@ pub fn run_floats(
             let layout = Layout::new(Element::U8, true, [rows.len(), input.columns], stride);
             let record = |row: usize, terms| (scales[row], zero_points[row]) = terms;
             quantize(
-                prepared.kernels,
+                prepared.level,
                 &input.block(rows.clone(), 0..input.columns),
                 shared,
                 &mut MatrixMut::new(&mut *bytes, layout),
@@ -111,34 +103,6 @@ pub fn run_floats(
                 Dynamic { scales: Unaligned::slice(scales), zero_points: Unaligned::slice(zero_points), totals };
             let output = output.reborrow().block(rows, 0..layer.channels);
             path = run_integers(prepared, threads, layer, &dynamic, &Matrix::new(&*bytes, layout), output);
-            path.is_ok()
-        })
-    })?;
-    path
-}
-
-pub fn run_blocks(
-    kernels: &Kernels,
-    threads: &Threads,
-    (layer, weights): (&Layer, &Blocks),
-    input: &Matrix,
-    mut output: MatrixMut,
-) -> Result<Path> {
-    let (row_bytes, mut path) = (weights.form.row_bytes(), Ok("empty"));
-    with_staging(|mut staging| {
-        let most = rows_at_once(row_bytes).min(input.rows);
-        let groups = staging.take::<u8>(most * row_bytes);
-        blocks(0..input.rows, most).all(|rows| {
-            for (row, to) in rows.clone().zip(groups.chunks_mut(row_bytes.max(1))) {
-                (kernels.quantizers.to_groups)(
-                    Unaligned::slice(input.line(row)),
-                    weights.form.group(),
-                    &mut to[..row_bytes],
-                );
-            }
-            let input = Matrix::new(&*groups, Layout::dense(Element::U8, true, [rows.len(), row_bytes]));
-            let outputs = Outputs::new(output.reborrow().block(rows, 0..layer.channels), layer.finish());
-            path = block::multiply(kernels, threads, &weights.blocked(), &input, outputs);
             path.is_ok()
         })
     })?;

@@ -1,11 +1,14 @@
 //! Random layers for the tests, and their outputs from the definitions in `docs/api.md`, one element at a time.
 
-use super::layer::{Conversion, Layer};
-use crate::kernels::output::Activation;
+use super::choice;
+use crate::epilogue::Activation;
+use crate::formats::Format;
+use crate::formats::layer::{Conversion, Layer};
+use crate::formats::source::{PerChannel, RawWeights};
+use crate::levels::Level;
 use crate::testing::{Random, Values};
 use crate::view::Element::{self, *};
 use crate::view::{Layout, Unaligned};
-use crate::weights::{Given, PerChannel};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -91,7 +94,7 @@ impl TestLayer {
         random: &mut Random,
         quantization: Quantization,
         channels: usize,
-        depth: usize,
+        k: usize,
         along_depth: bool,
     ) -> TestLayer {
         let Quantization { input, weight, output, percent, per_channel, .. } = quantization;
@@ -103,7 +106,7 @@ impl TestLayer {
                 1 => any_of(weight),
                 _ => any_of(I32) * 20_000,
             });
-        let values = Values::random(random, weight, channels * depth);
+        let values = Values::random(random, weight, channels * k);
         // Half of the layers are uneven, as pruned ones are.
         let spread = random.between(0, 1) * percent;
         let percents: Vec<i64> = (0..channels).map(|_| percent + random.between(-spread, spread)).collect();
@@ -111,8 +114,8 @@ impl TestLayer {
         let (narrows, middle) = (random.between(0, 2) == 0 && input != F32, if weight == U8 { 128 } else { 0 });
         let reach = random.between(64, 65);
         let narrowed = |value: i64| if narrows { value.clamp(middle - reach, middle + 64) } else { value };
-        let weights = Values::from_fn(weight, channels * depth, |at| {
-            let channel = if along_depth { at / depth } else { at % channels };
+        let weights = Values::from_fn(weight, channels * k, |at| {
+            let channel = if along_depth { at / k } else { at % channels };
             let zero_point = zero_points.get(channel % zero_points.count);
             if random.between(0, 99) < percents[channel] { narrowed(values.get(at)) } else { zero_point }
         });
@@ -128,7 +131,7 @@ impl TestLayer {
         let scales = (0..if per_channel[1] { channels.max(1) } else { 1 }).map(|_| scale()).collect();
         TestLayer {
             quantization,
-            sizes: [channels, depth],
+            sizes: [channels, k],
             along_depth,
             weights,
             bias,
@@ -139,7 +142,7 @@ impl TestLayer {
         }
     }
 
-    pub fn layer(&self) -> (Layer<'_>, Given<'_>) {
+    pub fn layer(&self) -> (Layer<'_>, RawWeights<'_>) {
         let Quantization { input, weight, output, round_away, activation, output_scale, per_channel, .. } =
             self.quantization;
         let zero_points = PerChannel {
@@ -150,8 +153,11 @@ impl TestLayer {
             values: if per_channel[1] { Unaligned::slice(&self.scales) } else { &[] },
             uniform: self.scales[0],
         };
-        let weights =
-            Given { bytes: &self.weights, layout: Layout::dense(weight, self.along_depth, self.sizes), zero_points };
+        let weights = RawWeights {
+            bytes: &self.weights,
+            layout: Layout::dense(weight, self.along_depth, self.sizes),
+            zero_points,
+        };
         let (bias, output_zero_point) =
             (Unaligned::slice(self.bias.as_deref().unwrap_or_default()), self.output_zero_point);
         let conversion = Conversion {
@@ -164,7 +170,15 @@ impl TestLayer {
             round_away,
             is_dynamic: false,
         };
-        (Layer::new((input, self.input_zero_point), (&weights.layout, zero_points), conversion), weights)
+        (
+            Layer::new(
+                (input, self.input_zero_point),
+                (&weights.layout, zero_points),
+                conversion,
+                weights.layout.columns,
+            ),
+            weights,
+        )
     }
 
     /// `input` gives the element that meets each of the channel's weights, or nothing where that is padding.
@@ -200,4 +214,10 @@ impl TestLayer {
             _ => real.clamp(range.0, range.1),
         }
     }
+}
+
+/// The automatic choice, and then each format on its own.
+pub fn strategies(level: &Level) -> impl Iterator<Item = choice::Strategy> {
+    let formats = level.sparse_formats().map(|sparse| sparse.format()).into_iter().chain([Format::Dense]);
+    [choice::Strategy::Auto].into_iter().chain(formats.map(choice::Strategy::Only))
 }

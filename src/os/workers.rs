@@ -158,7 +158,10 @@ impl Worker for Seat {
         let (mut idle_since, mut spins) = (system::micros(), 0);
         loop {
             let offer = self.offer.load(Relaxed);
-            if offer != IDLE && self.offer.compare_exchange(offer, BUSY, Acquire, Relaxed).is_ok() {
+            // A new offer may have the address of a withdrawn one, so only the pointer that the exchange returns is valid.
+            if offer != IDLE
+                && let Ok(offer) = self.offer.compare_exchange(offer, BUSY, Acquire, Relaxed)
+            {
                 // SAFETY: `share` keeps the offer and its job alive until this seat is counted in `settled`.
                 unsafe {
                     (*(*offer).job).work();

@@ -1,7 +1,7 @@
 //! 128-bit vectors on AArch64: NEON, and the byte products of dotprod and i8mm.
 
 mod instructions;
-mod tile;
+mod micro_kernel;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
 use instructions::{fcvtl, sdot, usdot};
@@ -57,12 +57,11 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     type Vector = V;
     type Base = Neon<PLAIN>;
     type Narrow = Neon<PLAIN>;
+    const FAMILY: super::Family = super::Family::Neon;
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
-    const WINDOW_INSTRUCTIONS: [usize; 2] = [if LEVEL == PLAIN { 7 } else { 3 }, 2];
-    const BYTE_SQUARES: bool = LEVEL == I8MM;
 
     fn is_detected() -> bool {
         let has_i8mm = || i8mm::detect() || dotprod::detect() && crate::os::reports_i8mm();
@@ -131,6 +130,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn mul_f32(a: V, b: V) -> V = vmulq_f32(a.cast(), b.cast()).cast();
         fn mul_add_f32(sum: V, a: V, b: V) -> V = vfmaq_f32(sum.cast(), a.cast(), b.cast()).cast();
         // `fmax` would turn -0 into +0, which x86 does not.
+        fn max_f32(a: V, b: V) -> V = vmaxq_f32(a.cast(), b.cast()).cast();
         fn clamp_f32(a: V, low: V, high: V) -> V =
             vminq_f32(vbslq_s32(vcltq_f32(a.cast(), low.cast()), low, a).cast(), high.cast()).cast();
         fn replace_nan(a: V, with: V) -> V = vbslq_s32(vceqq_f32(a.cast(), a.cast()), a, with);
@@ -175,7 +175,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     ) -> usize {
         // SAFETY: both loops take the same operands as this, and the squares' further terms were just tested.
         unsafe {
-            if const { LEVEL == I8MM && A::GROUP == 4 && ROWS.is_multiple_of(2) } {
+            if const { LEVEL == I8MM && A::KR == 4 && ROWS.is_multiple_of(2) } {
                 self.multiply_by_squares::<A, ROWS, VECTORS>(sums, rows, right, words)
             } else {
                 self.multiply_by_elements::<A, ROWS, VECTORS>(sums, rows, right, words)

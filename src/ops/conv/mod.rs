@@ -1,40 +1,37 @@
 //! Convolution: depthwise on its own tile, and otherwise as products whose input is in place (1 x 1) or gathered.
 
+mod merged;
 mod run;
 mod tensors;
 
 pub use tensors::Tensors;
 
-use super::choice::{MANY_PIXELS, Strategy};
-use super::layer::{Layer, OwnedLayer};
-use super::prepared::{Prepared, Use};
-use crate::engine::tuning::Format;
-use crate::engine::{Path, depthwise};
+use super::choice::{MANY_ROWS, Strategy};
+use super::prepared::Prepared;
 use crate::error::Result;
-use crate::kernels::Kernels;
-use crate::kernels::image::Shape;
+use crate::formats::dense::{self, Factor};
+use crate::formats::layer::Layer;
+use crate::formats::source::{RawWeights, WeightSource};
+use crate::formats::{Format, Request, depthwise};
+use crate::levels::Level;
 use crate::os::Threads;
-use crate::weights::{Given, Merged, Source, UnpreparedWords, Words};
-use run::Run;
+use crate::pack::im2col::Shape;
+use crate::tasks::Path;
+use merged::Merged;
+use run::ConvRun;
 
-#[expect(clippy::large_enum_variant, reason = "a convolution holds one")]
-enum Engine {
-    /// A kernel that is one column also has the words of the same kernel as a row.
-    Depthwise { layer: OwnedLayer, shape: Shape, words: Words, as_row: Option<Words> },
-    /// Where groups are joined, those that are left over have a share of their own.
-    Products(Share, Option<Share>),
-}
-
-/// Neighbouring groups.
+/// Neighbouring groups, with their weights.
 struct Share {
     shape: Shape,
     prepared: Prepared,
 }
 
 pub struct Conv {
-    kernels: &'static Kernels,
-    engine: Engine,
-    /// With no arrays.
+    first: Share,
+    /// Where groups are joined, those that are left over have a share of their own.
+    rest: Option<Share>,
+    is_depthwise: bool,
+    /// It has no arrays.
     pub layer: Layer<'static>,
     pub nonzeros: usize,
 }
@@ -43,139 +40,116 @@ fn is_depthwise(layer: &Layer, shape: &Shape, strategy: Strategy) -> bool {
     matches!(strategy, Strategy::Auto | Strategy::Dense) && !layer.wide && depthwise::applies(shape, layer.channels)
 }
 
-/// The kernel as a row, if it is a column that the depthwise engine would take so.
-fn as_row(shape: &Shape, channels: usize) -> Option<Shape> {
-    (shape.kernel[0] > 1 && shape.kernel[1] == 1)
-        .then(|| shape.transposed())
-        .filter(|row| depthwise::applies(row, channels))
-}
-
 impl Conv {
     pub fn new(
-        kernels: &'static Kernels,
+        level: &'static Level,
         layer: &Layer,
-        weights: &Given,
+        weights: &RawWeights,
         shape: Shape,
         strategy: Strategy,
     ) -> Result<Conv> {
         let nonzeros = weights.all_nonzeros();
-        let engine = if is_depthwise(layer, &shape, strategy) {
-            let words = |shape| UnpreparedWords::new(kernels, weights, layer.weight_reach, &shape).prepare();
-            let as_row = as_row(&shape, layer.channels).map(words).transpose()?;
-            Engine::Depthwise { layer: OwnedLayer::new(layer)?, shape, words: words(shape)?, as_row }
-        } else {
-            let may_join = !layer.input.is_float() && !layer.wide && layer.weight_reach <= u8::MAX.into();
-            let joined = if may_join { Merged::count(weights, &shape) } else { 1 };
-            let (even, outputs) = (shape.groups / joined * joined, layer.channels / shape.groups);
-            let share = |first: usize, groups: usize, joined: usize| {
-                let channels = first * outputs..(first + groups) * outputs;
-                let shape = Shape { in_channels: shape.in_channels / shape.groups * groups, groups, ..shape };
-                let merged = (joined > 1 || first > 0).then(|| Merged::new(weights, channels.clone(), &shape, joined));
-                let merged = merged.transpose()?;
-                let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
-                let nonzeros = if merged.is_some() { weights.all_nonzeros() } else { nonzeros };
-                let Shape { groups, channels_last, .. } = shape;
-                let runs = shape.kernel[0] * if groups == 1 { 1 } else { shape.kernel[1] };
-                let (gathered_runs, few_pixels) = (shape.suits_padded_copy().then_some(runs), false);
-                let usage = Use { groups, channels_last, few_pixels, gathered_runs, given_bytes: weights.bytes.len() };
-                let layer = layer.part(channels, weights.layout.columns);
-                Prepared::new(kernels, &layer, (&weights, nonzeros), strategy, usage)
-                    .map(|prepared| Share { shape, prepared })
+        if is_depthwise(layer, &shape, strategy) {
+            let prepared = Prepared::of(level, layer, depthwise::pack(&level.depthwise, layer, weights, shape)?)?;
+            let first = Share { shape, prepared };
+            return Ok(Conv { first, rest: None, is_depthwise: true, layer: layer.bare(), nonzeros });
+        }
+        let may_join = !layer.input.is_float() && !layer.wide && layer.weight_reach <= u8::MAX.into();
+        let joined = if may_join { Merged::count(weights, &shape) } else { 1 };
+        let (even, outputs) = (shape.groups / joined * joined, layer.channels / shape.groups);
+        let share = |first: usize, groups: usize, joined: usize| {
+            let channels = first * outputs..(first + groups) * outputs;
+            let shape = Shape { in_channels: shape.in_channels / shape.groups * groups, groups, ..shape };
+            let merged = (joined > 1 || first > 0).then(|| Merged::new(weights, channels.clone(), &shape, joined));
+            let merged = merged.transpose()?;
+            let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
+            let request = Request {
+                layer: &layer.part(channels, weights.layout.columns),
+                weights: &weights,
+                nonzeros: if merged.is_some() { weights.all_nonzeros() } else { nonzeros },
+                given_bytes: weights.bytes.len(),
+                groups: shape.groups,
+                channels_last: shape.channels_last,
+                is_linear: false,
+                pads_images: shape.suits_padded_copy(),
+                compressor: level.pack.compressor,
             };
-            let left = shape.groups - even;
-            Engine::Products(share(0, even, joined)?, (left > 0).then(|| share(even, left, left)).transpose()?)
+            Prepared::new(level, &request, strategy).map(|prepared| Share { shape, prepared })
         };
-        Ok(Conv { kernels, engine, layer: layer.bare(), nonzeros })
+        let left = shape.groups - even;
+        let (first, rest) = (share(0, even, joined)?, (left > 0).then(|| share(even, left, left)).transpose()?);
+        Ok(Conv { first, rest, is_depthwise: false, layer: layer.bare(), nonzeros })
     }
 
     pub fn format(&self) -> Format {
-        if let Engine::Products(share, _) = &self.engine {
-            share.prepared.format_for(MANY_PIXELS)
-        } else {
-            Format::Dense
-        }
+        self.first.prepared.weights_for(MANY_ROWS).format()
     }
 
     pub fn multiply_bits(&self) -> u32 {
-        match &self.engine {
-            Engine::Depthwise { .. } => {
-                32 / self.kernels.dense(self.layer.input.is_float(), false).words.group() as u32
-            }
-            Engine::Products(share, _) => share.prepared.multiply_bits(),
-        }
+        self.first.prepared.multiply_bits()
     }
 
     pub fn bytes(&self) -> usize {
-        match &self.engine {
-            Engine::Depthwise { layer, words, as_row, .. } => {
-                layer.bytes() + words.bytes() + as_row.as_ref().map_or(0, Words::bytes)
-            }
-            Engine::Products(share, rest) => share.prepared.bytes() + rest.as_ref().map_or(0, |it| it.prepared.bytes()),
-        }
+        self.first.prepared.bytes() + self.rest.as_ref().map_or(0, |rest| rest.prepared.bytes())
     }
 
     /// The tensors' kernel is the one that this was made with.
     pub fn run(&self, threads: &Threads, mut tensors: Tensors) -> Result<Path> {
-        match &self.engine {
-            Engine::Depthwise { layer, shape, words, as_row } => {
-                let (shape, words) = match as_row {
-                    Some(as_row) if tensors.lay_down(shape.channels_last) => (shape.transposed(), as_row),
-                    _ => (*shape, words),
-                };
-                Run::each((self.kernels, &layer.get(tensors.adds_old), &shape), tensors, |run| {
-                    run.depthwise(threads, words)
-                })
-            }
-            Engine::Products(first, rest) => {
-                tensors.lay_down(first.shape.channels_last);
-                if let Some(rest) = rest.as_ref().filter(|_| tensors.has_pixels()) {
-                    let layer = &first.prepared.layer.bare;
-                    let bytes = [first.shape.in_channels * layer.input.size(), layer.channels * layer.output.size()];
-                    rest.run(threads, tensors.skip(bytes))?;
-                }
-                first.run(threads, tensors)
-            }
+        let Share { shape, prepared } = &self.first;
+        if !self.is_depthwise || depthwise::as_row(shape, self.layer.channels).is_some() {
+            tensors.lay_down(shape.channels_last);
         }
+        if let Some(rest) = self.rest.as_ref().filter(|_| tensors.has_pixels()) {
+            let layer = &prepared.layer.bare;
+            let bytes = [shape.in_channels * layer.input.size(), layer.channels * layer.output.size()];
+            rest.run(threads, tensors.skip(bytes), false)?;
+        }
+        self.first.run(threads, tensors, self.is_depthwise)
     }
 
-    /// Runs straight from the caller's weights. Only the sparse engine needs them prepared.
+    /// Runs straight from the caller's weights. Only the sparse formats need them prepared.
     pub fn once(
-        kernels: &'static Kernels,
+        level: &'static Level,
         threads: &Threads,
-        (layer, weights): (&Layer, &Given),
+        (layer, weights): (&Layer, &RawWeights),
         shape: Shape,
         strategy: Strategy,
         mut tensors: Tensors,
     ) -> Result<Path> {
         if strategy == Strategy::Sparse {
-            return Conv::new(kernels, layer, weights, shape, strategy)?.run(threads, tensors);
+            return Conv::new(level, layer, weights, shape, strategy)?.run(threads, tensors);
         }
         let shape = if tensors.lay_down(shape.channels_last) { shape.transposed() } else { shape };
         if is_depthwise(layer, &shape, strategy) {
-            let words = UnpreparedWords::new(kernels, weights, layer.weight_reach, &shape);
-            return Run::each((kernels, layer, &shape), tensors, |run| run.depthwise(threads, &words));
+            let taps = depthwise::Unprepared::new(&level.depthwise, weights, layer.weight_reach, &shape);
+            return ConvRun::each((level, layer, &shape), tensors, |run| {
+                run.by_image(|it| depthwise::convolve(&level.depthwise, threads, (layer, &shape), &taps, it))
+            });
         }
         let channels = layer.channels / shape.groups;
-        let group = |group: usize| weights.factor(group * channels..(group + 1) * channels);
-        Run::each((kernels, layer, &shape), tensors, |run| {
-            run.products(|it| it.run_dense(kernels, threads, layer, group))
+        let group = |group: usize| Factor::of_weights(weights, group * channels..(group + 1) * channels);
+        ConvRun::each((level, layer, &shape), tensors, |run| {
+            run.by_group(|it| dense::multiply_layer(&level.dense, threads, layer, it, group))
         })
     }
 }
 
 impl Share {
-    fn run(&self, threads: &Threads, tensors: Tensors) -> Result<Path> {
+    fn run(&self, threads: &Threads, tensors: Tensors, is_depthwise: bool) -> Result<Path> {
         let Share { shape, prepared } = self;
-        let layer = &prepared.layer.get(tensors.adds_old);
-        Run::each((prepared.kernels, layer, shape), tensors, |run| run.products(|it| prepared.run(threads, layer, it)))
+        let layer = &prepared.layer.get(tensors.has_residual);
+        ConvRun::each((prepared.level, layer, shape), tensors, |run| match is_depthwise {
+            true => run.by_image(|products| prepared.run(threads, layer, products)),
+            false => run.by_group(|products| prepared.run(threads, layer, products)),
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Conv, Format, Kernels, Shape, Strategy as Engine, Tensors, Threads};
-    use crate::kernels::image::{Dimension, Steps};
-    use crate::ops::reference::{Quantization, TestLayer};
+    use super::{Conv, Level, Shape, Strategy as Engine, Tensors, Threads};
+    use crate::ops::reference::{Quantization, TestLayer, strategies};
+    use crate::pack::im2col::{Dimension, Strides};
     use crate::testing::{Random, Values, config};
     use proptest::prelude::*;
     use proptest::sample::select;
@@ -207,11 +181,11 @@ mod tests {
         channels_last: bool,
         sizes @ [batch, channels, height, width]: [usize; 4],
         gaps: [usize; 3],
-    ) -> (Steps, usize) {
+    ) -> (Strides, usize) {
         let counts = if channels_last { [channels, width, height] } else { [width, height, channels] };
         let inner = counts[0] + gaps[0];
         let middle = counts[1] * inner + gaps[1];
-        let steps = Steps::new(channels_last, [counts[2] * middle + gaps[2], middle, inner]);
+        let steps = Strides::new(channels_last, [counts[2] * middle + gaps[2], middle, inner]);
         (steps, if batch == 0 { 0 } else { steps.extent(sizes) })
     }
 
@@ -259,10 +233,10 @@ mod tests {
 
             let (kernel, stride, dilation) = ([height.kernel, width.kernel], [height.stride, width.stride], [height.dilation, width.dilation]);
             let (shape, threads) = (Shape { channels_last, in_channels, groups, kernel, stride, dilation }, Threads::for_test(threads));
-            for level in Kernels::supported() {
-                for strategy in [None, Some(Engine::Auto)].into_iter().chain(Format::ALL.map(|format| Some(Engine::Only(format)))) {
+            for level in Level::supported() {
+                for strategy in strategies(level).map(Some).chain([None]) {
                     let mut actual = before.clone();
-                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into(), steps: [from, to], adds_old: false }, test.layer());
+                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into(), steps: [from, to], has_residual: false }, test.layer());
                     let path = match strategy {
                         Some(strategy) => Conv::new(level, &layer, &weights, shape, strategy).unwrap().run(&threads, tensors),
                         None => Conv::once(level, &threads, (&layer, &weights), shape, Engine::Auto, tensors),

@@ -1,8 +1,8 @@
 //! One run's tensors, and the normal forms that they are put in before a path is chosen.
 
-use crate::engine::Path;
 use crate::error::Result;
-use crate::kernels::image::{Dimension, Steps};
+use crate::pack::im2col::{Dimension, Strides};
+use crate::tasks::Path;
 use crate::view::{Memory, blocks};
 
 pub struct Tensors<'a> {
@@ -13,9 +13,9 @@ pub struct Tensors<'a> {
     pub input: &'a [u8],
     pub output: Memory<'a, true>,
     /// Of the input, and of the output.
-    pub steps: [Steps; 2],
+    pub steps: [Strides; 2],
     /// The output holds a residual.
-    pub adds_old: bool,
+    pub has_residual: bool,
 }
 
 impl Tensors<'_> {
@@ -37,7 +37,7 @@ impl Tensors<'_> {
         let can = is_column && (channels_last || self.steps.iter().all(|steps| steps.row == 1));
         if can {
             (self.height, self.width) = (self.width, self.height);
-            self.steps = self.steps.map(|steps| Steps { pixel: steps.row, row: 0, ..steps });
+            self.steps = self.steps.map(|steps| Strides { pixel: steps.row, row: 0, ..steps });
         }
         can
     }

@@ -1,9 +1,9 @@
 //! The 8-bit layers that a 16-bit one is made of.
 
-use crate::kernels::output::Activation;
-use crate::ops::layer::{Conversion, Layer};
+use crate::epilogue::Activation;
+use crate::formats::layer::{Conversion, Layer};
+use crate::formats::source::{PerChannel, RawWeights};
 use crate::view::{Element, Layout, Unaligned};
-use crate::weights::{Given, PerChannel};
 
 /// The low (0) or the high (1) digit of a number in base 256. Both are i8 for an i16, and the difference between two
 /// numbers is that between their digits.
@@ -22,14 +22,19 @@ pub fn reach(element: Element, zero_points: &PerChannel<i32>) -> u64 {
 }
 
 /// The bytes and the zero points that `half` needs room for.
-pub fn room(weights: &Given) -> (usize, usize) {
+pub fn room(weights: &RawWeights) -> (usize, usize) {
     let is_cut = weights.layout.element == Element::I16;
     if is_cut { (weights.bytes.len() / 2, weights.zero_points.values.len()) } else { (0, 0) }
 }
 
 /// i8 weights as they are, or the low (0) or the high (1) bytes of i16.
-pub fn half<'a>(weights: &Given<'a>, index: usize, bytes: &'a mut [u8], zero_points: &'a mut [i32]) -> Given<'a> {
-    let Given { layout: Layout { element, row_major, rows, columns, .. }, zero_points: whole, .. } = *weights;
+pub fn half<'a>(
+    weights: &RawWeights<'a>,
+    index: usize,
+    bytes: &'a mut [u8],
+    zero_points: &'a mut [i32],
+) -> RawWeights<'a> {
+    let RawWeights { layout: Layout { element, row_major, rows, columns, .. }, zero_points: whole, .. } = *weights;
     if element == Element::I8 {
         return *weights;
     }
@@ -43,11 +48,11 @@ pub fn half<'a>(weights: &Given<'a>, index: usize, bytes: &'a mut [u8], zero_poi
         *half = digit(zero_point.get(), index);
     }
     let zero_points = PerChannel { values: Unaligned::slice(zero_points), uniform: digit(whole.uniform, index) };
-    Given { bytes, layout: Layout::dense(Element::I8, row_major, [rows, columns]), zero_points }
+    RawWeights { bytes, layout: Layout::dense(Element::I8, row_major, [rows, columns]), zero_points }
 }
 
 /// The layer that multiplies u8 by these i8 weights, and gives the bare sums.
-pub fn layer_of<'a>(weights: &Given<'a>) -> Layer<'a> {
+pub fn layer_of<'a>(weights: &RawWeights<'a>) -> Layer<'a> {
     let conversion = Conversion {
         bias: &[],
         scales: PerChannel::uniform(1.0),
@@ -58,5 +63,5 @@ pub fn layer_of<'a>(weights: &Given<'a>) -> Layer<'a> {
         round_away: false,
         is_dynamic: false,
     };
-    Layer::new((Element::U8, 0), (&weights.layout, weights.zero_points), conversion)
+    Layer::new((Element::U8, 0), (&weights.layout, weights.zero_points), conversion, weights.layout.columns)
 }

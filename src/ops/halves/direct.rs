@@ -1,19 +1,19 @@
 //! Runs any 16-bit layer, as dot products in 64 bits between the weights and each pixel's patch.
 
 use super::{Run, finish};
-use crate::engine::Path;
 use crate::error::Result;
+use crate::formats::source::RawWeights;
+use crate::tasks::Path;
 use crate::view::{Matrix, MatrixMut, Unaligned, blocks};
-use crate::weights::Given;
 use std::ops::Range;
 
 /// The most of a patch that is gathered at a time.
 const PATCH_STEPS: usize = 4096;
 
-pub fn multiply(run: &Run, weights: &Given, output: MatrixMut) -> Result<Path> {
+pub fn multiply(run: &Run, weights: &RawWeights, output: MatrixMut) -> Result<Path> {
     let (layer, channels_last) = (run.layer, run.shape.channels_last);
     let (area, group_channels) = (run.height.output * run.width.output, layer.channels / run.shape.groups);
-    finish::write(run, layer.depth as f32, output, &|[rows, columns], reals, mut scratch| {
+    finish::write(run, layer.k as f32, output, &|[rows, columns], reals, mut scratch| {
         let (patch, totals) = (scratch.take(PATCH_STEPS), scratch.take::<i128>(rows.len().max(columns.len())));
         let values = scratch.take::<f32>(reals.rows * reals.columns);
         // With the channels first, the outputs count on through the images.
@@ -41,7 +41,7 @@ pub fn multiply(run: &Run, weights: &Given, output: MatrixMut) -> Result<Path> {
 /// The whole sums of some channels of one group, at a pixel of an image.
 fn add_up(
     run: &Run,
-    weights: &Given,
+    weights: &RawWeights,
     place: [usize; 2],
     channels: Range<usize>,
     patch: &mut [i32],
@@ -51,12 +51,12 @@ fn add_up(
     for (total, channel) in totals.iter_mut().zip(channels.clone()) {
         *total = layer.bias.get(channel).map_or(0, |bias| bias.get() as i32).into();
     }
-    for steps in blocks(0..layer.depth, PATCH_STEPS) {
+    for steps in blocks(0..layer.k, PATCH_STEPS) {
         let patch = &mut patch[..steps.len()];
         gather(run, place, channels.start / (layer.channels / run.shape.groups), steps.start, patch);
         let inputs = i64::from(patch.iter().sum::<i32>());
         for (total, channel) in totals.iter_mut().zip(channels.clone()) {
-            let product = (run.kernels.halves.dot)(&matrix.block(channel..channel + 1, steps.clone()), patch);
+            let product = (run.level.halves.dot)(&matrix.block(channel..channel + 1, steps.clone()), patch);
             *total += i128::from(product - inputs * i64::from(weights.zero_points.get(channel)));
         }
     }

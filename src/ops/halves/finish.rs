@@ -1,11 +1,11 @@
 //! Shares a 16-bit output among threads, and takes each strip of its real values through the activation to i16.
 
 use super::Run;
-use crate::engine::{Axis, Outputs, Part};
+use crate::epilogue::{Accumulators, Blend, Epilogue, MOST_TILE_ROWS, Output, PostOps, Sum};
 use crate::error::Result;
 use crate::isa::MAX_LANES;
-use crate::kernels::output::{Blend, Finish, Output, Rule, STRIP_ROWS, Strip, Sum};
 use crate::os::{Scratch, Threads};
+use crate::tasks::{Axis, Outputs, Part};
 use crate::view::{Element, Layout, Matrix, MatrixMut, blocks, even_block_size};
 use std::ops::Range;
 
@@ -25,33 +25,33 @@ pub fn share(
 ) -> Result {
     let axis = |size: usize, unit| Axis { most: size.next_multiple_of(unit), unit, overhead: unit };
     let axes = [axis(matrix.rows, units[0]), axis(matrix.columns, units[1])];
-    Outputs::new(matrix, &Rule::Sum(Sum::PLAIN)).share(threads, cycles, axes, task)
+    Outputs::new(matrix, &PostOps::Sum(Sum::PLAIN)).share(threads, cycles, axes, task)
 }
 
 /// Fills a row-major output that is not empty. Each element takes about so many `cycles`.
 pub fn write(run: &Run, cycles: f32, output: MatrixMut, reals: &Reals) -> Result {
-    let (kernels, rule) = (run.kernels, &run.rule);
-    let curve = Rule::F32(Blend::PLAIN, rule.activation);
+    let (level, rule) = (run.level, &run.rule);
+    let curve = PostOps::F32(Blend::PLAIN, rule.activation);
     let cycles = cycles * output.rows as f32 * output.columns as f32;
     share(run.threads, cycles, output, [1, MAX_LANES], &|mut part, mut scratch| {
         let (straight, bent) = (scratch.take::<u32>(STRIP_REALS), scratch.take::<u32>(STRIP_REALS));
         let (top, left) = (part.rows.start, part.columns.start);
         let width = even_block_size(part.columns.len(), STRIP_REALS, MAX_LANES);
-        for rows in blocks(part.rows, STRIP_ROWS.min(STRIP_REALS / width)) {
+        for rows in blocks(part.rows, MOST_TILE_ROWS.min(STRIP_REALS / width)) {
             for columns in blocks(part.columns.clone(), width) {
                 let layout = Layout::new(Element::F32, true, [rows.len(), width], width);
                 reals([rows.clone(), columns.clone()], &mut MatrixMut::new(&mut *straight, layout), scratch.rest());
                 let mut values = &*straight;
                 if !rule.activation.is_clamp() {
                     let matrix = MatrixMut::new(&mut *bent, layout).block(0..rows.len(), 0..columns.len());
-                    let mut output = Output { matrix, finish: Finish::from(&curve) };
-                    (kernels.write)(&mut Strip::plain(straight, width), &mut output);
+                    let mut output = Output { matrix, epilogue: Epilogue::from(&curve) };
+                    (level.epilogue.write)(&mut Accumulators::plain(straight, width), &mut output);
                     values = bent;
                 }
                 let output = part.output.matrix.reborrow();
                 let mut output =
                     output.block(rows.start - top..rows.end - top, columns.start - left..columns.end - left);
-                (kernels.halves.round)(&Matrix::new(values, layout), rule, &mut output);
+                (level.halves.round)(&Matrix::new(values, layout), rule, &mut output);
             }
         }
     })

@@ -8,22 +8,22 @@ mod tiles;
 
 use super::choice::Strategy;
 use super::conv::{Conv, Tensors};
-use super::layer::{Layer, OwnedLayer};
 use super::linear::{Extras, Linear};
 use crate::buffer::{Buffer, try_box};
-use crate::engine::Path;
-use crate::engine::tuning::Format;
 use crate::error::Result;
-use crate::kernels::Kernels;
-use crate::kernels::halves::ToI16;
-use crate::kernels::image::{Dimension, Shape};
+use crate::formats::Format;
+use crate::formats::halves::ToI16;
+use crate::formats::layer::{Layer, OwnedLayer};
+use crate::formats::source::{RawWeights, WeightSource};
+use crate::levels::Level;
 use crate::os::{Threads, with_staging};
+use crate::pack::im2col::{Dimension, Shape};
+use crate::tasks::Path;
 use crate::view::{Element, Layout, Matrix, MatrixMut, Unaligned};
-use crate::weights::{Given, Source};
 
 /// One run of a convolution. A linear layer's rows are an image that is one pixel wide.
 struct Run<'a> {
-    kernels: &'static Kernels,
+    level: &'static Level,
     threads: &'a Threads,
     layer: &'a Layer<'a>,
     rule: ToI16,
@@ -38,7 +38,7 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     /// The run, and its output: a row for each pixel or, with the channels first, for each plane. None if that is empty.
     fn of_images(
-        (kernels, threads): (&'static Kernels, &'a Threads),
+        (level, threads): (&'static Level, &'a Threads),
         (layer, rule): (&'a Layer, ToI16),
         shape: &'a Shape,
         tensors: Tensors<'a>,
@@ -52,7 +52,7 @@ impl<'a> Run<'a> {
         };
         let input = Matrix::new(input, Layout::dense(Element::I16, true, inputs));
         let output = MatrixMut::new(output, Layout::dense(Element::I16, true, outputs));
-        Some((Run { kernels, threads, layer, rule, shape, batch, height, width, input }, output))
+        Some((Run { level, threads, layer, rule, shape, batch, height, width, input }, output))
     }
 }
 
@@ -69,7 +69,7 @@ impl Part {
             Part::Conv(conv) => conv.run(threads, tensors),
             Part::Linear(linear) => {
                 let (rows, layer) = (tensors.batch * tensors.height.output, &linear.layer().bare);
-                let input = Matrix::new(tensors.input, Layout::dense(Element::U8, true, [rows, layer.depth]));
+                let input = Matrix::new(tensors.input, Layout::dense(Element::U8, true, [rows, layer.k]));
                 let sums = MatrixMut::new(tensors.output, Layout::dense(Element::I32, true, [rows, layer.channels]));
                 linear.run(threads, &input, sums, &Extras::default())
             }
@@ -78,7 +78,7 @@ impl Part {
 }
 
 pub struct Halves {
-    kernels: &'static Kernels,
+    level: &'static Level,
     pub layer: OwnedLayer,
     rule: ToI16,
     shape: Shape,
@@ -95,16 +95,16 @@ pub struct Halves {
 impl Halves {
     /// A convolution or, without a shape, a linear layer.
     pub fn new(
-        kernels: &'static Kernels,
+        level: &'static Level,
         (layer, rule): (&Layer, ToI16),
-        weights: &Given,
+        weights: &RawWeights,
         shape: Option<Shape>,
         strategy: Strategy,
     ) -> Result<Box<Halves>> {
         let ones = [1; 2];
         let own_shape = shape.unwrap_or(Shape {
             channels_last: true,
-            in_channels: layer.depth,
+            in_channels: layer.k,
             groups: 1,
             kernel: ones,
             stride: ones,
@@ -116,28 +116,28 @@ impl Halves {
             let (mut digits, mut zero_points) = (Buffer::zeroed(room.0)?, Buffer::zeroed(room.1)?);
             for (index, part) in parts.iter_mut().enumerate().take(weights.layout.element.size()) {
                 let half = &bytes::half(weights, index, &mut digits, &mut zero_points);
-                let (layer, all) = (bytes::layer_of(half), (half as &dyn Source, half.bytes.len()));
+                let (layer, all) = (bytes::layer_of(half), (half as &dyn WeightSource, half.bytes.len()));
                 *part = Some(match shape {
-                    Some(shape) => Part::Conv(Conv::new(kernels, &layer, half, shape, strategy)?),
-                    None => Part::Linear(Linear::new(kernels, &layer, all, strategy, Default::default())?),
+                    Some(shape) => Part::Conv(Conv::new(level, &layer, half, shape, strategy)?),
+                    None => Part::Linear(Linear::new(level, &layer, all, strategy, Default::default())?),
                 });
             }
             terms = Buffer::zeroed(tiles::TERMS * layer.channels)?;
-            tiles::fill_terms(kernels, layer, weights, &mut terms);
+            tiles::fill_terms(level, layer, weights, &mut terms);
         } else {
             kept = weights.bytes;
         }
         let (layout, nonzeros, shape) = (weights.layout, weights.all_nonzeros(), own_shape);
         let (layer, weights) = (OwnedLayer::new(layer)?, Buffer::copy_of(Unaligned::slice(kept))?);
-        try_box(Halves { kernels, layer, rule, shape, layout, nonzeros, parts, terms, weights })
+        try_box(Halves { level, layer, rule, shape, layout, nonzeros, parts, terms, weights })
     }
 
-    /// The format of a run of so many rows, and a linear layer's estimated cycles.
-    pub fn format_for(&self, rows: usize) -> (Format, f32) {
+    /// The format of a run of so many rows.
+    pub fn format_for(&self, rows: usize) -> Format {
         match &self.parts[0] {
-            Some(Part::Conv(conv)) => (conv.format(), 0.0),
+            Some(Part::Conv(conv)) => conv.format(),
             Some(Part::Linear(linear)) => linear.format_for(2 * rows),
-            None => (Format::Dense, 0.0),
+            None => Format::Dense,
         }
     }
 
@@ -159,7 +159,7 @@ impl Halves {
 
     /// Runs a linear layer whose output is not empty.
     pub fn run_rows(&self, threads: &Threads, input: &Matrix, output: MatrixMut) -> Result<Path> {
-        let Halves { kernels, rule, ref shape, .. } = *self;
+        let Halves { level, rule, ref shape, .. } = *self;
         let [height, width] = [input.rows, 1].map(|size| Dimension {
             input: size,
             output: size,
@@ -169,19 +169,23 @@ impl Halves {
             before: 0,
         });
         let layer = &self.layer.get(false);
-        self.run(&Run { kernels, threads, layer, rule, shape, batch: 1, height, width, input: *input }, output)
+        self.run(&Run { level, threads, layer, rule, shape, batch: 1, height, width, input: *input }, output)
     }
 
     pub fn run_images(&self, threads: &Threads, tensors: Tensors) -> Result<Path> {
         let layer = self.layer.get(false);
-        Run::of_images((self.kernels, threads), (&layer, self.rule), &self.shape, tensors)
+        Run::of_images((self.level, threads), (&layer, self.rule), &self.shape, tensors)
             .map_or(Ok("empty"), |(run, output)| self.run(&run, output))
     }
 
     fn run(&self, run: &Run, output: MatrixMut) -> Result<Path> {
         if self.parts[0].is_none() {
             let zero_points = run.layer.weight_zero_points;
-            return direct::multiply(run, &Given { bytes: &self.weights, layout: self.layout, zero_points }, output);
+            return direct::multiply(
+                run,
+                &RawWeights { bytes: &self.weights, layout: self.layout, zero_points },
+                output,
+            );
         }
         let multiply = &mut |index: usize, tensors: Tensors| match &self.parts[index] {
             Some(part) => part.run(run.threads, tensors),
@@ -192,18 +196,18 @@ impl Halves {
 
     /// Convolves straight from the caller's weights, unless they must be made sparse.
     pub fn once(
-        (kernels, threads): (&'static Kernels, &Threads),
+        (level, threads): (&'static Level, &Threads),
         (layer, rule): (&Layer, ToI16),
-        weights: &Given,
+        weights: &RawWeights,
         shape: Shape,
         strategy: Strategy,
         tensors: Tensors,
     ) -> Result<Path> {
-        let Some((run, output)) = Run::of_images((kernels, threads), (layer, rule), &shape, tensors) else {
+        let Some((run, output)) = Run::of_images((level, threads), (layer, rule), &shape, tensors) else {
             return Ok("empty");
         };
         if strategy == Strategy::Sparse {
-            return Halves::new(kernels, (layer, rule), weights, Some(shape), strategy)?.run(&run, output);
+            return Halves::new(level, (layer, rule), weights, Some(shape), strategy)?.run(&run, output);
         }
         let room = bytes::room(weights);
         if !tiles::applies(layer, weights, &shape, room.0 + 4 * (room.1 + tiles::TERMS * layer.channels)) {
@@ -212,11 +216,11 @@ impl Halves {
         with_staging(|mut staging| {
             let (digits, zero_points) = (staging.take(room.0), staging.take(room.1));
             let terms = staging.take(tiles::TERMS * layer.channels);
-            tiles::fill_terms(kernels, layer, weights, terms);
+            tiles::fill_terms(level, layer, weights, terms);
             // Each tile cuts i16 weights again, so that only one half takes room.
             let multiply = &mut |index, tensors: Tensors| {
                 let half = &bytes::half(weights, index, digits, zero_points);
-                Conv::once(kernels, threads, (&bytes::layer_of(half), half), shape, strategy, tensors)
+                Conv::once(level, threads, (&bytes::layer_of(half), half), shape, strategy, tensors)
             };
             tiles::multiply(&run, (weights.layout.element, terms), multiply, output, staging)
         })?

@@ -4,16 +4,16 @@
 //! the true zero point only adds a term to each channel.
 
 use super::{Run, bytes, finish};
-use crate::engine::Path;
 use crate::error::Result;
-use crate::kernels::Kernels;
-use crate::kernels::halves::{LIFT, PartialSums, Region, Terms};
-use crate::kernels::image::{Dimension, Shape, Steps};
+use crate::formats::halves::{LIFT, PartialSums, Region, Terms};
+use crate::formats::layer::Layer;
+use crate::formats::source::RawWeights;
+use crate::levels::Level;
 use crate::ops::conv::Tensors;
-use crate::ops::layer::Layer;
 use crate::os::{CACHE_LINE, SCRATCH_BYTES, Scratch};
+use crate::pack::im2col::{Dimension, Shape, Strides};
+use crate::tasks::Path;
 use crate::view::{Element, Layout, Matrix, MatrixMut, blocks, even_block_size};
-use crate::weights::Given;
 use std::ops::Range;
 
 /// The words of each channel's terms.
@@ -42,19 +42,19 @@ fn fits(layer: &Layer, weight: Element, shape: &Shape, tile: [usize; 3], room: u
 }
 
 /// Whether the sums of bytes stay within i32, and one pixel fits the staging memory beside three pieces with `taken` bytes.
-pub fn applies(layer: &Layer, weights: &Given, shape: &Shape, taken: usize) -> bool {
+pub fn applies(layer: &Layer, weights: &RawWeights, shape: &Shape, taken: usize) -> bool {
     let reach = bytes::reach(weights.layout.element, &weights.zero_points);
-    let is_exact = reach <= 512 && 255 * reach * layer.depth as u64 <= i32::MAX as u64;
+    let is_exact = reach <= 512 && 255 * reach * layer.k as u64 <= i32::MAX as u64;
     let room = (SCRATCH_BYTES - 3 * SLACK).saturating_sub(taken);
     !weights.layout.is_empty() && is_exact && fits(layer, weights.layout.element, shape, [1; 3], room)
 }
 
 /// Writes a row of the table for each of the `TERMS`.
-pub fn fill_terms(kernels: &Kernels, layer: &Layer, weights: &Given, table: &mut [u32]) {
+pub fn fill_terms(level: &Level, layer: &Layer, weights: &RawWeights, table: &mut [u32]) {
     let (matrix, input_zero_point) = (weights.matrix(), i64::from(layer.input_zero_point + LIFT));
     for channel in 0..layer.channels {
-        let total = (kernels.halves.total)(&matrix.block(channel..channel + 1, 0..layer.depth))
-            - i64::from(weights.zero_points.get(channel)) * layer.depth as i64;
+        let total = (level.halves.total)(&matrix.block(channel..channel + 1, 0..layer.k))
+            - i64::from(weights.zero_points.get(channel)) * layer.k as i64;
         let bias = layer.bias.get(channel).map_or(0, |bias| bias.get() as i32);
         let terms = Terms::of(i64::from(bias) - input_zero_point * total, layer.scales.get(channel));
         (0..TERMS).for_each(|row| table[row * layer.channels + channel] = terms[row]);
@@ -86,7 +86,7 @@ fn tile_sizes(run: &Run, weight: Element, room: usize) -> [usize; 3] {
 fn is_short(layer: &Layer, weight: Element) -> bool {
     let input_reach = (LIFT + layer.input_zero_point.abs()) as u64;
     let bias = layer.bias.iter().map(|bias| (bias.get() as i32).unsigned_abs()).fold(0, u32::max);
-    weight == Element::I8 && input_reach * layer.weight_reach * layer.depth as u64 + u64::from(bias) <= i32::MAX as u64
+    weight == Element::I8 && input_reach * layer.weight_reach * layer.k as u64 + u64::from(bias) <= i32::MAX as u64
 }
 
 /// Runs a layer to which this `applies`, with weights of that type.
@@ -120,11 +120,12 @@ pub fn multiply(
                 let steps =
                     [[shape.in_channels, height.input, width.input], [layer.channels, height.output, width.output]]
                         .map(|[channels, height, width]| {
-                            Steps::without_gaps(shape.channels_last, [1, channels, height, width])
+                            Strides::without_gaps(shape.channels_last, [1, channels, height, width])
                         });
                 for (index, sums) in sums.chunks_mut(count).take(weight.size()).enumerate() {
                     let (batch, output) = (2 * images.len(), sums.into());
-                    path = multiply(index, Tensors { batch, height, width, input, output, steps, adds_old: false })?;
+                    path =
+                        multiply(index, Tensors { batch, height, width, input, output, steps, has_residual: false })?;
                 }
                 join(run, (&sums[..weight.size() * count], is_short), table, output)?;
             }
@@ -158,7 +159,7 @@ fn split<'h>(
     let (line, count) = (region.sizes[1], images.len() * channels * height.input * width.input);
     let both = MatrixMut::new(&mut *halves, Layout::dense(Element::U8, true, [2, count]));
     finish::share(run.threads, SPLIT_CYCLES * count as f32, both, [2, line], &|mut part, _| {
-        (run.kernels.halves.split)(&region, part.columns.start / line, &mut part.output.matrix)
+        (run.level.halves.split)(&region, part.columns.start / line, &mut part.output.matrix)
     })?;
     Ok((&halves[..2 * count], [height, width]))
 }
@@ -172,6 +173,6 @@ fn join(run: &Run, (sums, is_short): (&[u32], bool), table: Matrix, output: Matr
         let high_weights = (sums.len() > 2 * count).then(|| [block(2), block(3)]);
         let first_channel = if in_rows { rows.start % table.columns } else { columns.start };
         let sums = PartialSums { low_weights: [block(0), block(1)], high_weights, is_short };
-        (run.kernels.halves.join)(&sums, &Terms { table, in_rows, first_channel }, reals)
+        (run.level.halves.join)(&sums, &Terms { table, in_rows, first_channel }, reals)
     })
 }

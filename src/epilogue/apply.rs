@@ -1,0 +1,260 @@
+//! The loop that takes a strip through a chain of stages, up to four vectors of a row at a time.
+
+use super::activations::activate;
+use super::dynamic::rescale;
+use super::steps::{AddResidual, Scale, Step, Sums, Terms, ToBf16, each};
+use super::terms::{AxisTerms, TERM_COLUMNS};
+use super::{Accumulators, Activation, Compensation, Epilogue, MOST_TILE_ROWS, Output, PostOps, Sum};
+use crate::isa::{Isa, kernel};
+use crate::view::blocks;
+
+/// Writes a strip to a row-major output.
+pub fn write<S: Isa>(isa: S, tile: &mut Accumulators, output: &mut Output) {
+    let Output { matrix, epilogue } = output;
+    let (rows, columns) = (matrix.rows, matrix.columns);
+    if matrix.is_empty() {
+        return;
+    }
+    assert!(matrix.row_major && rows <= MOST_TILE_ROWS);
+    assert!(
+        (rows - 1).saturating_mul(tile.stride).saturating_add(columns.next_multiple_of(S::LANES)) <= tile.sums.len()
+    );
+    if epilogue.bias_may_overflow
+        && !tile.converted
+        && matches!(epilogue.post_ops, PostOps::Scaled(..) | PostOps::Quantized(..))
+    {
+        add_bias_exactly(isa, tile, epilogue, [rows, columns]);
+    }
+    if let Some((dynamic, first)) = epilogue.dynamic {
+        if tile.rows.has_offsets() || tile.columns.has_offsets() {
+            correct(isa, tile, epilogue, [rows, columns]);
+        }
+        rescale(isa, tile, [rows, columns], epilogue, dynamic, first.map(|index| index as usize));
+    }
+    let (size, sizes) = (matrix.element.size(), [rows, columns]);
+    let (own, to) = ((tile.sums.as_mut_ptr().cast::<u8>(), 4 * tile.stride), (matrix.as_mut_ptr(), matrix.stride));
+    macro_rules! pass {
+        ($epilogue:expr, $to:ident) => {
+            Pass { tile, epilogue: $epilogue, sizes, from: own.0.cast(), to: $to.0, to_stride: $to.1 }
+        };
+    }
+    // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors. A pass within the
+    // strip reads each sum before it replaces it.
+    unsafe {
+        match (*epilogue.post_ops, size) {
+            (PostOps::F32(_, activation) | PostOps::Scaled(_, activation), 4) if !activation.is_clamp() => {
+                // Loads from an output that was just written would wait for its lines, unless a residual has fetched them.
+                let between = if epilogue.post_ops.reads_output() { to } else { own };
+                take_through(isa, pass!(epilogue, between), size);
+                activate(isa, activation, sizes, between, to);
+            }
+            (PostOps::Quantized(activation, _), 1) if !activation.is_clamp() => {
+                let real = Epilogue { post_ops: &PostOps::Scaled(AddResidual(false), Activation::None), ..*epilogue };
+                take_through(isa, pass!(&real, own), 4);
+                activate(isa, activation, sizes, own, own);
+                tile.mark_converted();
+                take_through(isa, pass!(&Epilogue { scales: &[], scale: 1.0, ..*epilogue }, to), size);
+            }
+            _ => take_through(isa, pass!(epilogue, to), size),
+        }
+    }
+}
+
+/// Runs a pass through the stages of its rule, to elements of `size` bytes.
+///
+/// # Safety
+/// As for `Pass::run`.
+#[inline]
+unsafe fn take_through<S: Isa>(isa: S, pass: Pass, size: usize) {
+    // SAFETY: each rule is matched with the size of its elements.
+    unsafe {
+        match (*pass.epilogue.post_ops, size) {
+            (PostOps::F32(blend, activation), 4) => pass.run(isa, (blend, activation)),
+            (PostOps::Bf16(blend), 2) => pass.run(isa, (blend, ToBf16)),
+            (PostOps::Sum(sum), 4) => pass.run(isa, sum),
+            (PostOps::Shift(shift), 1) => pass.run(isa, shift),
+            (PostOps::Scaled(old, activation), 4) => pass.run(isa, (Scale, (old, activation))),
+            (PostOps::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
+            _ => unreachable!("the rule does not give this element"),
+        }
+    }
+}
+
+/// Adds the zero-point terms to the strip, which has these sizes in whole vectors, in place.
+fn correct<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: [usize; 2]) {
+    let (to, unbiased) = (tile.sums.as_mut_ptr(), &Epilogue { bias: &[], ..*epilogue });
+    let pass = Pass { tile, epilogue: unbiased, sizes, from: to, to: to.cast(), to_stride: 4 * tile.stride };
+    // SAFETY: `write`, from which every call comes, checked the sizes, and each sum is read before it is replaced.
+    unsafe { pass.run(isa, Sum::PLAIN) };
+    (tile.rows, tile.columns) = (Compensation::default(), Compensation::default());
+}
+
+/// Corrects the strip, then adds the bias in 64 bits and rounds to f32.
+#[cold]
+fn add_bias_exactly<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: [usize; 2]) {
+    correct(isa, tile, epilogue, sizes);
+    for row in 0..sizes[0] {
+        for (column, sum) in tile.sums[row * tile.stride..][..sizes[1]].iter_mut().enumerate() {
+            *sum = ((i64::from(*sum as i32) + i64::from(epilogue.integer_bias(row, column))) as f32).to_bits();
+        }
+    }
+    tile.mark_converted();
+}
+
+/// One pass over a strip, whose sums are read through `from`. The stride is in bytes.
+struct Pass<'a> {
+    tile: &'a Accumulators<'a>,
+    epilogue: &'a Epilogue<'a>,
+    sizes: [usize; 2],
+    from: *const u32,
+    to: *mut u8,
+    to_stride: usize,
+}
+
+impl Pass<'_> {
+    /// # Safety
+    /// The sums have the sizes in whole vectors, and `to` has them in elements of `R::SIZE` bytes.
+    #[inline(always)]
+    unsafe fn run<S: Isa, R: Step>(&self, isa: S, steps: R) {
+        // SAFETY: both have this function's terms.
+        unsafe {
+            if self.epilogue.in_rows {
+                kernel!(isa, self.write_rows::<S, R, true>(isa, steps));
+            } else {
+                kernel!(isa, self.write_rows::<S, R, false>(isa, steps));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    unsafe fn write_rows<S: Isa, R: Step, const IN_ROWS: bool>(&self, isa: S, steps: R) {
+        let Pass { tile, epilogue, sizes: [height, width], from, to, to_stride } = *self;
+        let Accumulators { stride, converted, .. } = *tile;
+        let (mut rows, mut columns) = (AxisTerms::<MOST_TILE_ROWS>::EMPTY, AxisTerms::<TERM_COLUMNS>::EMPTY);
+        let pixels_add = if IN_ROWS { tile.rows } else { tile.columns }.has_offsets();
+        let crossed = !tile.rows.zero_points.is_empty() || !tile.columns.zero_points.is_empty();
+        rows.fill::<S, R>(
+            isa,
+            (&tile.rows, &tile.columns, height),
+            IN_ROWS.then_some(epilogue),
+            (tile.k, converted),
+            true,
+        );
+        // Columns that are pixels with nothing to add have no terms.
+        let has_terms = !IN_ROWS || pixels_add;
+        for block in blocks(0..width, if has_terms { TERM_COLUMNS } else { width }) {
+            let count = block.end - block.start;
+            if has_terms {
+                let channels = if IN_ROWS { None } else { Some(&epilogue.channels(block.clone())) };
+                columns.fill::<S, R>(
+                    isa,
+                    (&tile.columns.part(block.clone()), &tile.rows, count),
+                    channels,
+                    (tile.k, converted),
+                    false,
+                );
+            }
+            let (from, to) = (from.wrapping_add(block.start), to.wrapping_add(R::SIZE * block.start));
+            let (rows, columns) = (&rows, &columns);
+            let mut row =
+                Row::<S, R, IN_ROWS> { isa, steps, rows, columns, pixels_add, crossed, converted, index: 0, from, to };
+            while row.index < height {
+                let mut first = 0;
+                // SAFETY: the pieces add up to the block's columns, and the terms that the flags ask for were filled.
+                unsafe {
+                    while first + 3 * S::LANES < count {
+                        row.write::<4>(first, (count - first).min(4 * S::LANES));
+                        first += 4 * S::LANES;
+                    }
+                    if first + 2 * S::LANES < count {
+                        row.write::<3>(first, count - first);
+                    } else if first + S::LANES < count {
+                        row.write::<2>(first, count - first);
+                    } else if first < count {
+                        row.write::<1>(first, count - first);
+                    }
+                }
+                (row.index, row.from, row.to) =
+                    (row.index + 1, row.from.wrapping_add(stride), row.to.wrapping_add(to_stride));
+            }
+        }
+    }
+}
+
+struct Row<'a, S, R, const IN_ROWS: bool> {
+    isa: S,
+    steps: R,
+    rows: &'a AxisTerms<MOST_TILE_ROWS>,
+    columns: &'a AxisTerms<TERM_COLUMNS>,
+    /// The edge that is not the channels' has addends too.
+    pixels_add: bool,
+    crossed: bool,
+    converted: bool,
+    index: usize,
+    from: *const u32,
+    to: *mut u8,
+}
+
+impl<S: Isa, R: Step, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
+    /// Writes `count` columns from `first` on, which take `N` vectors.
+    ///
+    /// # Safety
+    /// The row has those columns, its sums in whole vectors, and their terms are filled.
+    #[inline(always)]
+    unsafe fn write<const N: usize>(&self, first: usize, count: usize) {
+        let Row { isa, steps, .. } = *self;
+        /// A term of the row, or of the columns in vector `i`.
+        macro_rules! term {
+            ($array:ident, $of_row:expr, $i:expr) => {
+                if $of_row {
+                    isa.splat(self.rows.$array.get_unchecked(self.index).assume_init())
+                } else {
+                    isa.load(self.columns.$array.as_ptr().add(first + $i * S::LANES))
+                }
+            };
+        }
+        let (mut sums, mut channels, mut old) = ([isa.zero(); N], [isa.zero(); N], [isa.zero(); N]);
+        let (to, last) = (self.to.wrapping_add(R::SIZE * first), count - (N - 1) * S::LANES);
+        macro_rules! bytes {
+            ($i:expr) => {
+                R::SIZE * if $i + 1 < N { S::LANES } else { last }
+            };
+        }
+        // SAFETY: the sums and the terms are read in `N` whole vectors, and no more than `count` outputs are touched.
+        unsafe {
+            each!(sums[i] = isa.load(self.from.add(first + i * S::LANES)));
+            if R::SUMS != Sums::Floats {
+                each!(sums[i] = isa.add_i32(sums[i], term!(addend, IN_ROWS, i)));
+                if self.pixels_add {
+                    each!(sums[i] = isa.add_i32(sums[i], term!(addend, !IN_ROWS, i)));
+                    if self.crossed {
+                        each!(
+                            sums[i] =
+                                isa.add_i32(sums[i], isa.mul_i32(term!(factor, true, i), term!(factor, false, i)))
+                        );
+                    }
+                }
+                if R::SUMS == Sums::Rounded && !self.converted {
+                    each!(sums[i] = isa.i32_to_f32(sums[i]));
+                }
+            }
+            if R::SUMS != Sums::Integers {
+                each!(channels[i] = term!(channel, IN_ROWS, i));
+            }
+            if steps.reads_output() {
+                each!(old[i] = isa.load_up_to(to.add(i * S::LANES * R::SIZE), bytes!(i)));
+                each!(old[i] = if R::SIZE == 2 { isa.widen_bf16(old[i]) } else { old[i] });
+            }
+            steps.apply(isa, &mut sums, &Terms { channels: &channels, old: &old });
+            if R::SIZE == 1 {
+                let narrowed = isa.narrow_to_u8([sums[0], sums[1 % N], sums[2 % N], sums[3 % N]]);
+                return isa.store_up_to(to, isa.xor(narrowed, isa.splat(steps.flip())), count);
+            }
+            for i in 0..N {
+                isa.store_up_to(to.add(i * S::LANES * R::SIZE), sums[i], bytes!(i));
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Plain CSR with 32-bit indices, for a linear layer whose channels have fewer non-zeros than K has blocks.
+//!
+//! Packing the input, or marking where each channel enters each block, would then cost more than the product. So each
+//! non-zero reads its input where it lies, and memory and time follow the non-zeros.
+
+use super::tuning::MOST_KC;
+use crate::buffer::Buffer;
+use crate::epilogue::{self, Accumulators};
+use crate::error::Result;
+use crate::formats::layer::Layer;
+use crate::formats::source::{List, PIECE_K, pieces};
+use crate::formats::{Format, PackedWeights, Products, Request, Size};
+use crate::os::{OutOfMemory, Threads, with_scratch};
+use crate::tasks::{Axis, Part, Path};
+use crate::view::{Element, Matrix, Number, Unaligned, blocks, shifted};
+use std::ops::Range;
+
+/// The rows that share each load of an entry.
+const MR: usize = 4;
+/// The channels in an accumulator tile.
+const TILE_COLUMNS: usize = 256;
+
+pub struct Hypersparse {
+    epilogue: epilogue::Kernels,
+    /// Each channel's first entry. One more element ends the last channel.
+    starts: Buffer<u32>,
+    /// An entry is its index along K, and the bits of an f32 or of an i32 less its zero point.
+    entries: Buffer<[u32; 2]>,
+}
+
+impl Hypersparse {
+    pub fn suits(request: &Request) -> bool {
+        let Layer { channels, k, .. } = *request.layer;
+        request.is_linear && channels * (k / MOST_KC) > request.nonzeros + channels
+    }
+
+    pub fn size(request: &Request) -> Size {
+        Size { entries: request.nonzeros, bytes: 4 * request.layer.channels + 8 * request.nonzeros }
+    }
+
+    pub fn new(epilogue: epilogue::Kernels, request: &Request) -> Result<Hypersparse> {
+        let Request { weights, nonzeros, compressor, layer, .. } = *request;
+        u32::try_from(nonzeros).map_err(|_| OutOfMemory)?;
+        let mut starts = Buffer::zeroed(layer.channels + 1)?;
+        let mut entries = Buffer::zeroed(nonzeros)?;
+        with_scratch(|mut scratch| {
+            let mut scratch = scratch.rest();
+            let mut list = List::new(compressor, PIECE_K, true, &mut scratch);
+            let mut next = 0;
+            for channel in 0..layer.channels {
+                for piece in pieces(weights, channel) {
+                    weights.list(channel, piece.clone(), &mut list);
+                    for (&position, &value) in list.positions[..list.count].iter().zip(&*list.values) {
+                        entries[next] = [(piece.start + usize::from(position)) as u32, value];
+                        next += 1;
+                    }
+                }
+                starts[channel + 1] = next as u32;
+            }
+        })?;
+        Ok(Hypersparse { epilogue, starts, entries })
+    }
+
+    /// Sets the accumulators of some channels, for `ROWS` rows. `mul_add` takes an accumulator, an input and a weight.
+    #[inline(always)]
+    fn sums<T: Number, const ROWS: usize>(
+        &self,
+        input: &Matrix,
+        channels: Range<usize>,
+        tile: &mut [u32],
+        mul_add: impl Fn(u32, T, u32) -> u32,
+    ) {
+        let rows: [_; ROWS] = std::array::from_fn(|row| Unaligned::<T>::slice(input.line(row)));
+        for (column, ends) in self.starts[channels.start..=channels.end].windows(2).enumerate() {
+            let mut sums = [0; ROWS];
+            for &[index, weight] in &self.entries[ends[0] as usize..ends[1] as usize] {
+                for row in 0..ROWS {
+                    sums[row] = mul_add(sums[row], rows[row][index as usize].get(), weight);
+                }
+            }
+            for row in 0..ROWS {
+                tile[row * TILE_COLUMNS + column] = sums[row];
+            }
+        }
+    }
+
+    fn multiply_tile<const ROWS: usize>(
+        &self,
+        input: &Matrix,
+        zero_point: i32,
+        channels: Range<usize>,
+        tile: &mut [u32],
+    ) {
+        let float = |sum, input: f32, weight| (f32::from_bits(sum) + input * f32::from_bits(weight)).to_bits();
+        let integer =
+            |sum: u32, input: i32, weight| sum.wrapping_add(((input - zero_point) as u32).wrapping_mul(weight));
+        match input.element {
+            Element::U8 => self.sums::<u8, ROWS>(input, channels, tile, |sum, x, w| integer(sum, x.into(), w)),
+            Element::I8 => self.sums::<i8, ROWS>(input, channels, tile, |sum, x, w| integer(sum, x.into(), w)),
+            _ => self.sums::<f32, ROWS>(input, channels, tile, float),
+        }
+    }
+}
+
+impl PackedWeights for Hypersparse {
+    fn format(&self) -> Format {
+        Format::Compressed
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.starts.bytes() + self.entries.bytes()
+    }
+
+    fn multiply(&self, threads: &Threads, layer: &Layer, Products { inputs, outputs, .. }: Products) -> Result<Path> {
+        let input = *inputs.item(0).in_place().expect("a linear layer's input is in place");
+        let cycles = 4.0 * input.rows as f32 * (self.entries.len() + layer.channels) as f32;
+        let axes = [MR, TILE_COLUMNS].map(|unit| Axis { most: usize::MAX / 2, unit, overhead: 0 });
+        outputs.share(threads, cycles, axes, &|Part { rows, columns, mut output, .. }, mut scratch| {
+            let tile = scratch.take::<u32>(MR * TILE_COLUMNS);
+            let whole = rows.len() / MR * MR;
+            for own_rows in blocks(0..whole, MR).chain(blocks(whole..rows.len(), 1)) {
+                let input = input.block(shifted(&own_rows, rows.start), 0..layer.k);
+                for own_columns in blocks(0..columns.len(), TILE_COLUMNS) {
+                    let channels = shifted(&own_columns, columns.start);
+                    match input.rows {
+                        MR => self.multiply_tile::<MR>(&input, layer.input_zero_point, channels, tile),
+                        _ => self.multiply_tile::<1>(&input, layer.input_zero_point, channels, tile),
+                    }
+                    let mut output = output.block(own_rows.clone(), own_columns);
+                    (self.epilogue.write)(&mut Accumulators::plain(tile, TILE_COLUMNS), &mut output);
+                }
+            }
+        })?;
+        Ok("hypersparse")
+    }
+}

@@ -1,0 +1,181 @@
+//! A few compressed rows, as the tiles read them from any format.
+
+use crate::isa::{Arithmetic, Isa, prefetch};
+use crate::os::CACHE_LINE;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+/// Where rows start, and where they end, in the arrays of entries.
+#[derive(Clone, Copy)]
+pub enum Positions {
+    /// Only for floats.
+    Short([*const u16; 2]),
+    Long([*const u32; 2]),
+}
+
+/// `count` sparse rows, at least one, of f32 or of i8.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub(super) count: usize,
+    pub(super) positions: Positions,
+    pub(super) indices: *const u16,
+    pub(super) values: *const u8,
+    pub(super) is_float: bool,
+    /// How many entries the arrays hold.
+    pub(super) total: usize,
+    /// The least index that the rows may have, and how many may follow from there.
+    pub(super) first_index: usize,
+    pub(super) k: usize,
+    /// There are gaps between the rows, which the hardware prefetcher would not cross. Any search makes some.
+    pub(super) scattered: bool,
+    pub(super) search: Option<Search>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+/// Cuts rows with rising indices short, at their first index of `limit` or more.
+#[derive(Clone, Copy)]
+pub struct Search {
+    pub limit: u16,
+    /// Receives where each row was cut, and is as valid as the starts. It may be the array of starts.
+    pub cuts: *mut u16,
+}
+
+/// Neighbouring indices from one load, since loads are what limits every sparse loop.
+#[derive(Clone, Copy)]
+pub struct FourIndices(u64);
+
+impl FourIndices {
+    #[inline(always)]
+    pub fn get(self, step: usize) -> usize {
+        usize::from((self.0 >> (16 * step)) as u16)
+    }
+}
+
+impl Rows<'_> {
+    /// The arrays of entries are the indices, the values and their length.
+    ///
+    /// # Safety
+    /// For the result's lifetime there are `count` starts and ends, none past the arrays' length. The arrays are readable
+    /// from the least start on. After any search, which needs short positions, each row's indices are in `range`.
+    #[inline(always)]
+    pub unsafe fn new<T>(
+        count: usize,
+        positions: Positions,
+        (indices, values, total): (*const u16, *const T, usize),
+        range: Range<usize>,
+        search: Option<Search>,
+    ) -> Self {
+        let (values, is_float, first_index, k) = (values.cast(), size_of::<T>() == 4, range.start, range.len());
+        assert!(count > 0 && (is_float || matches!(positions, Positions::Long(_))));
+        let (scattered, borrow) = (search.is_some(), PhantomData);
+        Rows { count, positions, indices, values, is_float, total, first_index, k, scattered, search, borrow }
+    }
+
+    /// Tells that there are gaps between the rows.
+    #[inline(always)]
+    pub fn scattered_if(self, scattered: bool) -> Self {
+        Rows { scattered: self.scattered || scattered, ..self }
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The indices, the f32 values, and how many entries both hold.
+    #[inline(always)]
+    pub fn float_arrays(&self) -> (*const u16, *const u8, usize) {
+        assert!(self.is_float);
+        (self.indices, self.values, self.total)
+    }
+
+    /// The same rows, for a kernel that knows them to be neither scattered nor searched.
+    #[inline(always)]
+    pub(super) fn plain(self) -> Self {
+        Rows { scattered: false, search: None, ..self }
+    }
+
+    /// If the rows are scattered, asks for the first entries of one that soon follows `row`.
+    #[inline(always)]
+    pub fn prefetch_after<A: Arithmetic>(&self, row: usize) {
+        const ROWS_AHEAD: usize = 4;
+        if self.scattered {
+            // SAFETY: the row is clamped to the last.
+            let (ahead, _) = unsafe { self.entries::<A>((self.count - 1).min(row + ROWS_AHEAD)) };
+            let values = self.values.wrapping_add((ahead + 4) * if A::FLOAT { 4 } else { 1 });
+            prefetch(self.indices.wrapping_add(ahead));
+            prefetch(self.indices.wrapping_add(ahead + CACHE_LINE / 2 - 1));
+            prefetch(values);
+            prefetch(values.wrapping_add(CACHE_LINE));
+        }
+    }
+
+    /// A row's start and end, before any search.
+    ///
+    /// # Safety
+    /// `row` is below `count`, and the rows hold what the arithmetic takes.
+    #[inline(always)]
+    pub(super) unsafe fn entries<A: Arithmetic>(&self, row: usize) -> (usize, usize) {
+        // SAFETY: there are `count` starts and ends, and `new` lets only floats have short ones.
+        unsafe {
+            match self.positions {
+                Positions::Short(_) if !A::FLOAT => std::hint::unreachable_unchecked(),
+                Positions::Short([starts, ends]) => ((*starts.add(row)).into(), (*ends.add(row)).into()),
+                Positions::Long([starts, ends]) => {
+                    (starts.add(row).read_unaligned() as usize, ends.add(row).read_unaligned() as usize)
+                }
+            }
+        }
+    }
+
+    /// A row's start and end, after any search.
+    ///
+    /// # Safety
+    /// As for `entries`.
+    #[inline(always)]
+    pub unsafe fn take<S: Isa, A: Arithmetic>(&self, isa: S, row: usize) -> (usize, usize) {
+        const WINDOW: usize = 32;
+        // SAFETY: the row exists, and a window is read only if it ends by `total`.
+        unsafe {
+            let (start, end) = self.entries::<A>(row);
+            let (true, Some(Search { limit, cuts })) = (A::FLOAT, self.search) else { return (start, end) };
+            let mut cut = start;
+            loop {
+                if cut + WINDOW > self.total {
+                    while cut < end && self.index(cut) < limit.into() {
+                        cut += 1;
+                    }
+                    break;
+                }
+                let mut reached = 0;
+                for part in 0..WINDOW / (2 * S::LANES) {
+                    let first = part * 2 * S::LANES;
+                    reached |= isa.at_least_u16(isa.load(self.indices.wrapping_add(cut + first)), limit) << first;
+                }
+                cut += reached.trailing_zeros() as usize;
+                if reached != 0 || cut >= end {
+                    break;
+                }
+            }
+            cut = cut.min(end);
+            *cuts.add(row) = cut as u16;
+            (start, cut)
+        }
+    }
+
+    /// # Safety
+    /// The four entries exist.
+    #[inline(always)]
+    pub(super) unsafe fn four_indices(&self, entry: usize) -> FourIndices {
+        // SAFETY: four u16 are 64 bits, at any alignment.
+        FourIndices(unsafe { self.indices.wrapping_add(entry).cast::<u64>().read_unaligned() })
+    }
+
+    /// # Safety
+    /// The entry exists.
+    #[inline(always)]
+    pub(super) unsafe fn index(&self, entry: usize) -> usize {
+        // SAFETY: each entry has an index, at any alignment.
+        unsafe { self.indices.wrapping_add(entry).read_unaligned().into() }
+    }
+}

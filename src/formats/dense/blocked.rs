@@ -1,0 +1,219 @@
+//! The dense engine's loop nest.
+//!
+//! ```text
+//! for each block of the depth          unfinished sums wait in scratch
+//!   for each band of rows              of the left factor: packed, unless the tile can read it in place
+//!     for each block of columns        of the right factor: packed, to stay in L2
+//!       for each strip                 through the tile, then through the output stage
+//! ```
+//!
+//! Either the columns are one block, which is packed once while short bands pass through the cache, or the rows are one
+//! band. So nothing is packed twice within a part of the output.
+
+use super::factor::{Reading, Side};
+use super::kernels::{Left, MicroKernel, Right};
+use super::tuning::{KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
+use super::{Factor, Problem, Values};
+use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output, add_to_totals};
+use crate::isa::Caches;
+use crate::os::{CACHE_LINE, Scratch};
+use crate::pack::{Operand, row_stride};
+use crate::tasks::{Axis, Part};
+use crate::view::{Element, Matrix, MatrixMut, blocks, even_block_size, shifted};
+use std::ops::Range;
+
+/// The scratch for a packed band, and as much again for unfinished sums and for a gathered block.
+const BUFFER_BYTES: usize = 960 << 10;
+/// The most rows or columns in a part, which bounds the sums along the depth.
+const LONGEST_EDGE: usize = 6144;
+
+/// Block sizes. They follow the whole product, so that results do not depend on how it is cut into parts.
+pub(super) struct Blocking {
+    k: usize,
+    columns: usize,
+    /// If the columns are one block.
+    band_rows: usize,
+    /// The rows and columns that are finished at a time.
+    tile: [usize; 2],
+    reading: Reading,
+    /// Bytes in a packed row or column of a block.
+    line_bytes: usize,
+    /// The most rows in a part, if the left factor is read from a padded copy of its images.
+    padded_rows: Option<usize>,
+}
+
+impl Blocking {
+    #[inline]
+    pub fn new(problem: &Problem, [left, right]: &[Factor; 2], [rows, columns]: [usize; 2]) -> Blocking {
+        let (caches, packing) = (Caches::get(), problem.dense.packing);
+        let lines = right.in_place().filter(|matrix| matrix.element == Element::F32 && !matrix.row_major);
+        let is_small = lines.is_some_and(|matrix| problem.k * matrix.stride <= caches.l1);
+        let is_streamed = lines.is_some() && !is_small && rows <= THIN_ROWS;
+        let is_prepacked = matches!(right.values, Values::Panels(..));
+        let most = match rows {
+            _ if is_streamed && columns > TILE[1] => STREAMED_LINES,
+            // So few rows leave room in L1 to read each panel in long runs.
+            1 | 2 if is_prepacked => 4 * KC_GROUPS * packing.kr(),
+            _ => KC_GROUPS * packing.kr(),
+        };
+        let k = even_block_size(problem.k, most, CACHE_LINE / 4 * packing.kr());
+        let (line_bytes, tile) = (row_stride(packing.k_groups(k)), tile_sizes([rows, columns], packing.k_groups(k)));
+        let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
+        let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_registers(problem.dense, rows));
+        // Integers across the depth are packed a cache line of rows at a time.
+        let is_across = !packing.is_float() && left.in_place().is_some_and(|matrix| !matrix.row_major);
+        let band = if is_across { CACHE_LINE } else { tile[0] };
+        Blocking {
+            k,
+            tile,
+            columns: in_l2.max(TILE[1]) / TILE[1] * TILE[1],
+            band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
+            reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
+            line_bytes,
+            padded_rows: left
+                .patches()
+                .filter(|_| !problem.wide)
+                .and_then(|(images, _)| images.most_padded_pixels(packing)),
+        }
+    }
+
+    /// The limits on a part of the output.
+    #[inline]
+    pub fn axes(&self, problem: &Problem, [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
+        let (mut rows, mut columns, packing) = (LONGEST_EDGE, LONGEST_EDGE, problem.dense.packing);
+        if let Some(most) = self.padded_rows {
+            rows = rows.min(most);
+        } else if sizes[1] > self.columns {
+            rows = rows.min(BUFFER_BYTES / self.line_bytes);
+        }
+        if problem.k > self.k || problem.wide {
+            let sums = BUFFER_BYTES / if problem.wide { 16 } else { 4 };
+            rows = rows.min(sizes[0].max(TILE[0])).min(sums / packing.padded(sizes[1]).min(512));
+            columns = columns.min(sums / rows / packing.lanes() * packing.lanes());
+        }
+        let overhead = |factor: &Factor| match factor.values {
+            Values::Panels(..) => 2,
+            Values::Raw(Operand::InPlace(_)) => 6,
+            Values::Raw(Operand::Gathered(..)) => 12,
+        };
+        let unit =
+            if matches!(right.values, Values::Panels(..)) { problem.dense.panel_columns() } else { packing.lanes() };
+        [
+            Axis { most: rows, unit: 2, overhead: overhead(left) },
+            Axis { most: columns, unit, overhead: overhead(right) },
+        ]
+    }
+
+    /// Computes a part that keeps to `axes`. The depth is not zero.
+    pub fn multiply(&self, problem: &Problem, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
+        let (Problem { wide, dense, .. }, rows, columns) = (*problem, part.rows.len(), part.columns.len());
+        let mut scratch = scratch.rest();
+        let [mut left, right] = Side::pair(problem, factors, [part.rows, part.columns], &mut scratch);
+        let padded = self.padded_rows.and(factors[0].patches()).map(|group| left.padded(group, rows, &mut scratch));
+        let width = dense.packing.padded(columns);
+        let fusion = if wide { Fusion::Separate } else { part.output.fusion([left.offsets(), right.offsets()]) };
+        let mut sweep = Sweep {
+            problem,
+            tile: if fusion == Fusion::Separate { self.tile } else { [self.tile[0], FUSED_SIZES[1]] },
+            fusion,
+            sums: scratch.take(self.tile[0] * self.tile[1]),
+            unfinished: scratch.take(if !wide && problem.k > self.k { rows * width } else { 0 }),
+            totals: scratch.take(if wide { rows * width } else { 0 }),
+            width,
+            left,
+            right,
+            output: part.output,
+        };
+        for k in blocks(0..problem.k, self.k) {
+            let (mut scratch, words) = (scratch.rest(), dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end));
+            let in_place = |rows| padded.as_ref().map(|padded| Left::Runs(padded.block(rows, words.clone())));
+            if wide {
+                sweep.left.clear_sums();
+                sweep.right.clear_sums();
+            }
+            if columns <= self.columns {
+                let panels = sweep.right.panels(0..columns, k.clone(), self.reading, &mut scratch);
+                for rows in blocks(0..rows, self.band_rows) {
+                    let mut scratch = scratch.rest();
+                    let band = in_place(rows.clone())
+                        .unwrap_or_else(|| Left::Matrix(sweep.left.band(rows.clone(), k.clone(), &mut scratch)));
+                    sweep.tiles(&band, &panels, [rows.start, 0], &k);
+                }
+            } else {
+                let band = in_place(0..rows)
+                    .unwrap_or_else(|| Left::Matrix(sweep.left.band(0..rows, k.clone(), &mut scratch)));
+                for columns in blocks(0..columns, self.columns) {
+                    let panels = sweep.right.panels(columns.clone(), k.clone(), self.reading, &mut scratch.rest());
+                    sweep.tiles(&band, &panels, [0, columns.start], &k);
+                }
+            }
+        }
+    }
+}
+
+/// The state of one part between its blocks.
+struct Sweep<'a, 'o> {
+    problem: &'a Problem<'a>,
+    tile: [usize; 2],
+    left: Side<'a>,
+    right: Side<'a>,
+    output: Output<'o>,
+    fusion: Fusion,
+    /// Room for one strip.
+    sums: &'a mut [u32],
+    /// The whole part's sums over the earlier blocks, `width` apart: in 32 bits, or for a wide product exactly.
+    unfinished: &'a mut [u32],
+    totals: &'a mut [i128],
+    width: usize,
+}
+
+impl Sweep<'_, '_> {
+    /// Multiplies a band by a block of panels, whose product starts at that corner of the part.
+    fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
+        let (Problem { kernels, dense, wide, .. }, width) = (*self.problem, self.width);
+        let (is_first, is_last) = (k.start == 0, k.end == self.problem.k);
+        for rows in blocks(0..band.rows(), self.tile[0]) {
+            let band = band.block(rows.clone());
+            for columns in blocks(0..panels.columns(), self.tile[1]) {
+                let panels = panels.block(columns.clone(), 0..panels.words());
+                let (rows, columns) = (shifted(&rows, top), shifted(&columns, left));
+                let (corner, sizes) =
+                    (rows.start * width + columns.start, [rows.len(), dense.packing.padded(columns.len())]);
+                if !(is_last || wide) {
+                    let micro_kernel = MicroKernel::plain(
+                        &band,
+                        panels,
+                        MatrixMut::words(&mut self.unfinished[corner..], sizes, width),
+                    );
+                    (dense.multiply)(&mut if is_first { micro_kernel } else { micro_kernel.accumulating() });
+                    continue;
+                }
+                let mut output = self.output.block(rows.clone(), columns.clone());
+                let k = if wide { k.len() } else { k.end };
+                let compensations @ [rows, columns] = [self.left.compensation(rows), self.right.compensation(columns)];
+                let multiply = |micro_kernel: MicroKernel| {
+                    let earlier = || Matrix::words(&self.unfinished[corner..], sizes, width);
+                    (dense.multiply)(&mut if is_first || wide { micro_kernel } else { micro_kernel.plus(earlier()) })
+                };
+                if self.fusion == Fusion::Raw {
+                    multiply(MicroKernel::plain(&band, panels, output.matrix));
+                    continue;
+                }
+                if self.fusion == Fusion::Fused {
+                    kernels.epilogue.fused(&compensations, k, output, |fused| {
+                        multiply(MicroKernel::with_epilogue(&band, panels, fused))
+                    });
+                    continue;
+                }
+                multiply(MicroKernel::plain(&band, panels, MatrixMut::words(&mut *self.sums, sizes, self.tile[1])));
+                let mut tile = Accumulators { rows, columns, k, ..Accumulators::plain(self.sums, self.tile[1]) };
+                if wide {
+                    add_to_totals(&mut tile, &output, (&mut self.totals[corner..], width), is_first);
+                }
+                if is_last {
+                    (kernels.epilogue.write)(&mut tile, &mut output);
+                }
+            }
+        }
+    }
+}

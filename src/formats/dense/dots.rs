@@ -1,0 +1,55 @@
+//! The path for a few rows: dot products along the depth, so that the large operand is read once, where it lies. Only
+//! the few rows are packed. If the columns' sums are needed, a row of ones joins them.
+
+use super::tuning::THIN_ROWS;
+use super::{Factor, Problem, Values};
+use crate::epilogue::{Accumulators, Compensation};
+use crate::os::Scratch;
+use crate::pack::row_stride;
+use crate::tasks::{Axis, Part};
+use crate::view::{Layout, Matrix, MatrixMut, blocks, recast};
+
+/// The words in a block of the depth, and the limits on a part: together they fit the scratch.
+const BLOCK_WORDS: usize = 8192;
+pub const AXES: [Axis; 2] =
+    [Axis { most: THIN_ROWS, unit: THIN_ROWS, overhead: 0 }, Axis { most: 4096, unit: 16, overhead: 0 }];
+
+/// The right factor is in place, and row-major if it holds floats.
+pub(super) fn multiply(problem: &Problem, [left, right]: &[Factor; 2], mut part: Part, mut scratch: Scratch) {
+    let (Problem { kernels, dense, k, .. }, rows) = (*problem, part.rows.len());
+    let (Values::Raw(operand), Some(lines)) = (&left.values, right.in_place()) else { unreachable!() };
+    // The right factor is converted at every use, so it is shifted only if the dot product demands it.
+    let shifts = [left.shift(dense, true), if dense.packing.kr() == 4 { right.shift(dense, false) } else { 0 }];
+    let (of_rows, of_columns) =
+        (left.compensation(0..rows, shifts[0]), right.compensation(part.columns.clone(), shifts[1]));
+    let all_rows = rows + usize::from(of_rows.has_offsets());
+    // Lines across the depth give the sums of a whole vector of elements at once.
+    let width = dense.packing.padded(dense.packing.k_groups(part.columns.len())) * dense.packing.kr();
+    let (sums, mut row_sums) = (&mut scratch.take::<u32>(all_rows * width)[..all_rows * width], [0; THIN_ROWS]);
+    sums.fill(0);
+    for k in blocks(0..k, BLOCK_WORDS * dense.packing.kr()) {
+        let (stride, mut scratch) = (row_stride(dense.packing.k_groups(k.len())), scratch.rest());
+        let room = scratch.take::<u8>(all_rows * stride);
+        let block = operand.block(0..rows, k.clone(), &mut scratch).trimmed(k.len()).strided();
+        let packed = (dense.pack_rows)(&block, shifts[0], room, scratch);
+        if of_columns.has_offsets() {
+            (dense.sum_rows)(&packed, &mut row_sums);
+        }
+        let layout = Layout { rows: all_rows, ..*packed };
+        room[rows * stride..all_rows * stride].as_chunks_mut().0.fill(dense.packing.ones().to_ne_bytes());
+        let (packed, lines) = (Matrix::new(&*room, layout), lines.block(part.columns.clone(), k));
+        (dense.add_dot_products)(
+            &packed,
+            &lines,
+            shifts[1],
+            &mut MatrixMut::words(&mut *sums, [all_rows, width], width),
+        );
+    }
+    let (sums, column_sums) = sums.split_at_mut(rows * width);
+    let (rows, columns) =
+        (Compensation { sums: &row_sums, ..of_rows }, Compensation { sums: recast(column_sums), ..of_columns });
+    (kernels.epilogue.write)(
+        &mut Accumulators { rows, columns, k, ..Accumulators::plain(sums, width) },
+        &mut part.output,
+    );
+}

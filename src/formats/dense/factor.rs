@@ -1,0 +1,235 @@
+//! The two operands of a dense product, and how a block of each reaches the tile.
+
+use super::Problem;
+use super::kernels::{MicroKernels, Right};
+use super::padded::Padded;
+use crate::epilogue::Compensation;
+use crate::formats::source::{PerChannel, RawWeights};
+use crate::isa::Caches;
+use crate::os::{CACHE_LINE, Scratch};
+use crate::pack::im2col::Geometry;
+use crate::pack::{Operand, row_stride};
+use crate::view::{Element, Matrix, Unaligned, part_if_any, shifted};
+use std::ops::Range;
+
+#[derive(Clone, Copy)]
+pub enum Values<'a> {
+    Raw(Operand<'a>),
+    /// A right factor that was packed ahead of time, for these kernels.
+    Panels(Right<'a>, &'a MicroKernels),
+}
+
+/// An operand, with what is added to each of its integers.
+#[derive(Clone, Copy)]
+pub struct Factor<'a> {
+    pub values: Values<'a>,
+    pub offset: i64,
+    /// Empty, or subtracted too, for each row.
+    pub zero_points: &'a [Unaligned<i32>],
+    /// The sum of each row's values, or empty if those are not known. Panels of integers know them.
+    pub sums: &'a [i32],
+}
+
+impl<'a> Factor<'a> {
+    #[inline(always)]
+    pub fn new(operand: Operand<'a>, offset: i64) -> Self {
+        Factor { values: Values::Raw(operand), offset, zero_points: &[], sums: &[] }
+    }
+
+    /// Some channels of weights that are not prepared.
+    #[inline(always)]
+    pub fn of_weights(weights: &RawWeights<'a>, channels: Range<usize>) -> Self {
+        let matrix = weights.matrix().block(channels.clone(), 0..weights.layout.columns);
+        Factor::new(Operand::InPlace(matrix), 0).less(&weights.zero_points, channels)
+    }
+
+    /// The factor less the zero points of the channels that it holds.
+    #[inline(always)]
+    pub(super) fn less(self, zero_points: &PerChannel<'a, i32>, channels: Range<usize>) -> Self {
+        let offset = self.offset - if zero_points.values.is_empty() { zero_points.uniform.into() } else { 0 };
+        Factor { offset, zero_points: part_if_any(zero_points.values, channels), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn element(&self) -> Element {
+        match &self.values {
+            Values::Raw(operand) => operand.element(),
+            Values::Panels(panels, _) => panels.element(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn in_place(&self) -> Option<&Matrix<'a>> {
+        if let Values::Raw(operand) = &self.values { operand.in_place() } else { None }
+    }
+
+    /// Its tensor and first channel, if it is the patches of channels-last images.
+    #[inline(always)]
+    pub(super) fn patches(&self) -> Option<(&'a Geometry<'a>, usize)> {
+        let Values::Raw(Operand::Gathered(gather, item)) = self.values else { return None };
+        let images = gather.images().filter(|images| images.channels_last)?;
+        Some((&images.geometry, images.first_channel_of(item)))
+    }
+
+    /// What packing adds to each integer.
+    #[inline(always)]
+    pub(super) fn shift(&self, dense: &MicroKernels, is_left: bool) -> i32 {
+        match &self.values {
+            Values::Raw(operand) => dense.packing.packing_shift(operand.element(), self.offset, is_left),
+            Values::Panels(..) => 0,
+        }
+    }
+
+    /// The edge of `range` once `shift` has been added, without sums.
+    #[inline(always)]
+    pub(super) fn compensation(&self, range: Range<usize>, shift: i32) -> Compensation<'a> {
+        Compensation {
+            sums: &[],
+            offset: self.offset - i64::from(shift),
+            zero_points: part_if_any(self.zero_points, range),
+        }
+    }
+}
+
+/// The rows of a factor that one part of the output needs. Its methods count rows from the first of them.
+pub(super) struct Side<'a> {
+    dense: &'a MicroKernels,
+    values: &'a Values<'a>,
+    first: usize,
+    shift: i32,
+    compensation: Compensation<'a>,
+    /// Empty, unless packing must find the sums along the depth.
+    own_sums: &'a mut [i32],
+}
+
+impl<'a> Side<'a> {
+    /// The left side and the right one.
+    #[inline(always)]
+    pub fn pair(
+        problem: &Problem<'a>,
+        factors: &'a [Factor; 2],
+        ranges: [Range<usize>; 2],
+        scratch: &mut Scratch<'a>,
+    ) -> [Self; 2] {
+        let (Problem { dense, wide, .. }, [left, right]) = (*problem, factors);
+        let shifts = [left.shift(dense, true), right.shift(dense, false)];
+        let compensations =
+            [left.compensation(ranges[0].clone(), shifts[0]), right.compensation(ranges[1].clone(), shifts[1])];
+        let mut side = |index: usize| {
+            let (factor, range, shift) = (&factors[index], ranges[index].clone(), shifts[index]);
+            let (first, compensation) = (range.start, compensations[index]);
+            let mut side = Side { dense, values: &factor.values, first, shift, compensation, own_sums: &mut [] };
+            if wide || compensations[1 - index].has_offsets() {
+                if wide || shift != 0 || factor.sums.is_empty() {
+                    side.own_sums = scratch.take(range.len());
+                    side.clear_sums();
+                } else {
+                    side.compensation.sums = &factor.sums[range];
+                }
+            }
+            side
+        };
+        [side(0), side(1)]
+    }
+
+    #[inline(always)]
+    pub fn clear_sums(&mut self) {
+        self.own_sums.fill(0);
+    }
+
+    /// The compensation of all its rows, perhaps without their sums.
+    #[inline(always)]
+    pub fn offsets(&self) -> &Compensation<'a> {
+        &self.compensation
+    }
+
+    #[inline(always)]
+    pub fn compensation(&self, rows: Range<usize>) -> Compensation<'_> {
+        if self.own_sums.is_empty() {
+            self.compensation
+        } else {
+            Compensation { sums: self.own_sums, ..self.compensation }
+        }
+        .part(rows)
+    }
+
+    /// Copies the images under so many rows of the left factor, whose patches they are.
+    pub fn padded<'s>(&mut self, group: (&Geometry, usize), rows: usize, scratch: &mut Scratch<'s>) -> Padded<'s> {
+        let padded = Padded::new(self.dense, group, self.first..self.first + rows, self.shift, scratch);
+        if !self.own_sums.is_empty() {
+            padded.sum_patches(self.dense, self.own_sums, scratch.rest());
+        }
+        padded
+    }
+
+    /// Some rows of the left factor, as words. They start at a multiple of four.
+    #[inline(always)]
+    pub fn band<'s>(&mut self, rows: Range<usize>, k: Range<usize>, scratch: &mut Scratch<'s>) -> Matrix<'s>
+    where
+        'a: 's,
+    {
+        let Values::Raw(operand) = self.values else { unreachable!("only a right factor has panels") };
+        let (dense, words) = (self.dense, self.dense.packing.k_groups(k.len()));
+        let block = operand.block(shifted(&rows, self.first), k.clone(), scratch).strided();
+        let exact = block.block(0..block.rows, 0..k.len());
+        let (band, summed) = if self.shift == 0 && reads_left_in_place(dense, &block, words) {
+            (block, exact)
+        } else {
+            let packed =
+                (dense.pack_rows)(&exact, self.shift, scratch.take(block.rows * row_stride(words)), scratch.rest());
+            (packed, packed)
+        };
+        if !self.own_sums.is_empty() {
+            (dense.sum_rows)(&summed, &mut self.own_sums[rows.start..]);
+        }
+        band
+    }
+
+    /// Some rows of the right factor, as panels. They start at a multiple of a panel.
+    #[inline(always)]
+    pub fn panels<'s>(
+        &mut self,
+        rows: Range<usize>,
+        k: Range<usize>,
+        reading: Reading,
+        scratch: &mut Scratch<'s>,
+    ) -> Right<'s>
+    where
+        'a: 's,
+    {
+        let (dense, own_rows) = (self.dense, shifted(&rows, self.first));
+        let words = dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end);
+        match (self.values, reading) {
+            (Values::Panels(panels, _), Reading::Packed) if panels.element() != Element::I32 => {
+                dense.widen(&panels.block(own_rows, words), scratch)
+            }
+            (Values::Panels(panels, _), _) => panels.block(own_rows, words),
+            (Values::Raw(Operand::InPlace(matrix)), Reading::InPlace) => Right::in_place(&matrix.block(own_rows, k)),
+            (Values::Raw(operand), _) => {
+                let room = scratch.take(dense.panel_layout(Element::I32, rows.len(), words.len()).bytes());
+                let block = operand.block(own_rows, k.clone(), &mut scratch.rest()).trimmed(k.len());
+                dense.pack_panels(&block, self.shift, room, self.own_sums.get_mut(rows.start..).unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// How the tile gets the right factor.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// As it is: f32 lines across the depth, or panels that may be narrow.
+    InPlace,
+    /// As panels of whole words.
+    Packed,
+}
+
+/// Whether the tile reads this block itself. Across the depth, each word is on a cache line of its own, so those must be
+/// few, or stay in L1 side by side.
+#[inline(always)]
+fn reads_left_in_place(dense: &MicroKernels, block: &Matrix, words: usize) -> bool {
+    if block.row_major {
+        return block.element.size() * dense.packing.kr() == 4 && block.line_bytes() >= 4 * words;
+    }
+    let (caches, spacing) = (Caches::get(), (block.stride & block.stride.wrapping_neg()).max(CACHE_LINE));
+    block.element == Element::F32 && (words * block.stride <= caches.l2 / 4 || words * spacing <= caches.l1 / 2)
+}

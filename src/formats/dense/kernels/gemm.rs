@@ -1,0 +1,354 @@
+//! The dense register tile. Each step of the depth loads a few vectors of the right operand, and multiplies them by one
+//! repeated word from each of a few rows of the left.
+
+use super::{Left, Right, Runs, panel_vectors};
+use crate::epilogue::Fused;
+use crate::isa::{Arithmetic, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::os::CACHE_LINE;
+use crate::pack::{ElementType, Reader, element};
+use crate::view::{Element, Matrix, MatrixMut};
+use std::ptr::null_mut;
+
+/// Rows in a tile of `vectors` vectors: as many as the registers hold, beside the operands.
+const fn most_rows<S: Isa, A: Arithmetic>(vectors: usize) -> usize {
+    let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < panel_vectors::<S>() };
+    if eight_fit {
+        8
+    } else if A::HAS_CONSTANT && S::REGISTERS == 16 {
+        4
+    } else {
+        6
+    }
+}
+
+/// Rows of 32-bit sums, `stride` bytes apart.
+#[derive(Clone, Copy)]
+struct Sums {
+    data: *mut u8,
+    stride: usize,
+}
+
+impl Sums {
+    #[inline(always)]
+    fn at(self, row: usize, column: usize) -> Sums {
+        Sums { data: self.data.wrapping_add(row * self.stride + 4 * column), ..self }
+    }
+}
+
+/// `sums = left * right + addend`, for any number of rows and columns. Strides are in bytes.
+pub struct MicroKernel<'a> {
+    left: *const u8,
+    row_stride: usize,
+    word_stride: usize,
+    /// Of a left operand that is no matrix.
+    runs: Option<&'a Runs<'a>>,
+    right: Right<'a>,
+    rows: usize,
+    /// Null if there is none.
+    addend: Sums,
+    sums: Sums,
+    /// The columns that the sums and the addend have. Whole vectors are stored where there is room.
+    room: usize,
+    /// Takes the place of the sums.
+    fused: Option<&'a Fused<'a>>,
+}
+
+impl<'a> MicroKernel<'a> {
+    /// Each row of `left` has at least the words of `right`, and each row of `sums` at least its columns.
+    #[inline(always)]
+    pub fn new(left: &Matrix<'a>, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
+        MicroKernel::of_matrix(left, right).storing(sums)
+    }
+
+    /// The same for any left operand.
+    #[inline(always)]
+    pub fn plain(left: &'a Left, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
+        MicroKernel::of(left, right).storing(sums)
+    }
+
+    /// Gives the sums to an output stage of their sizes. An addend must have whole vectors.
+    #[inline(always)]
+    pub fn with_epilogue(left: &'a Left, right: Right<'a>, fused: &'a Fused) -> Self {
+        assert!(fused.sizes == [left.rows(), right.columns]);
+        MicroKernel { fused: Some(fused), ..MicroKernel::of(left, right) }
+    }
+
+    #[inline(always)]
+    fn of(left: &'a Left, right: Right<'a>) -> Self {
+        match left {
+            Left::Matrix(matrix) => MicroKernel::of_matrix(matrix, right),
+            Left::Runs(runs) => {
+                assert!(runs.words >= right.words);
+                MicroKernel { runs: Some(runs), ..MicroKernel::of_rows(runs.data, left.rows(), [runs.unit, 4], right) }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn of_matrix(left: &Matrix<'a>, right: Right<'a>) -> Self {
+        let size = left.element.size();
+        assert!(left.columns * size >= 4 * right.words && (left.row_major || size == 4));
+        MicroKernel::of_rows(
+            left.as_ptr(),
+            left.rows,
+            if left.row_major { [left.stride, 4] } else { [4, left.stride] },
+            right,
+        )
+    }
+
+    /// It has yet to be told where its sums go.
+    #[inline(always)]
+    fn of_rows(left: *const u8, rows: usize, [row_stride, word_stride]: [usize; 2], right: Right<'a>) -> Self {
+        let (addend, sums) = (Sums { data: null_mut(), stride: 0 }, Sums { data: null_mut(), stride: 0 });
+        MicroKernel {
+            left,
+            row_stride,
+            word_stride,
+            runs: None,
+            right,
+            rows,
+            addend,
+            sums,
+            room: usize::MAX,
+            fused: None,
+        }
+    }
+
+    #[inline(always)]
+    fn storing(self, mut sums: MatrixMut<'a>) -> Self {
+        assert!(
+            sums.rows == self.rows && sums.row_major && sums.element.size() == 4 && sums.columns >= self.right.columns
+        );
+        MicroKernel { room: sums.columns, sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride }, ..self }
+    }
+
+    #[inline(always)]
+    pub fn plus(self, addend: Matrix<'a>) -> Self {
+        assert!(addend.row_major && addend.element.size() == 4);
+        assert!(addend.rows == self.rows && addend.columns >= self.right.columns);
+        let (data, room) = (addend.as_ptr().cast_mut(), self.room.min(addend.columns));
+        MicroKernel { addend: Sums { data, stride: addend.stride }, room, ..self }
+    }
+
+    /// Adds to the sums that are there.
+    #[inline(always)]
+    pub fn accumulating(self) -> Self {
+        MicroKernel { addend: self.sums, ..self }
+    }
+
+    pub fn run<S: Isa, A: Arithmetic>(&self, isa: S) {
+        assert!(
+            1 << self.right.panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place())
+        );
+        assert!(
+            self.fused
+                .is_none_or(|it| it.is_float() == A::FLOAT && self.room >= it.sizes[1].next_multiple_of(S::LANES))
+        );
+        // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold.
+        unsafe {
+            match self.right.element {
+                Element::Bf16 if const { A::FLOAT } => self.run_as::<S, A, element::Bf16>(isa),
+                Element::F16 if const { A::FLOAT } => self.run_as::<S, A, element::F16>(isa),
+                Element::I8 if const { A::KR == 2 } => self.run_as::<S, A, element::I8>(isa),
+                Element::F32 | Element::I32 => self.run_as::<S, A, element::I32>(isa),
+                _ => unreachable!("this arithmetic does not widen such panels"),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The right operand is laid out for this ISA, with whole words if `T` is `I32` and otherwise with `T`.
+    #[inline(always)]
+    unsafe fn run_as<S: Isa, A: Arithmetic, T: ElementType>(&self, isa: S) {
+        let (whole, all) = (self.right.columns / S::LANES, self.right.columns.div_ceil(S::LANES));
+        let may_be_short = const { A::FLOAT && T::SIZE == 4 };
+        let readable = if may_be_short && self.right.is_in_place() { whole } else { all };
+        let mut first = 0;
+        // SAFETY: each call takes vectors that exist: whole ones below `readable`, and then a short one.
+        unsafe {
+            while first < readable {
+                let left = readable - first;
+                // A single row needs more vectors than a small panel has, or it waits for its own multiply-adds.
+                let count = if self.rows == 1 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
+                with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
+                    kernel!(isa, self.columns::<S, A, T, VECTORS, false>(isa, first))
+                });
+                first += count;
+            }
+            if const { A::FLOAT && T::SIZE == 4 } && first < all {
+                kernel!(isa, self.columns::<S, A, T, 1, true>(isa, first));
+            }
+        }
+    }
+
+    /// All rows of `VECTORS` vectors from the vector `first` on. With `SHORT`, the one vector is read only in part.
+    ///
+    /// # Safety
+    /// As for `run_as`, and those vectors exist.
+    #[inline(always)]
+    unsafe fn columns<S: Isa, A: Arithmetic, T: ElementType, const VECTORS: usize, const SHORT: bool>(
+        &self,
+        isa: S,
+        first: usize,
+    ) {
+        let mut row = 0;
+        macro_rules! take_rows {
+            ($rows:literal if $condition:expr $(, unless $left:literal are left)?) => {
+                while const { $condition } && self.rows - row >= $rows $(&& self.rows - row != $left)? {
+                    // SAFETY: that many rows are left.
+                    unsafe { self.multiply::<S, A, T, $rows, VECTORS, SHORT>(isa, row, first) };
+                    row += $rows;
+                }
+            };
+        }
+        // Narrow elements are widened here only for a few rows, so they do without the tallest tiles.
+        take_rows!(8 if T::SIZE == 4 && most_rows::<S, A>(VECTORS) == 8);
+        // Eight rows run better as two fours than as six and two.
+        take_rows!(6 if (T::SIZE < 4 || most_rows::<S, A>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
+        // A last row on its own would read the whole panel again, with nothing to hide the wait for memory.
+        take_rows!(5 if VECTORS == panel_vectors::<S>() && most_rows::<S, A>(VECTORS) >= 6, unless 8 are left);
+        take_rows!(4 if VECTORS <= panel_vectors::<S>());
+        take_rows!(3 if VECTORS == panel_vectors::<S>());
+        take_rows!(2 if VECTORS <= panel_vectors::<S>());
+        take_rows!(1 if true);
+    }
+
+    /// # Safety
+    /// As for `columns`, and the rows from `top` exist.
+    #[inline(always)]
+    unsafe fn multiply<
+        S: Isa,
+        A: Arithmetic,
+        T: ElementType,
+        const ROWS: usize,
+        const VECTORS: usize,
+        const SHORT: bool,
+    >(
+        &self,
+        isa: S,
+        top: usize,
+        first: usize,
+    ) {
+        let MicroKernel { right, word_stride, .. } = *self;
+        let vector_bytes = if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 };
+        let panel_stride = if right.is_in_place() { panel_vectors::<S>() * S::BYTES } else { right.panel_stride };
+        macro_rules! offset {
+            ($vector:expr) => {
+                $vector / panel_vectors::<S>() * panel_stride + $vector % panel_vectors::<S>() * vector_bytes
+            };
+        }
+        let last = (first + VECTORS - 1) * S::LANES;
+        let mut sums = [[isa.zero(); VECTORS]; ROWS];
+        // SAFETY: its makers checked that each row has the words of the right operand, which has a vector for each, and that
+        // the sums and the addend have `room` columns.
+        unsafe {
+            // With a register for each row and one shared offset, no chain of additions runs through the loop.
+            let mut rows = [self.left; ROWS];
+            for row in 0..ROWS {
+                let index = self.runs.map_or(top + row, |runs| *runs.starts.get_unchecked(top + row) as usize);
+                rows[row] = in_register(self.left.wrapping_add(index * self.row_stride));
+            }
+            let (mut offset, mut vectors) = (0usize, right.data.wrapping_add(offset!(first)));
+            let (mut left, mut run) =
+                (right.words, self.runs.map_or(right.words, |runs| runs.lengths[0].min(right.words)));
+            loop {
+                let mut done = 0;
+                if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
+                    && word_stride == 4
+                {
+                    let own = rows.map(|row| row.wrapping_add(offset));
+                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.word_stride), run);
+                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.word_stride));
+                }
+                for _ in done..run {
+                    // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
+                    for vector in 0..if ROWS <= 5 && VECTORS > 1 { VECTORS } else { 0 } {
+                        if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
+                            prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
+                        }
+                    }
+                    let mut loaded = [isa.zero(); VECTORS];
+                    for vector in 0..VECTORS {
+                        let from = vectors.add(offset!(vector));
+                        loaded[vector] = match T::SIZE {
+                            4 if SHORT => isa.load_partial(from, 4 * (right.columns - last)),
+                            4 => isa.load(from),
+                            _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
+                        };
+                    }
+                    for row in 0..ROWS {
+                        let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
+                        }
+                    }
+                    (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
+                }
+                left -= run;
+                let Some(runs) = self.runs.filter(|_| left > 0) else { break };
+                (offset, run) = (offset.wrapping_add(runs.gap), runs.lengths[1].min(left));
+            }
+            if let Some(fused) = self.fused {
+                self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, first * S::LANES), S::LANES);
+                fused.write::<S, ROWS, VECTORS>(isa, (sums, A::FLOAT), (top, first * S::LANES));
+            } else if self.room - last >= S::LANES {
+                self.store::<S, A, ROWS, VECTORS>(isa, sums, (top, first * S::LANES), S::LANES);
+            } else {
+                self.store::<S, A, ROWS, VECTORS>(
+                    isa,
+                    sums,
+                    (top, first * S::LANES),
+                    (right.columns - last) % S::LANES,
+                );
+            }
+        }
+    }
+
+    /// The addend comes last, so that a large one does not swallow the products one by one.
+    ///
+    /// # Safety
+    /// Any addend has these rows and vectors from the corner on, with `last_lanes` of the last vector.
+    #[inline(always)]
+    unsafe fn add_addend<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        (top, left): (usize, usize),
+        last_lanes: usize,
+    ) {
+        if self.addend.data.is_null() {
+            return;
+        }
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                let (from, sum) = (self.addend.at(top + row, left + vector * S::LANES).data, &mut sums[row][vector]);
+                let bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
+                // SAFETY: no more of a row is read than its whole vectors and `last_lanes`.
+                *sum = A::add(isa, *sum, unsafe { isa.load_up_to(from, bytes) });
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `add_addend`, and the sums have as much.
+    #[inline(always)]
+    unsafe fn store<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        mut sums: [[S::Vector; VECTORS]; ROWS],
+        (top, left): (usize, usize),
+        last_lanes: usize,
+    ) {
+        let to = self.sums.at(top, left);
+        // SAFETY: no more of a row is touched than its whole vectors and `last_lanes`.
+        unsafe {
+            self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, left), last_lanes);
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    let bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
+                    isa.store_up_to(to.at(row, vector * S::LANES).data, sums[row][vector], bytes);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The dense format, and the dense matrix product that also serves operands which are not prepared.
+//!
+//! [`driver`] chooses among three loop nests: [`blocked`] in general, [`dots`] for a few rows, and [`small`] for one call of
+//! the micro-kernel. [`tiny`] is the shortcut for f32 operands that need no packing at all.
+
+mod blocked;
+mod dots;
+mod driver;
+mod factor;
+pub mod kernels;
+mod packing;
+mod padded;
+mod panels;
+mod rows;
+mod small;
+pub mod tiny;
+mod tuning;
+
+pub use driver::{multiply, multiply_layer};
+pub use factor::Factor;
+pub use packing::pack;
+pub use tuning::cycles;
+
+use crate::epilogue;
+use crate::isa::{Arithmetic, Float, Isa, NonSaturating};
+use driver::Problem;
+use factor::Values;
+use kernels::MicroKernels;
+
+pub struct Kernels {
+    pub floats: MicroKernels,
+    /// For a left operand of signed bytes, and of unsigned ones.
+    integers: [MicroKernels; 2],
+    /// For prepared weights whose pairs cannot saturate, on an ISA where that is quicker.
+    non_saturating: Option<MicroKernels>,
+    tiny: kernels::tiny::Kernels,
+    epilogue: epilogue::Kernels,
+}
+
+impl Kernels {
+    /// `Signed` and `Unsigned` multiply integers, with a left operand of that kind if the ISA has the choice.
+    ///
+    /// # Safety
+    /// The result is used only on a CPU that has `S`.
+    pub const unsafe fn of<S: Isa, Signed: Arithmetic, Unsigned: Arithmetic>() -> Kernels {
+        // SAFETY: the base ISA is a part of `S`.
+        unsafe {
+            Kernels {
+                floats: MicroKernels::of::<S::Base, Float>(),
+                integers: [MicroKernels::of::<S, Signed>(), MicroKernels::of::<S, Unsigned>()],
+                non_saturating: if S::PAIRS_SATURATE { Some(MicroKernels::of::<S, NonSaturating>()) } else { None },
+                tiny: kernels::tiny::Kernels::of::<S::Base>(),
+                epilogue: epilogue::Kernels::of::<S::Base>(),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, is_float: bool, left_unsigned: bool) -> &MicroKernels {
+        if is_float { &self.floats } else { &self.integers[usize::from(left_unsigned)] }
+    }
+}

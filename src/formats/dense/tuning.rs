@@ -1,0 +1,56 @@
+//! The dense format's block sizes, and the limits of each of its loop nests. They were measured on Zen 3 to Zen 5.
+
+use super::kernels::MicroKernels;
+use crate::isa::Packing;
+
+/// The most KR groups in a block of K. The accumulators are loaded and stored once for each block.
+pub const KC_GROUPS: usize = 512;
+/// The most rows and columns, a power of two, of a product that takes one call of the micro-kernel.
+pub const SMALL_SIZE: usize = 64;
+/// The most bytes along K of such a product, if it must be packed.
+pub const SMALL_K_BYTES: usize = 128;
+/// The most rows for which the right operand is not worth packing.
+pub const THIN_ROWS: usize = 8;
+/// The block of K when a large right operand is read in place: few enough lines for the prefetcher to follow.
+pub const STREAMED_LINES: usize = 16;
+/// Weights are kept widened up to this size, beyond which they would crowd L1 and their memory begins to count.
+pub const MOST_WIDENED_BYTES: usize = 16 << 10;
+/// The smallest accumulator tile. It is a multiple of every micro-kernel's size, and takes 6 KiB.
+pub const TILE: [usize; 2] = [24, 64];
+
+/// The rows and columns of the accumulator tile. With a short K a tile is soon done, so it is made larger to repay setting
+/// up its epilogue. Its operands are then small enough to leave the room in L1.
+pub fn tile_sizes([rows, columns]: [usize; 2], k_groups: usize) -> [usize; 2] {
+    const SHORT_K_GROUPS: usize = 64;
+    let [height, width] = TILE;
+    match columns {
+        _ if k_groups > SHORT_K_GROUPS => [height, width],
+        _ if columns <= width && rows <= SMALL_SIZE => [SMALL_SIZE, width],
+        _ if columns <= width => [2 * height, width],
+        _ => [height, 3 * width],
+    }
+}
+
+/// Whether the micro-kernel widens narrow weights itself. More rows share a widened copy, and a micro-kernel that
+/// multiplies by element cannot do so while it widens.
+pub fn widens_in_registers(dense: &MicroKernels, rows: usize) -> bool {
+    rows <= if dense.by_element { 2 } else { 24 }
+}
+
+/// Whether dot products along K, which end in a sum across lanes, beat transposing the right operand.
+pub fn prefers_dot_products(packing: Packing, rows: usize, k: usize) -> bool {
+    rows <= THIN_ROWS && rows * packing.lanes() * packing.kr() <= 2 * k
+}
+
+/// Whether a right operand whose lines run across K is better multiplied where it lies than packed.
+pub fn reads_across_in_place(packing: Packing, rows: usize, columns: usize, k: usize) -> bool {
+    !packing.is_float() && rows <= THIN_ROWS && columns >= 4 * packing.lanes() * packing.kr() && k >= 64
+}
+
+/// A rough time for a product, from two multiply-adds a cycle and one pass over each matrix.
+pub fn cycles(packing: Packing, rows: usize, columns: usize, k: usize) -> f32 {
+    /// Reading or writing a vector takes about as long as this many multiply-adds.
+    const PASS: f32 = 4.0;
+    let (rows, columns, k) = (rows as f32, columns as f32, packing.k_groups(k) as f32);
+    (rows * columns * (k + PASS) + PASS * (rows + columns) * k) / (2 * packing.lanes()) as f32
+}

@@ -1,0 +1,247 @@
+//! One channel's input to a block of outputs, padded, with a word for each output column, as the stencil reads it.
+//!
+//! A word holds the input under a few neighbouring taps of a kernel row. Words of the kernel row that lie whole strides
+//! apart read the same *phase*, each from its own offset. With `first` the block's first column of input:
+//!
+//! ```text
+//! phase[p][row][j][slot] = input[row][first + j * stride + (p * taps + slot) * dilation]
+//! ```
+
+use super::stencil::Stencil;
+use super::{Form, Kernels, Taps};
+use crate::isa::{Isa, MAX_LANES, kernel};
+use crate::os::Scratch;
+use crate::pack::im2col::{Geometry, Shape, Sizes};
+use std::ops::Range;
+
+/// The most words in all phases of a block.
+const MOST_WORDS: usize = 1 << 17;
+/// The longest stride at which the bytes for four lanes, in the first slot, are within 128 bits.
+const MOST_PICKED_STRIDE: usize = 4;
+
+/// The most output rows in a block of this many columns.
+pub fn most_phase_rows(shape: &Shape, columns: usize) -> usize {
+    let Shape { kernel, stride, dilation, .. } = *shape;
+    let pitch = (columns + (kernel[1] - 1) * dilation[1] / stride[1]).next_multiple_of(MAX_LANES);
+    // Each phase has two rows of masks.
+    let rows = (MOST_WORDS / pitch / stride[1].min(kernel[1])).saturating_sub(2);
+    rows.checked_sub((kernel[0] - 1) * dilation[0] + 1).map_or(0, |spare| spare / stride[0] + 1)
+}
+
+/// The most taps of a kernel row that may share a word of bytes, so that a shuffle can gather it.
+pub fn most_taps_in_word(shape: &Shape) -> usize {
+    if shape.channels_last || shape.stride[1] > MOST_PICKED_STRIDE {
+        usize::MAX
+    } else {
+        (15 - 3 * shape.stride[1]) / shape.dilation[1] + 1
+    }
+}
+
+pub struct Phases<'a> {
+    kernels: &'a Kernels,
+    geometry: &'a Geometry<'a>,
+    form: Form,
+    /// What is added to each integer, to give it the signedness that the arithmetic takes.
+    pub shift: i32,
+    data: *mut u32,
+    /// Words in a row, rows in a phase, and phases.
+    pitch: usize,
+    extent: usize,
+    count: usize,
+    /// The rows that are not padding, and the element of a plane where the first starts. That may be before its edge.
+    inside: [usize; 2],
+    source: isize,
+    /// For each vector of a row of each phase: the bits that are input, and then the bits to flip. That makes padding of
+    /// the rest, and applies the shift.
+    masks: &'a [u32],
+    /// The controls of [`Isa::pick_bytes`].
+    picks: [[u32; MAX_LANES]; 2],
+    /// The address of the first output's input, for each word of the kernel and again for its excess.
+    inputs: &'a [*const u8],
+    outputs: [usize; 2],
+}
+
+impl<'a> Phases<'a> {
+    /// Phases that hold only padding, for a block of at most `most_phase_rows`.
+    pub fn new(
+        kernels: &'a Kernels,
+        geometry: &'a Geometry,
+        form: Form,
+        [rows, columns]: [&Range<usize>; 2],
+        scratch: &mut Scratch<'a>,
+    ) -> Self {
+        let (Sizes { element, height, width, .. }, taps, lanes) = (**geometry, form.taps, kernels.packing.lanes());
+        assert!(
+            (form.slots == 1) == element.is_float() && taps <= form.slots && !rows.is_empty() && !columns.is_empty()
+        );
+        let (step, words) = (taps * width.dilation, width.kernel.div_ceil(taps));
+        let (count, extra) = width.phases(taps);
+        let pitch = kernels.packing.padded(columns.len() + extra);
+        let (top, left) = (height.source(rows.start, 0), width.source(columns.start, 0));
+        let extent = height.reach(rows.len());
+        let inside =
+            [0, height.input as isize].map(|compensation| (compensation - top).clamp(0, extent as isize) as usize);
+
+        let shift = kernels.shift(form, element);
+        let slot = |slot: usize, bits: u32| (bits & u32::MAX >> (32 - 8 * element.size())) << (32 / form.slots * slot);
+        let (padding, flip) = (form.in_every_slot(geometry.padding ^ shift as u32), form.in_every_slot(shift as u32));
+        let (data, masks) = (scratch.take(extent.saturating_mul(count * pitch)), scratch.take(2 * count * pitch));
+        for phase in 0..count {
+            let phase_data: &mut [u32] = &mut data[phase * extent * pitch..][..extent * pitch];
+            phase_data[..inside[0] * pitch].fill(padding);
+            phase_data[inside[1] * pitch..].fill(padding);
+            for word in 0..pitch {
+                let first = left + (word * width.stride + phase * step) as isize;
+                let is_input = |index: &usize| ((first + (index * width.dilation) as isize) as usize) < width.input;
+                let kept = (0..taps).filter(is_input).fold(0, |word, index| word | slot(index, u32::MAX));
+                let at = 2 * (phase * pitch + word) - (word & (lanes - 1));
+                (masks[at], masks[at + lanes]) = (kept, (flip & kept) | (padding & !kept));
+            }
+        }
+        let mut picks = [[0; MAX_LANES]; 2];
+        for lane in 0..if element.is_float() || width.stride > MOST_PICKED_STRIDE { 0 } else { lanes } {
+            let byte = |index: usize| slot(index, (lane % 4 * width.stride + index * width.dilation) as u32);
+            (picks[0][lane], picks[1][lane]) = ((lane / 4 * width.stride + lane % 4) as u32, (0..taps).map(byte).sum());
+        }
+        let (plain, data) = (height.kernel * words, data.as_mut_ptr());
+        // SAFETY: an address takes the room of a `usize`, and any bits are one.
+        let inputs =
+            unsafe { std::slice::from_raw_parts_mut(scratch.take::<usize>(2 * plain).as_mut_ptr().cast(), 2 * plain) };
+        for word in 0..words {
+            let first = data.wrapping_add(word % count * extent * pitch + word / count * count * step / width.stride);
+            for row in 0..height.kernel {
+                inputs[row * words + word] = first.wrapping_add(row * height.dilation * pitch).cast_const().cast();
+            }
+        }
+        inputs.copy_within(..plain, plain);
+        let (source, outputs) =
+            (top.max(0).wrapping_mul(geometry.steps().row as isize).wrapping_add(left), [rows.len(), columns.len()]);
+        Phases {
+            kernels,
+            geometry,
+            form,
+            shift,
+            data,
+            pitch,
+            extent,
+            count,
+            inside,
+            source,
+            masks,
+            picks,
+            inputs,
+            outputs,
+        }
+    }
+
+    /// Convolves some planes of one image, counted over the batch, with the words of as many input channels from `first` on. Each
+    /// output channel's sums are `stride` after the last's. Their rows adjoin, with a vector to spare after all.
+    pub fn convolve(
+        &mut self,
+        planes: Range<usize>,
+        (taps, first): (&Taps, usize),
+        multiplier: usize,
+        sums: &mut [u32],
+        stride: usize,
+    ) {
+        let ([rows, columns], count) = (self.outputs, taps.count());
+        assert!(rows * columns + self.kernels.packing.lanes() <= stride);
+        let weights = taps.checked(multiplier, first + planes.len()).wrapping_add(first);
+        let mut stencil = Stencil {
+            inputs: self.inputs[..count].as_ptr(),
+            input_stride: 4 * self.geometry.height.stride * self.pitch,
+            taps: count,
+            weights,
+            tap_stride: 4 * taps.stride,
+            rows,
+            columns,
+            sums: sums[..planes.len().saturating_mul(multiplier).saturating_mul(stride)].as_mut_ptr().cast(),
+            fused: None,
+            sums_stride: 4 * columns,
+        };
+        let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);
+        let start = self.geometry.plane_start(planes.start);
+        for input in 0..planes.len() {
+            fill(self, start.wrapping_add(input * self.geometry.steps().channel));
+            for multiple in 0..multiplier {
+                // SAFETY: `new` sized the phases for these outputs and inputs, and scratch has a vector to spare after
+                // them. The weights and the sums were checked for every channel.
+                unsafe {
+                    (stencil.weights, stencil.taps) = (weights.add(multiple * count * taps.stride + input), count);
+                    // Most channels have no excess.
+                    while stencil.taps > taps.plain && *stencil.weights.add((stencil.taps - 1) * taps.stride) == 0 {
+                        stencil.taps -= 1;
+                    }
+                    multiply(&stencil);
+                    stencil.sums = stencil.sums.add(4 * stride);
+                }
+            }
+        }
+    }
+
+    /// The plane starts at that element of the tensor.
+    pub(super) fn fill_on<S: Isa>(&mut self, isa: S, plane: usize) {
+        kernel!(
+            isa,
+            match (self.form.slots, self.geometry.width.stride) {
+                (1, 1) => self.fill_by::<S, 4, 1>(isa, plane),
+                (1, 2) => self.fill_by::<S, 4, 2>(isa, plane),
+                (1, _) => self.fill_by::<S, 4, 0>(isa, plane),
+                (_, ..=MOST_PICKED_STRIDE) => self.fill_by::<S, 1, 1>(isa, plane),
+                _ => self.fill_by::<S, 1, 0>(isa, plane),
+            }
+        )
+    }
+
+    /// Makes each vector of words from `LOADS` vectors of elements of `SIZE` bytes, or if that is 0, from single elements.
+    #[inline(always)]
+    fn fill_by<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
+        let Phases { pitch, extent, inside, form, geometry: &geometry, .. } = *self;
+        assert!(self.kernels.packing.lanes() == S::LANES);
+        let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
+        let corner = plane.wrapping_add_signed(self.source);
+        // SAFETY: the geometry reads only its tensor, and `new` made room for these vectors and their masks.
+        unsafe {
+            let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
+            for phase in 0..self.count {
+                for vector in 0..pitch / S::LANES {
+                    let first =
+                        corner.wrapping_add(vector * S::LANES * width.stride + phase * form.taps * width.dilation);
+                    let mut from = geometry.tensor().as_ptr().wrapping_add(first.wrapping_mul(SIZE));
+                    let mut to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
+                    let (kept, flipped) = (isa.load(masks), isa.load(masks.add(S::LANES)));
+                    for _ in inside[0]..inside[1] {
+                        let words = match LOADS {
+                            0 => isa.load(gather_singly(self.geometry, form, from, S::LANES).as_ptr()),
+                            1 if SIZE == 4 => geometry.load(isa, from),
+                            1 => isa.pick_bytes(geometry.load(isa, from), picks[0], picks[1]),
+                            _ => {
+                                let next = geometry.load(isa, from.wrapping_add(S::BYTES));
+                                isa.even_elements::<4>(geometry.load(isa, from), next)
+                            }
+                        };
+                        isa.store(to, isa.xor(isa.and(words, kept), flipped));
+                        (from, to) = (from.wrapping_add(geometry.steps().row * SIZE), to.wrapping_add(pitch));
+                    }
+                    masks = masks.add(2 * S::LANES);
+                }
+            }
+        }
+    }
+}
+
+/// A vector of words from this address on. Elements outside the tensor are zero.
+#[inline(never)]
+fn gather_singly(geometry: &Geometry, form: Form, from: *const u8, lanes: usize) -> [u32; MAX_LANES] {
+    let (Sizes { element, width, .. }, tensor, mut words) = (**geometry, geometry.tensor(), [0u32; MAX_LANES]);
+    let (first, mask) = (from.addr().wrapping_sub(tensor.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
+    for lane in 0..lanes {
+        for slot in 0..form.taps {
+            let at = first.wrapping_add((lane * width.stride + slot * width.dilation) * element.size());
+            if at < tensor.len() {
+                words[lane] |= (element.word(&tensor[at..]) & mask) << (32 / form.slots * slot);
+            }
+        }
+    }
+    words
+}

@@ -1,0 +1,295 @@
+//! The window tile: sparse weights with a lane for each output, which serves any number of rows.
+//!
+//! A *step* has, for each output of a *sheaf*, that output's next few non-zeros within one window of neighbouring inputs:
+//! four of 8 bits, or one float. Each row's window is permuted to meet them. Unused slots have a weight of zero.
+//!
+//! A sheaf is one vector of outputs. Where a window is as long as a cache line it is two, which share the load: that
+//! straddles two lines, and takes as long as the arithmetic of both.
+//!
+//! ```text
+//! ends[sheaf]       where its pairs of steps end; one more element, first, is where they start
+//! weights[step]     its vectors, or halves of them for 16-bit floats
+//! indices[pair]     see `StepForm::put_indices`
+//! starts[step]      the window's first input
+//! ```
+
+use crate::epilogue::Fused;
+use crate::isa::{ByteDot, Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::os::{CACHE_LINE, Scratch};
+use crate::pack::Block;
+use crate::pack::{ElementType, Reader, element, pack_rows};
+use crate::view::{Element, Matrix, MatrixMut};
+use std::ops::Range;
+
+/// The most rows in a tile.
+pub const MR: usize = 8;
+/// The most outputs in a sheaf.
+pub const MOST_NR: usize = 2 * MAX_LANES;
+
+/// How a level lays out the steps of floats or of integers.
+#[derive(Clone, Copy, PartialEq)]
+pub struct StepForm {
+    /// Outputs in a sheaf.
+    pub lanes: usize,
+    /// Weights in each lane.
+    pub slots: usize,
+    /// Inputs in a window.
+    pub window: usize,
+    /// The first two weights of a lane must add up to within 128 of zero, and so must the last two.
+    pub is_paired: bool,
+}
+
+impl StepForm {
+    /// Whether an index has four bits, and not six.
+    #[inline(always)]
+    const fn has_nibbles(&self) -> bool {
+        self.window <= 16
+    }
+
+    /// The bytes of weights in a step, and of indices in a pair.
+    #[inline(always)]
+    pub const fn bytes(&self, element: Element) -> [usize; 2] {
+        let slots = self.lanes * self.slots;
+        [slots * element.size(), if self.has_nibbles() { slots } else { slots / 2 * 3 }]
+    }
+
+    /// Adds a step's indices to those of its pair, which start as zeros. Nibbles share a byte for each slot, whose low half
+    /// is the first step's. With six bits, a pair's first three vectors of indices lend their top bits to the fourth.
+    #[inline(always)]
+    pub fn put_indices(&self, pair: &mut [u8], is_second: bool, indices: &[u8]) {
+        if self.has_nibbles() || !is_second {
+            let shift = if is_second { 4 } else { 0 };
+            return pair.iter_mut().zip(indices).for_each(|(to, index)| *to |= index << shift);
+        }
+        let (third, fourth) = indices.split_at(indices.len() / 2);
+        pair[indices.len()..][..third.len()].copy_from_slice(third);
+        for (part, vector) in pair.chunks_mut(third.len()).take(3).enumerate() {
+            vector.iter_mut().zip(fourth).for_each(|(to, index)| *to |= index >> (2 * part) << 6);
+        }
+    }
+
+    const fn of<S: Isa>(is_float: bool) -> StepForm {
+        let (slots, window) = if is_float { (1, S::FLOAT_WINDOW) } else { (4, S::BYTE_WINDOW) };
+        let vectors = if window * 4 / slots == CACHE_LINE { 2 } else { 1 };
+        StepForm { lanes: vectors * S::LANES, slots, window, is_paired: !is_float && S::PAIRS_SATURATE }
+    }
+}
+
+pub enum Destination<'a> {
+    Sums(MatrixMut<'a>),
+    /// With the tile's first row in it.
+    Fused(&'a Fused<'a>, usize),
+}
+
+pub struct MicroKernels {
+    pub form: StepForm,
+    /// Integers must be unsigned, and otherwise signed.
+    pub takes_unsigned: bool,
+    /// Makes whole sheaves of sums, for up to `MR` rows.
+    pub multiply: fn(&Steps, &Matrix, Destination),
+    pub pack_rows: for<'a> fn(&Block, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
+}
+
+impl MicroKernels {
+    /// # Safety
+    /// The result is used only on a CPU that has `S`.
+    pub const unsafe fn of<S: Isa, const FLOAT: bool>() -> MicroKernels {
+        // SAFETY: these run only through the result, and so on a CPU that has `S`.
+        unsafe {
+            MicroKernels {
+                form: StepForm::of::<S>(FLOAT),
+                takes_unsigned: S::PAIRS_SATURATE || matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned),
+                multiply: |steps, rows, sums| match steps.element {
+                    Element::F32 if FLOAT => multiply::<S, element::F32>(S::assume(), steps, rows, sums),
+                    Element::Bf16 if FLOAT => multiply::<S, element::Bf16>(S::assume(), steps, rows, sums),
+                    Element::F16 if FLOAT => multiply::<S, element::F16>(S::assume(), steps, rows, sums),
+                    Element::I8 if !FLOAT => multiply::<S, element::I8>(S::assume(), steps, rows, sums),
+                    _ => unreachable!("this tile does not take such weights"),
+                },
+                pack_rows: |block, shift, room, rest| match FLOAT {
+                    true => pack_rows::<_, Float>(S::assume().base(), block, shift, room, rest),
+                    false => pack_rows::<_, Quads<false>>(S::assume().base(), block, shift, room, rest),
+                },
+            }
+        }
+    }
+}
+
+/// The steps of some sheaves of outputs.
+#[derive(Clone, Copy)]
+pub struct Steps<'a> {
+    form: StepForm,
+    element: Element,
+    /// No window ends after this many inputs.
+    reach: usize,
+    ends: &'a [u32],
+    arrays: [&'a [u8]; 2],
+    starts: &'a [u16],
+}
+
+impl<'a> Steps<'a> {
+    /// `arrays` are the weights and the indices.
+    ///
+    /// # Safety
+    /// The ends never fall, the arrays have all their pairs in this form, and no window ends after `reach` inputs.
+    #[inline(always)]
+    pub unsafe fn new(
+        form: StepForm,
+        element: Element,
+        reach: usize,
+        ends: &'a [u32],
+        arrays: [&'a [u8]; 2],
+        starts: &'a [u16],
+    ) -> Self {
+        Steps { form, element, reach, ends, arrays, starts }
+    }
+
+    #[inline(always)]
+    pub fn panels(&self, range: Range<usize>) -> Self {
+        Steps { ends: &self.ends[range.start..=range.end], ..*self }
+    }
+
+    #[inline(always)]
+    pub fn reach(&self) -> usize {
+        self.reach
+    }
+}
+
+#[inline(always)]
+fn multiply<S: Isa, T: ElementType>(isa: S, steps: &Steps, rows: &Matrix, sums: Destination) {
+    let input_size = if T::SIZE == 1 { 1 } else { 4 };
+    assert!(steps.form == const { StepForm::of::<S>(T::SIZE > 1) });
+    assert!(rows.row_major && rows.line_bytes() >= steps.reach * input_size);
+    let columns = (steps.ends.len() - 1) * steps.form.lanes;
+    let to = match sums {
+        Destination::Sums(mut sums) => {
+            assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= 4 * columns);
+            ((sums.as_mut_ptr(), sums.stride), None)
+        }
+        Destination::Fused(fused, top) => {
+            assert!(fused.is_float() == (T::SIZE > 1) && top <= fused.sizes[0] && rows.rows <= fused.sizes[0] - top);
+            assert!(fused.sizes[1] == columns);
+            ((std::ptr::null_mut(), 0), Some((fused, top)))
+        }
+    };
+    // SAFETY: the form, the rows and the sums were just checked.
+    with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { sweep::<S, T, ROWS>(isa, *steps, *rows, to) }))
+}
+
+/// # Safety
+/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and a fused stage, or
+/// else sums, for each sheaf.
+#[inline(always)]
+unsafe fn sweep<S: Isa, T: ElementType, const ROWS: usize>(
+    isa: S,
+    steps: Steps,
+    input: Matrix,
+    ((to, stride), fused): ((*mut u8, usize), Option<(&Fused, usize)>),
+) {
+    let (form, is_float) = (const { StepForm::of::<S>(T::SIZE > 1) }, T::SIZE > 1);
+    let ([step_bytes, index_bytes], first) = (form.bytes(T::ELEMENT), steps.ends[0] as usize);
+    let (vectors, mut rows) = (form.lanes / S::LANES, [input.as_ptr(); ROWS]);
+    for row in 0..ROWS {
+        rows[row] = in_register(input.as_ptr().wrapping_add(row * input.stride));
+    }
+    // With few sums each step of a pair has its own, or it would wait for the other's multiply-adds.
+    let sets = if ROWS * vectors <= 4 { 2 } else { 1 };
+    // SAFETY: the arrays have every pair up to the last end, and each window lies within the rows.
+    unsafe {
+        let (mut weights, mut indices) =
+            (steps.arrays[0].as_ptr().add(2 * first * step_bytes), steps.arrays[1].as_ptr().add(first * index_bytes));
+        let mut starts = steps.starts.as_ptr().add(2 * first);
+        for (panel, &end) in steps.ends[1..].iter().enumerate() {
+            let (mut sums, end) = ([[[isa.zero(); 2]; ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
+            while starts < end {
+                // A few rows run at the memory's pace.
+                if ROWS <= 4 {
+                    for line in 0..(2 * step_bytes).div_ceil(CACHE_LINE) {
+                        prefetch(weights.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
+                    }
+                    for line in 0..index_bytes.div_ceil(CACHE_LINE) {
+                        prefetch(indices.wrapping_add(STREAM_AHEAD / 2 + line * CACHE_LINE));
+                    }
+                }
+                let picks = unpack_indices::<S, T>(isa, indices);
+                for step in 0..2 {
+                    let (start, mut factors) = (usize::from(*starts.add(step)), [isa.zero(); 2]);
+                    for vector in 0..vectors {
+                        let from = weights.add(step * step_bytes + vector * step_bytes / vectors);
+                        factors[vector] = match T::SIZE {
+                            2 => Reader::<S, Float, T>::new(isa, 0).read(from, S::LANES),
+                            _ => isa.load(from),
+                        };
+                    }
+                    for row in 0..ROWS {
+                        for vector in 0..vectors {
+                            let (sum, picks) = (&mut sums[step % sets][row][vector], picks[step][vector]);
+                            *sum = match is_float {
+                                true => isa.mul_add_f32(
+                                    *sum,
+                                    isa.look_up_floats(rows[row].add(4 * start), picks),
+                                    factors[vector],
+                                ),
+                                false => {
+                                    isa.dot_bytes(*sum, isa.look_up_bytes(rows[row].add(start), picks), factors[vector])
+                                }
+                            };
+                        }
+                    }
+                }
+                (weights, indices, starts) = (weights.add(2 * step_bytes), indices.add(index_bytes), starts.add(2));
+            }
+            let [mut sums, others] = sums;
+            for row in 0..if sets == 2 { ROWS } else { 0 } {
+                for vector in 0..vectors {
+                    let [sum, other] = [sums[row][vector], others[row][vector]];
+                    sums[row][vector] = if is_float { isa.add_f32(sum, other) } else { isa.add_i32(sum, other) };
+                }
+            }
+            let Some((fused, top)) = fused else {
+                for row in 0..ROWS {
+                    for vector in 0..vectors {
+                        isa.store(to.add(row * stride + 4 * panel * form.lanes + vector * S::BYTES), sums[row][vector]);
+                    }
+                }
+                continue;
+            };
+            if const { StepForm::of::<S>(T::SIZE > 1).lanes > S::LANES } {
+                fused.write::<S, ROWS, 2>(isa, (sums, is_float), (top, panel * form.lanes));
+            } else {
+                let mut firsts = [[isa.zero()]; ROWS];
+                for row in 0..ROWS {
+                    firsts[row] = [sums[row][0]];
+                }
+                fused.write::<S, ROWS, 1>(isa, (firsts, is_float), (top, panel * form.lanes));
+            }
+        }
+    }
+}
+
+/// The indices of a pair, for each step and vector. They keep any high bits that a look-up ignores.
+///
+/// # Safety
+/// The pair is readable, and in this ISA's form for `T`.
+#[inline(always)]
+unsafe fn unpack_indices<S: Isa, T: ElementType>(isa: S, pair: *const u8) -> [[S::Vector; 2]; 2] {
+    let (form, mut picks) = (const { StepForm::of::<S>(T::SIZE > 1) }, [[isa.zero(); 2]; 2]);
+    // SAFETY: each load is one of the pieces that `put_indices` wrote.
+    unsafe {
+        if !form.has_nibbles() {
+            let (a, b, c) = (isa.load(pair), isa.load(pair.add(S::BYTES)), isa.load(pair.add(2 * S::BYTES)));
+            let low = isa.select_bits(0x0303_0303, isa.shift_right_i32(a, 6), isa.shift_right_i32(b, 4));
+            return [[a, b], [c, isa.select_bits(0x0F0F_0F0F, low, isa.shift_right_i32(c, 2))]];
+        }
+        for vector in 0..form.lanes / S::LANES {
+            let from = pair.add(vector * S::LANES * form.slots);
+            let both =
+                if T::SIZE > 1 { isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4)) } else { isa.load(from) };
+            for step in 0..2 {
+                let own = isa.shift_right_i32(both, 4 * step as u32);
+                picks[step][vector] = if T::SIZE > 1 { own } else { isa.and(own, isa.splat(0x0F0F_0F0F)) };
+            }
+        }
+    }
+    picks
+}

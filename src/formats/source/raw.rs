@@ -1,0 +1,162 @@
+//! A layer's weights as the caller holds them.
+
+use super::{List, WeightSource};
+use crate::error::Result;
+use crate::isa::NonSaturating;
+use crate::view::{Element, Layout, Matrix, Number, Unaligned, part_if_any};
+use std::ops::Range;
+
+/// A value for each output channel, or one for all.
+#[derive(Clone, Copy)]
+pub struct PerChannel<'a, T> {
+    /// Empty if every channel has `uniform`.
+    pub values: &'a [Unaligned<T>],
+    pub uniform: T,
+}
+
+impl<T: Number> PerChannel<'_, T> {
+    pub fn uniform(uniform: T) -> Self {
+        PerChannel { values: &[], uniform }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, channel: usize) -> T {
+        if self.values.is_empty() { self.uniform } else { self.values[channel].get() }
+    }
+
+    pub fn part(self, channels: Range<usize>) -> Self {
+        PerChannel { values: part_if_any(self.values, channels), ..self }
+    }
+
+    /// Every value that occurs.
+    #[inline]
+    pub fn all(&self) -> impl Iterator<Item = T> {
+        self.values.iter().map(Unaligned::get).chain(self.values.is_empty().then_some(self.uniform))
+    }
+}
+
+impl PerChannel<'_, i32> {
+    /// Whether any weight of the type is a float or, less this channel's zero point, an i8.
+    pub fn centres(&self, channel: usize, element: Element) -> bool {
+        self.get(channel) == if element == Element::U8 { 128 } else { 0 }
+    }
+}
+
+/// A matrix without gaps, with a row for each output channel.
+#[derive(Clone, Copy)]
+pub struct RawWeights<'a> {
+    pub bytes: &'a [u8],
+    pub layout: Layout,
+    pub zero_points: PerChannel<'a, i32>,
+}
+
+impl<'a> RawWeights<'a> {
+    #[inline(always)]
+    pub fn matrix(&self) -> Matrix<'a> {
+        Matrix::new(self.bytes, self.layout)
+    }
+
+    /// Calls `visit` with the depth and the bits of some of a channel's weights: an f32, or an i32 less its zero point.
+    #[inline(always)]
+    pub fn for_each(&self, channel: usize, k: Range<usize>, mut visit: impl FnMut(usize, u32)) {
+        self.walk(
+            [channel, k.start],
+            [0, 1],
+            k.len(),
+            #[inline(always)]
+            |index, bits| visit(k.start + index, bits),
+        );
+    }
+
+    /// The same for `count` weights that are a step apart, in channels and in depth, and are visited by their number.
+    #[inline(always)]
+    pub fn walk(&self, first: [usize; 2], step: [usize; 2], count: usize, mut visit: impl FnMut(usize, u32)) {
+        let (start, distance) = (self.layout.offset(first[0], first[1]), self.layout.offset(step[0], step[1]));
+        let RawWeights { bytes, zero_points, .. } = *self;
+        macro_rules! each {
+            ($element:ident) => {
+                for index in 0..count {
+                    let bits = Element::$element.word(&bytes[start + index * distance..][..Element::$element.size()]);
+                    let zero_point =
+                        if Element::$element.is_float() { 0 } else { zero_points.get(first[0] + index * step[0]) };
+                    visit(index, bits.wrapping_sub(zero_point as u32));
+                }
+            };
+        }
+        match self.layout.element {
+            Element::F32 | Element::I32 => each!(F32),
+            Element::Bf16 => each!(Bf16),
+            Element::F16 => each!(F16),
+            Element::U8 => each!(U8),
+            Element::I8 => each!(I8),
+            Element::I16 => each!(I16),
+        }
+    }
+}
+
+impl WeightSource for RawWeights<'_> {
+    fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    fn nonzeros(&self, channel: usize) -> usize {
+        /// Counters of one byte fill a vector best.
+        fn count<T: Number>(line: &[u8], test: impl Fn(T) -> bool) -> usize {
+            let in_piece = |piece: &[Unaligned<T>]| {
+                piece.iter().fold(0u8, |count, value| count.wrapping_add(test(value.get()).into()))
+            };
+            Unaligned::slice(line).chunks(224).map(|piece| usize::from(in_piece(piece))).sum()
+        }
+        let (Layout { element, columns, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        if !row_major {
+            let mut total = 0;
+            self.for_each(channel, 0..columns, |_, bits| {
+                total += usize::from(bits << u32::from(element.is_float()) != 0)
+            });
+            return total;
+        }
+        let line = self.matrix().line(channel);
+        match element {
+            Element::F32 | Element::I32 => count(line, |bits: u32| bits << 1 != 0),
+            Element::Bf16 | Element::F16 => count(line, |bits: u16| bits << 1 != 0),
+            _ if !element.holds(zero_point) => columns,
+            Element::I16 => count(line, |bits: u16| bits != zero_point as u16),
+            _ => count(line, |bits: u8| bits != zero_point as u8),
+        }
+    }
+
+    fn is_non_saturating(&self) -> bool {
+        let flip = if self.layout.element == Element::U8 { 0x80 } else { 0 };
+        let is_non_saturating = |row| {
+            let sizes = self.matrix().line(row).as_chunks().0.iter().map(|&pair| {
+                let both = i16::from_le_bytes(pair) ^ i16::from_le_bytes([flip; 2]);
+                ((both << 8 >> 8) + (both >> 8)).abs()
+            });
+            sizes.fold(0, i16::max) <= NonSaturating::LARGEST_PAIR
+        };
+        self.layout.row_major && self.layout.element.size() == 1 && (0..self.layout.rows).all(is_non_saturating)
+    }
+
+    fn fits_one_entry(&self, channel: usize) -> bool {
+        self.zero_points.centres(channel, self.layout.element)
+    }
+
+    fn list(&self, channel: usize, k: Range<usize>, list: &mut List) {
+        let (Layout { element, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        let row = self.matrix().block(channel..channel + 1, k.clone());
+        if !row_major {
+            self.for_each(channel, k.clone(), |step, bits| list.spare[step - k.start] = bits);
+        } else if !element.is_float() {
+            let flip = if element == Element::I8 { 0x80 } else { 0 };
+            list.spare
+                .iter_mut()
+                .zip(row.line(0))
+                .for_each(|(to, byte)| *to = (i32::from(byte ^ flip) - i32::from(flip) - zero_point) as u32);
+        }
+        list.compress((row_major && element.is_float()).then_some(row), k.len());
+    }
+
+    fn with_dense(&self, work: &mut dyn FnMut(&RawWeights) -> Result) -> Result {
+        work(self)
+    }
+}

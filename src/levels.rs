@@ -1,0 +1,137 @@
+//! One table of kernels for each ISA level, and the choice of one for the process.
+
+use crate::formats::halves::Halves;
+use crate::formats::{SparseFormat, blocks, csr, dense, depthwise, ell, permute};
+use crate::isa::{self, AnyIsa, Arithmetic, Isa, Pairs, Quads};
+use crate::os::{self, Cached};
+use crate::{epilogue, pack};
+use std::ffi::CStr;
+
+/// What `SPARQ_ISA` may say.
+const NAMES: [&CStr; 8] = [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"neon", c"dotprod", c"i8mm"];
+
+/// This architecture's levels, in rising order.
+// SAFETY: a table leaves this module only after `is_detected`.
+static LEVELS: &[Level] = &unsafe {
+    [
+        Level::of::<isa::Portable, Pairs, Pairs>(c"portable"),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx2<false>, Pairs, Pairs>(c"avx2"),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx2<true>, Quads<false>, Quads<true>>(c"avxvnni"),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx512<false>, Pairs, Pairs>(c"avx512"),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni"),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni")
+            .with_permutes_of::<isa::Avx512<true, true>>(),
+        #[cfg(target_arch = "aarch64")]
+        Level::of::<isa::Neon<{ isa::PLAIN }>, Pairs, Pairs>(c"neon"),
+        #[cfg(target_arch = "aarch64")]
+        Level::of::<isa::Neon<{ isa::DOTPROD }>, Quads<false>, Quads<false>>(c"dotprod"),
+        #[cfg(target_arch = "aarch64")]
+        Level::of::<isa::Neon<{ isa::I8MM }>, Quads<false>, Quads<true>>(c"i8mm"),
+    ]
+};
+
+/// The kernels of a level that this CPU has.
+pub struct Level {
+    pub name: &'static CStr,
+    is_detected: fn() -> bool,
+    /// For the drop-ins' own kernels, which lie above this table.
+    pub isa: AnyIsa,
+    pub dense: dense::Kernels,
+    pub csr: csr::Kernels,
+    permute: permute::Kernels,
+    ell: ell::Kernels,
+    pub depthwise: depthwise::Kernels,
+    pub blocks: blocks::Kernels,
+    pub halves: Halves,
+    pub pack: pack::Kernels,
+    pub epilogue: epilogue::Kernels,
+}
+
+/// How many formats [`Level::sparse_formats`] lists.
+pub const SPARSE_FORMATS: usize = 3;
+
+impl Level {
+    /// `Signed` and `Unsigned` multiply integers, with a broadcast operand of that kind if the ISA has the choice.
+    ///
+    /// # Safety
+    /// The kernels are used only on a CPU that has `S`.
+    const unsafe fn of<S: Isa, Signed: Arithmetic, Unsigned: Arithmetic>(name: &'static CStr) -> Level {
+        // SAFETY: the base ISA is a part of `S`, so the terms of this function cover every table.
+        unsafe {
+            Level {
+                name,
+                is_detected: S::is_detected,
+                isa: AnyIsa::of::<S>(),
+                dense: dense::Kernels::of::<S, Signed, Unsigned>(),
+                csr: csr::Kernels::of::<S, Signed>(),
+                permute: permute::Kernels::of::<S>(),
+                ell: ell::Kernels::of::<S, Signed>(),
+                depthwise: depthwise::Kernels::of::<S, Signed>(),
+                blocks: blocks::Kernels::of::<S, Signed>(),
+                halves: Halves::of::<S::Base>(),
+                pack: pack::Kernels::of::<S::Base>(),
+                epilogue: epilogue::Kernels::of::<S::Base>(),
+            }
+        }
+    }
+
+    /// The same level, on a CPU that also has the wider permutes of `S`.
+    ///
+    /// # Safety
+    /// `S` includes the level's ISA.
+    #[cfg(target_arch = "x86_64")]
+    const unsafe fn with_permutes_of<S: Isa>(mut self) -> Level {
+        // SAFETY: the table is now detected only with `S`.
+        (self.is_detected, self.permute) = (S::is_detected, unsafe { permute::Kernels::of::<S>() });
+        self
+    }
+
+    /// The formats that skip zeros, among which the choice table decides.
+    pub fn sparse_formats(&self) -> [&dyn SparseFormat; SPARSE_FORMATS] {
+        [&self.csr, &self.permute, &self.ell]
+    }
+
+    /// Every level that this CPU has, in rising order.
+    #[cfg(test)]
+    pub fn supported() -> impl Iterator<Item = &'static Level> {
+        LEVELS.iter().filter(|level| (level.is_detected)())
+    }
+
+    /// The place of the best level that is no higher than `cap`. A level of another architecture caps nothing.
+    fn best(cap: Option<&CStr>) -> usize {
+        let end = LEVELS.iter().rposition(|level| Some(level.name) == cap).map_or(LEVELS.len(), |place| place + 1);
+        LEVELS[..end].iter().rposition(|level| (level.is_detected)()).unwrap_or(0)
+    }
+
+    /// The level that the library uses, chosen on the first call.
+    #[inline(always)]
+    pub fn current() -> &'static Level {
+        static PLACE: Cached = Cached::new();
+        &LEVELS[PLACE.get_or(|| {
+            let cap = os::environment(c"SPARQ_ISA");
+            if let Some(unknown) = cap.as_deref().filter(|cap| !NAMES.contains(cap)) {
+                os::log_line(format_args!("ignoring SPARQ_ISA={unknown:?}, which is none of {NAMES:?}"));
+            }
+            Self::best(cap.as_deref()) as u32
+        }) as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cap_selects_that_level_and_an_unknown_one_the_best() {
+        for level in Level::supported() {
+            assert!(NAMES.contains(&level.name));
+            assert_eq!(LEVELS[Level::best(Some(level.name))].name, level.name);
+        }
+        assert_eq!(LEVELS[Level::best(Some(c"mmx"))].name, Level::supported().last().unwrap().name);
+    }
+}

@@ -1,0 +1,265 @@
+//! The geometry of a convolution.
+
+use crate::isa::{Isa, MAX_LANES};
+use crate::view::Element;
+use std::ops::{Deref, Range};
+
+/// What a convolution is, whatever the size of its input.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub channels_last: bool,
+    pub in_channels: usize,
+    pub groups: usize,
+    /// Height, then width.
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+}
+
+impl Shape {
+    /// With the height and the width swapped.
+    pub fn transposed(&self) -> Shape {
+        let [kernel, stride, dilation] =
+            [self.kernel, self.stride, self.dilation].map(|[first, second]| [second, first]);
+        Shape { kernel, stride, dilation, ..*self }
+    }
+}
+
+/// The elements from one index of each axis of a tensor to the next. Sizes go with them in this order.
+#[derive(Clone, Copy, Debug)]
+pub struct Strides {
+    pub image: usize,
+    pub channel: usize,
+    pub row: usize,
+    pub pixel: usize,
+}
+
+impl Strides {
+    /// From those of the three outer axes, in the order of the layout.
+    #[inline(always)]
+    pub fn new(channels_last: bool, [image, middle, inner]: [usize; 3]) -> Strides {
+        match channels_last {
+            true => Strides { image, channel: 1, row: middle, pixel: inner },
+            false => Strides { image, channel: middle, row: inner, pixel: 1 },
+        }
+    }
+
+    #[inline(always)]
+    pub fn without_gaps(channels_last: bool, [_, channels, height, width]: [usize; 4]) -> Strides {
+        let [inner, middle, outer] = if channels_last { [channels, width, height] } else { [width, height, channels] };
+        Strides::new(channels_last, [inner.wrapping_mul(middle).wrapping_mul(outer), inner.wrapping_mul(middle), inner])
+    }
+
+    /// The sizes and the steps, in the order of the layout.
+    #[inline(always)]
+    pub fn axes(&self, channels_last: bool, sizes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
+        let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+        (order.map(|axis| sizes[axis]), order.map(|axis| [self.image, self.channel, self.row, self.pixel][axis]))
+    }
+
+    /// The elements from the first to the last. It saturates, and no memory has that many.
+    #[inline(always)]
+    pub fn extent(&self, sizes: [usize; 4]) -> usize {
+        let steps = [self.image, self.channel, self.row, self.pixel];
+        let last = |axis: usize| (sizes[axis] - 1).saturating_mul(steps[axis]);
+        if sizes.contains(&0) { 0 } else { (0..4).map(last).fold(1, usize::saturating_add) }
+    }
+
+    /// Whether an image's pixels are evenly spaced, and the images follow each other as their pixels or planes do.
+    #[inline(always)]
+    pub fn are_even(&self, channels_last: bool, [batch, channels, height, width]: [usize; 4]) -> bool {
+        let image = if channels_last { (height * width).wrapping_mul(self.pixel) } else { channels * self.channel };
+        (height == 1 || self.row == width * self.pixel) && (batch == 1 || self.image == image)
+    }
+}
+
+/// The height or the width. Output position `at` and tap `tap` meet the input at `at * stride + tap * dilation - before`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dimension {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Padding before the input. A negative one crops.
+    pub before: isize,
+}
+
+impl Dimension {
+    #[inline(always)]
+    pub fn source(&self, at: usize, tap: usize) -> isize {
+        (at * self.stride + tap * self.dilation) as isize - self.before
+    }
+
+    /// The input that so many outputs, at least one, span.
+    #[inline]
+    pub fn reach(&self, outputs: usize) -> usize {
+        (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+    }
+
+    /// The input position, unless it is padding.
+    #[inline(always)]
+    pub fn inside(&self, at: usize, tap: usize) -> Option<usize> {
+        Some(self.source(at, tap) as usize).filter(|&source| source < self.input)
+    }
+
+    /// The positions, which may go on past the output, at which a tap meets the input.
+    #[inline(always)]
+    pub fn meeting(&self, tap: usize) -> Range<usize> {
+        let first_from = |source: isize| self.strides_in((source - self.source(0, tap)).max(0) as usize);
+        first_from(0)..first_from(self.input as isize)
+    }
+
+    /// Rounded up. The usual strides need no division.
+    #[inline(always)]
+    pub fn strides_in(&self, distance: usize) -> usize {
+        if self.stride <= 2 {
+            (distance + self.stride - 1) >> (self.stride - 1)
+        } else {
+            distance.div_ceil(self.stride)
+        }
+    }
+
+    /// For words of so many taps: how many phases they read, and how many more positions than outputs each has.
+    #[inline]
+    pub fn phases(&self, taps: usize) -> (usize, usize) {
+        let (step, words) = (taps * self.dilation, self.kernel.div_ceil(taps));
+        let count = words.min(self.stride / greatest_common_divisor(self.stride, step));
+        (count, (words - 1) / count * count * step / self.stride)
+    }
+
+    /// Whether the one output has a tap on each input position, and no other.
+    pub fn is_covered(&self) -> bool {
+        self.output == 1 && self.kernel == self.input && self.before == 0 && self.reach(1) == self.input
+    }
+
+    /// Whether each output position is the same input position.
+    pub fn is_identity(&self) -> bool {
+        self.kernel == 1 && self.before == 0 && self.input == self.output && (self.stride == 1 || self.input == 1)
+    }
+}
+
+/// The sizes of an input tensor, and how the kernel moves over it.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub element: Element,
+    pub batch: usize,
+    pub channels: usize,
+    /// The input channels that each output sees.
+    pub group_channels: usize,
+    pub height: Dimension,
+    pub width: Dimension,
+    /// What padding reads as: an element's bits, repeated to fill a word.
+    pub padding: u32,
+}
+
+impl Sizes {
+    pub fn taps(&self) -> usize {
+        self.height.kernel * self.width.kernel
+    }
+
+    pub fn output_pixels(&self) -> usize {
+        self.height.output * self.width.output
+    }
+
+    pub fn of_input(&self) -> [usize; 4] {
+        [self.batch, self.channels, self.height.input, self.width.input]
+    }
+
+    pub fn input_pixels(&self) -> usize {
+        self.height.input * self.width.input
+    }
+}
+
+/// A tensor that has its sizes. Gathers read whole vectors anywhere within it.
+#[derive(Clone, Copy)]
+pub struct Geometry<'a> {
+    sizes: Sizes,
+    tensor: &'a [u8],
+    steps: Strides,
+}
+
+impl Deref for Geometry<'_> {
+    type Target = Sizes;
+
+    #[inline(always)]
+    fn deref(&self) -> &Sizes {
+        &self.sizes
+    }
+}
+
+impl<'a> Geometry<'a> {
+    /// With the channels last, and no gaps.
+    #[inline]
+    pub fn new(tensor: &'a [u8], sizes: Sizes) -> Self {
+        Self::with_steps(tensor, sizes, Strides::without_gaps(true, sizes.of_input()))
+    }
+
+    #[inline]
+    pub fn with_steps(tensor: &'a [u8], sizes: Sizes, steps: Strides) -> Self {
+        let Sizes { element, height, width, .. } = sizes;
+        let tensor = &tensor[..steps.extent(sizes.of_input()).saturating_mul(element.size())];
+        assert!(element.size() != 2);
+        for Dimension { input, output, kernel, stride, dilation, before } in [height, width] {
+            assert!((input | output | kernel | stride | dilation | (before.unsigned_abs() / 4)) >> 31 == 0);
+            assert!(kernel > 0 && stride > 0 && dilation > 0);
+        }
+        Geometry { sizes, tensor, steps }
+    }
+
+    #[inline(always)]
+    pub fn steps(&self) -> &Strides {
+        &self.steps
+    }
+
+    /// The element where a plane starts, counted over the batch.
+    #[inline(always)]
+    pub fn plane_start(&self, plane: usize) -> usize {
+        let image = if plane < self.channels { 0 } else { plane / self.channels };
+        (image.wrapping_mul(self.steps.image))
+            .wrapping_add((plane - image * self.channels).wrapping_mul(self.steps.channel))
+    }
+
+    #[inline(always)]
+    pub fn tensor(&self) -> &'a [u8] {
+        self.tensor
+    }
+
+    /// Whether `bytes` from `address` on are all in the tensor.
+    #[inline(always)]
+    pub fn holds(&self, address: *const u8, bytes: usize) -> bool {
+        address.addr().wrapping_sub(self.tensor.as_ptr().addr()) < (self.tensor.len() + 1).saturating_sub(bytes)
+    }
+
+    /// A vector from any address. Bytes outside the tensor are zero.
+    #[inline(always)]
+    pub fn load<S: Isa>(&self, isa: S, from: *const u8) -> S::Vector {
+        // SAFETY: the tensor has a whole vector there, or the copy has.
+        unsafe {
+            if self.holds(from, S::BYTES) {
+                return isa.load(from);
+            }
+            isa.load(part_inside(self.tensor, from).as_ptr())
+        }
+    }
+}
+
+/// The longest vector's bytes from an address on, with zeros for those outside the tensor.
+#[cold]
+#[inline(never)]
+fn part_inside(tensor: &[u8], from: *const u8) -> [u8; 4 * MAX_LANES] {
+    let (mut vector, before) = ([0; 4 * MAX_LANES], tensor.as_ptr().addr().wrapping_sub(from.addr()) as isize);
+    let bounds = [before, before.saturating_add(tensor.len() as isize)];
+    let [first, end] = bounds.map(|at| at.clamp(0, vector.len() as isize) as usize);
+    if first < end {
+        vector[first..end].copy_from_slice(&tensor[(first as isize - before) as usize..][..end - first]);
+    }
+    vector
+}
+
+pub fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}

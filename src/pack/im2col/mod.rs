@@ -1,0 +1,14 @@
+//! im2col: the matrix that has a convolution's input patch in each row. It is gathered a block at a time.
+
+mod geometry;
+pub(super) mod patches;
+pub(super) mod planes;
+
+pub use geometry::{Dimension, Geometry, Shape, Sizes, Strides};
+
+use super::Block;
+use crate::os::Scratch;
+use std::ops::Range;
+
+/// Gathers a range of output pixels and a range of K, for the group that starts at the given channel or plane.
+pub type Gatherer = for<'s> fn(&Geometry, usize, [Range<usize>; 2], &mut Scratch<'s>) -> Block<'s>;

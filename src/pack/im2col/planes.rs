@@ -1,0 +1,209 @@
+//! Gathers blocks of the im2col matrix from a channels-first image: a line for each channel, kernel row and kernel
+//! column, which runs along the output pixels.
+//!
+//! Taps in the same kernel column read the same input, whole output rows apart. They share one longer line, each from its
+//! own offset, so a 3 x 3 kernel copies its input three times instead of nine.
+
+use super::geometry::greatest_common_divisor;
+use super::{Geometry, Sizes};
+use crate::isa::{Isa, kernel};
+use crate::os::Scratch;
+use crate::pack::Block;
+use crate::view::{Layout, Matrix, blocks};
+use std::ops::Range;
+
+/// Gathers for the group that starts at `first_plane`, counted over the batch. It goes through the taps, since each is
+/// laid out alike in every channel.
+pub fn gather<'s, S: Isa>(
+    isa: S,
+    geometry: &Geometry,
+    first_plane: usize,
+    [pixels, k]: [Range<usize>; 2],
+    scratch: &mut Scratch<'s>,
+) -> Block<'s> {
+    let (Sizes { element, height, width, .. }, taps) = (**geometry, geometry.taps());
+    assert!(!pixels.is_empty() && pixels.end <= geometry.output_pixels() && !k.is_empty());
+    let (size, plane_bytes) = (element.size(), geometry.steps().channel * element.size());
+    let first_plane = geometry.tensor().as_ptr().wrapping_add(geometry.plane_start(first_plane).wrapping_mul(size));
+    // Kernel rows `period` apart read input that is `shift` output pixels apart.
+    let divisor = greatest_common_divisor(height.stride, height.dilation);
+    let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
+    let (first, last) = ((k.start / taps, k.start % taps), (k.end / taps, k.end % taps));
+    // A channel that is only partly in the block gets whole shared lines, so it must be one among several.
+    let shares = shift <= pixels.len() && (k.len() >= 4 * taps || first.1 + last.1 == 0);
+    let channels_of = |tap: usize| first.0 + usize::from(tap < first.1)..last.0 + usize::from(tap < last.1);
+    let (start, step) = ((pixels.start / width.output, pixels.start % width.output), period * width.kernel);
+    let (offsets, mut used) = (&mut scratch.take::<u32>(k.len())[..k.len()], 0);
+    for tap in (first.1..taps).chain(0..first.1).take(k.len()) {
+        if shares && tap >= step {
+            continue;
+        }
+        let sharers = if shares { (taps - tap).div_ceil(step) } else { 1 };
+        let channels = channels_of(tap + (sharers - 1) * step).start..channels_of(tap).end;
+        let length = pixels.len() + (sharers - 1) * shift;
+        let stride = (length * size + S::BYTES).next_multiple_of(S::BYTES);
+        let from = first_plane.wrapping_add(channels.start.wrapping_mul(plane_bytes));
+        let (to, place) =
+            (scratch.spare()[used..][..channels.len() * stride].as_mut_ptr(), (tap / width.kernel, tap % width.kernel));
+        macro_rules! fill {
+            ($T:ty) => {{
+                let (from, to, channels) = ((from.cast(), plane_bytes), (to.cast(), stride), channels.len());
+                let lines = Lines::<S, $T> { isa, geometry: *geometry, tap: place, channels, from, to };
+                // SAFETY: each line has room for its length and a vector.
+                kernel!(isa, unsafe { lines.fill(start, length) })
+            }};
+        }
+        if size == 1 {
+            fill!(u8)
+        } else {
+            fill!(u32)
+        }
+        for sharer in 0..sharers {
+            for channel in channels_of(tap + sharer * step) {
+                let offset = used + sharer * shift * size + (channel - channels.start) * stride;
+                offsets[channel * taps + tap + sharer * step - k.start] = offset as u32;
+            }
+        }
+        used += channels.len() * stride;
+    }
+    let room = scratch.take::<u8>(used);
+    // SAFETY: each offset leads to a line in the room, with all the pixels after it.
+    unsafe { Block::listed(Matrix::new(&*room, Layout::new(element, false, [pixels.len(), k.len()], 0)), offsets) }
+}
+
+/// What one tap reads of some planes. Addresses come with the bytes from one channel to the next. A line is written in
+/// whole vectors, in rising order, each overwriting the last's excess.
+#[derive(Clone, Copy)]
+struct Lines<'a, S, T> {
+    isa: S,
+    geometry: Geometry<'a>,
+    tap: (usize, usize),
+    channels: usize,
+    from: (*const T, usize),
+    to: (*mut T, usize),
+}
+
+impl<S: Isa, T: Copy> Lines<'_, S, T> {
+    const SPAN: usize = S::BYTES / size_of::<T>();
+    /// Padded columns up to this many are patched after the rows are copied whole, which keeps the copy simple.
+    const FEW_COLUMNS: usize = 8;
+
+    /// Writes `length` pixels from this row and column of the output on.
+    ///
+    /// # Safety
+    /// The lines have room for them and a vector.
+    #[inline(always)]
+    unsafe fn fill(self, (first_row, first_column): (usize, usize), length: usize) {
+        let Sizes { height, width, .. } = *self.geometry;
+        let (rows, columns) = (height.meeting(self.tap.0), width.meeting(self.tap.1));
+        let columns = columns.start.min(width.output)..columns.end.min(width.output);
+        let position_of = |row: usize| {
+            row.saturating_sub(first_row).saturating_mul(width.output).saturating_sub(first_column).min(length)
+        };
+        let inside = position_of(rows.start)..position_of(rows.end);
+        let (row, mut column) = if rows.start > first_row { (rows.start, 0) } else { (first_row, first_column) };
+        let pitch = self.geometry.steps().row;
+        let corner =
+            height.source(row, self.tap.0).wrapping_mul(pitch as isize).wrapping_add(width.source(0, self.tap.1));
+        let (mut from, row_step) = (self.from.0.wrapping_offset(corner), height.stride.wrapping_mul(pitch));
+        let patched = width.output - columns.len() <= Self::FEW_COLUMNS;
+        // SAFETY: every position is below `length`.
+        unsafe {
+            self.pad(0..inside.start);
+            let (mut position, first) = (inside.start, column);
+            while position < inside.end {
+                // Where each row follows the last in the input too, they are one run.
+                let most =
+                    if patched && row_step == width.stride * width.output { usize::MAX } else { width.output - column };
+                let run = position..inside.end.min(position.saturating_add(most));
+                if patched {
+                    self.copy(from.wrapping_add(column * width.stride), run.clone());
+                } else {
+                    let position_of = |at: usize| (position + at.saturating_sub(column)).min(run.end);
+                    self.pad(position..position_of(columns.start));
+                    self.copy(
+                        from.wrapping_add(column.max(columns.start) * width.stride),
+                        position_of(columns.start)..position_of(columns.end),
+                    );
+                    self.pad(position_of(columns.end)..run.end);
+                }
+                (position, column, from) = (run.end, 0, from.wrapping_add(row_step));
+            }
+            if patched {
+                for index in 0..width.output - columns.len() {
+                    let padded = if index < columns.start { index } else { index + columns.len() };
+                    let mut position =
+                        inside.start + if padded >= first { padded } else { padded + width.output } - first;
+                    while position < inside.end {
+                        for channel in 0..self.channels {
+                            *self.at(channel, position) = std::mem::transmute_copy(&self.geometry.padding);
+                        }
+                        position += width.output;
+                    }
+                }
+            }
+            self.pad(inside.end..length);
+        }
+    }
+
+    #[inline(always)]
+    fn at(&self, channel: usize, position: usize) -> *mut T {
+        self.to.0.wrapping_byte_add(channel * self.to.1).wrapping_add(position)
+    }
+
+    /// # Safety
+    /// The lines have room for the positions and a vector.
+    #[inline(always)]
+    unsafe fn pad(&self, positions: Range<usize>) {
+        for vector in blocks(positions, Self::SPAN) {
+            for channel in 0..self.channels {
+                // SAFETY: the vector starts at one of the positions.
+                unsafe { self.isa.store(self.at(channel, vector.start), self.isa.splat(self.geometry.padding)) };
+            }
+        }
+    }
+
+    /// Copies elements a stride apart. Any outside the tensor are padding, and will be patched.
+    ///
+    /// # Safety
+    /// The lines have room for the positions and a vector.
+    #[inline(always)]
+    unsafe fn copy(&self, from: *const T, positions: Range<usize>) {
+        let (Lines { isa, ref geometry, .. }, stride) = (*self, self.geometry.width.stride);
+        for channel in 0..self.channels {
+            let mut from = from.cast::<u8>().wrapping_add(channel * self.from.1);
+            for vector in blocks(positions.clone(), Self::SPAN) {
+                let to = self.at(channel, vector.start);
+                // SAFETY: each store starts at one of the positions, and the geometry reads only its tensor.
+                unsafe {
+                    match stride {
+                        1 => isa.store(to, geometry.load(isa, from)),
+                        2 => {
+                            let (low, high) =
+                                (geometry.load(isa, from), geometry.load(isa, from.wrapping_add(S::BYTES)));
+                            match size_of::<T>() {
+                                1 => isa.store(to, isa.even_elements::<1>(low, high)),
+                                _ => isa.store(to, isa.even_elements::<4>(low, high)),
+                            }
+                        }
+                        _ => copy_singly(geometry, from.cast(), to, vector.len()),
+                    }
+                }
+                from = from.wrapping_add(S::BYTES * stride);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `to` has room for `count` elements.
+#[inline(always)]
+unsafe fn copy_singly<T>(geometry: &Geometry, from: *const T, to: *mut T, count: usize) {
+    for index in 0..count {
+        let from = from.wrapping_add(index * geometry.width.stride);
+        if geometry.holds(from.cast(), size_of::<T>()) {
+            // SAFETY: the index is below `count`, and the element is in the tensor.
+            unsafe { to.add(index).write(from.read_unaligned()) };
+        }
+    }
+}

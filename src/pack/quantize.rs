@@ -1,0 +1,152 @@
+//! Rounds float inputs to bytes. These are plain loops, which the compiler vectorises for each level.
+
+use crate::isa::{Isa, kernel};
+use crate::os::SCRATCH_BYTES;
+use crate::view::Unaligned;
+
+type Floats<'a> = &'a [Unaligned<f32>];
+
+/// The bytes that follow a group's i8: its scale, and its negated sum, both as f32.
+pub const GROUP_TERMS: usize = 8;
+
+/// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the weights.
+pub fn rows_at_once(row_bytes: usize) -> usize {
+    const TILES: usize = 24;
+    let most = ((SCRATCH_BYTES - (1 << 16)) / row_bytes.max(1)).min(22 * TILES);
+    if most >= TILES { most / TILES * TILES } else { most }
+}
+
+pub struct Quantizers {
+    /// Widens a range to hold a row.
+    pub extend: fn(Range, Floats) -> Range,
+    /// The scale that keeps each of a row within 127 of zero, and each pair's sum too. It is NaN if they are not finite.
+    pub non_saturating_scale: fn(Floats) -> f32,
+    /// Rounds a row to u8, with a scale and a zero point.
+    pub to_unsigned: fn(Floats, (f32, i32), &mut [Unaligned<u8>]),
+    /// Rounds each 16, or each 32, of a row to i8 with a scale of their own. Groups past the row's end are zeros.
+    pub to_groups: fn(Floats, usize, &mut [u8]),
+}
+
+impl Quantizers {
+    /// # Safety
+    /// The result is used only on a CPU that has `S`.
+    pub const unsafe fn of<S: Isa>() -> Quantizers {
+        // SAFETY: these run only through the result, and so on a CPU that has `S`.
+        unsafe {
+            Quantizers {
+                extend: |range, row| kernel!(S::assume(), extend(range, row)),
+                non_saturating_scale: |row| kernel!(S::assume(), non_saturating_scale(row)),
+                to_unsigned: |row, terms, to| kernel!(S::assume(), to_unsigned(row, terms, to)),
+                to_groups: |row, size, to| match size {
+                    16 => kernel!(S::assume(), to_groups::<S, 16>(S::assume(), row, to)),
+                    _ => kernel!(S::assume(), to_groups::<S, 32>(S::assume(), row, to)),
+                },
+            }
+        }
+    }
+}
+
+/// The sizes of the least and of the greatest of some floats and zero, as bits. Those of NaN are above all others.
+#[derive(Clone, Copy, Default)]
+pub struct Range([i32; 2]);
+
+impl Range {
+    /// The scale and the zero point of ONNX's `DynamicQuantizeLinear`. The scale is NaN if any value is not finite.
+    pub fn scale_and_zero_point(self) -> (f32, i32) {
+        let [below, above] = self.0.map(|bits| f32::from_bits(bits as u32));
+        let scale = match above + below {
+            _ if !(above.is_finite() && below.is_finite()) => return (f32::NAN, 0),
+            0.0 => return (1.0, 0),
+            f32::INFINITY => above / 255.0 + below / 255.0,
+            width => covering(width / 255.0),
+        };
+        (scale, nearest((below / scale).min(255.0)))
+    }
+}
+
+#[inline(always)]
+fn symmetric_scale(largest: f32) -> f32 {
+    if largest.is_finite() { covering(largest / 127.0) } else { f32::NAN }
+}
+
+/// A subnormal scale is so coarse that it must be rounded up to reach the ends of its range.
+#[inline(always)]
+fn covering(scale: f32) -> f32 {
+    // In a mode that flushes subnormals, the next float would divide as zero does.
+    if scale.is_normal() {
+        scale
+    } else if scale.next_up() + scale.next_up() > 0.0 {
+        scale.next_up()
+    } else {
+        f32::MIN_POSITIVE
+    }
+}
+
+/// Ties go to even. Adding 1.5 * 2^23 leaves the result in the low bits, for sizes below 2^22.
+#[inline(always)]
+fn nearest(value: f32) -> i32 {
+    (value + 12_582_912.0).to_bits().wrapping_sub(0x4B40_0000) as i32
+}
+
+#[inline(always)]
+fn extend(Range([mut below, mut above]): Range, row: Floats) -> Range {
+    for value in row {
+        let bits = value.get().to_bits() as i32;
+        (below, above) = (below.max(bits ^ i32::MIN), above.max(bits));
+    }
+    Range([below, above])
+}
+
+/// Rounding adds at most 1 to a pair.
+#[inline(always)]
+fn non_saturating_scale(row: Floats) -> f32 {
+    let (size, mut half_pair) = (|value: f32| value.to_bits() as i32 & i32::MAX, 0);
+    for [a, b] in row.as_chunks().0 {
+        half_pair = half_pair.max(size(0.5 * a.get() + 0.5 * b.get()));
+    }
+    let (Range([below, above]), half_pair) = (extend(Range::default(), row), f32::from_bits(half_pair as u32));
+    let (single, pair) = (symmetric_scale(f32::from_bits(below.max(above) as u32)), covering(half_pair / 63.5));
+    if pair > single { pair } else { single }
+}
+
+#[inline(always)]
+fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: &mut [Unaligned<u8>]) {
+    for (to, value) in to.iter_mut().zip(row) {
+        *to = Unaligned::new(nearest(value.get() / scale).wrapping_add(zero_point).clamp(0, 255) as u8);
+    }
+}
+
+#[inline(always)]
+fn to_groups<S: Isa, const SIZE: usize>(isa: S, row: Floats, to: &mut [u8]) {
+    let (whole, rest) = row.as_chunks::<SIZE>();
+    let mut last = [Unaligned::new(0.0); SIZE];
+    last[..rest.len()].copy_from_slice(rest);
+    let zeros = [Unaligned::new(0.0); SIZE];
+    for (number, to) in to.chunks_exact_mut(SIZE + GROUP_TERMS).enumerate() {
+        let group = whole.get(number).unwrap_or(if number == whole.len() { &last } else { &zeros });
+        let mut largest = 0;
+        for value in group {
+            largest = largest.max(value.get().to_bits() as i32 & i32::MAX);
+        }
+        let scale = symmetric_scale(f32::from_bits(largest as u32));
+        // Results are lifted by 128 to share the saturation of u8, and flipped back.
+        let (mut lifted, mut sum) = ([isa.zero(); 8], isa.zero());
+        for vector in 0..SIZE.div_ceil(S::LANES) {
+            // SAFETY: no ISA has more lanes than a group has elements.
+            let values = unsafe { isa.load(group.as_ptr().add(vector * S::LANES)) };
+            let rounded = isa.round_to_i32(isa.div_f32(values, isa.splat_f32(scale)));
+            let rounded = isa.min_i32(isa.max_i32(rounded, isa.splat(-127i32 as u32)), isa.splat(127));
+            (lifted[vector], sum) = (isa.add_i32(rounded, isa.splat(128)), isa.add_i32(sum, rounded));
+        }
+        for part in 0..SIZE.div_ceil(S::BYTES) {
+            let bytes =
+                isa.narrow_to_u8([lifted[4 * part], lifted[4 * part + 1], lifted[4 * part + 2], lifted[4 * part + 3]]);
+            // SAFETY: no more is written than the group's bytes.
+            unsafe {
+                isa.store_up_to(to.as_mut_ptr().add(part * S::BYTES), isa.xor(bytes, isa.splat(0x8080_8080)), SIZE)
+            };
+        }
+        let total = isa.sum_lanes::<crate::isa::Pairs>([sum; 4])[0] as i32;
+        to[SIZE..].copy_from_slice([scale, -total as f32].map(f32::to_ne_bytes).as_flattened());
+    }
+}

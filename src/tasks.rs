@@ -1,0 +1,140 @@
+//! Cuts outputs into parts that fit the scratch and share out evenly among threads.
+
+use crate::epilogue::{Epilogue, Output};
+use crate::error::Result;
+use crate::os::{Scratch, Threads};
+use crate::view::{Batch, even_block_size};
+use std::ops::Range;
+
+/// The name of the path that an operation took, for `SPARQ_VERBOSE`.
+pub type Path = &'static str;
+
+/// The least work for each thread. Handing over less costs more in cache misses than it saves (measured on Zen 3 to 5).
+const CYCLES_PER_THREAD: f32 = 25_000.0;
+
+/// The outputs of equal products. Item `i` has the channels of the group `i % groups`.
+pub struct Outputs<'a> {
+    pub matrices: Batch<'a, true>,
+    pub epilogue: Epilogue<'a>,
+    pub groups: usize,
+}
+
+impl<'a> Outputs<'a> {
+    #[inline(always)]
+    pub fn new(matrices: impl Into<Batch<'a, true>>, epilogue: impl Into<Epilogue<'a>>) -> Self {
+        Outputs { matrices: matrices.into(), epilogue: epilogue.into(), groups: 1 }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.matrices.count() == 0 || self.matrices.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        Outputs { matrices: self.matrices.transposed(), epilogue: self.epilogue.transposed(), ..self }
+    }
+
+    #[inline(always)]
+    pub fn first(&mut self) -> Output<'_> {
+        Output { matrix: self.matrices.item_mut(0), epilogue: self.epilogue }
+    }
+
+    /// Runs `task` on each part, on as many threads as `cycles` of work are worth. The outputs are not empty.
+    pub fn share(
+        self,
+        threads: &Threads,
+        cycles: f32,
+        axes: [Axis; 2],
+        task: &(dyn Fn(Part, Scratch) + Sync),
+    ) -> Result {
+        let (count, sizes) = (threads_worth(threads, cycles), [self.matrices.rows, self.matrices.columns]);
+        let grid = Grid::new(sizes, axes, self.matrices.count(), count);
+        let channels = sizes[usize::from(!self.epilogue.in_rows)];
+        Ok(threads.run(count, self.matrices.count() * grid.parts, |index, scratch| {
+            let (item, rows, columns) = grid.task(index);
+            let first = if self.groups == 1 { 0 } else { item % self.groups * channels };
+            let epilogue = self.epilogue.channels(first..first + channels).block(rows.clone(), columns.clone());
+            // SAFETY: each task runs at most once, and the grid gives it a block that no other task has.
+            let matrix = unsafe { self.matrices.shared_item(item) }.block(rows.clone(), columns.clone());
+            task(Part { item, rows, columns, output: Output { matrix, epilogue } }, scratch)
+        })?)
+    }
+}
+
+#[inline]
+pub fn threads_worth(threads: &Threads, cycles: f32) -> usize {
+    // Tests thread everything, so that small cases reach the threaded paths.
+    threads.count_up_to(if cfg!(test) { 64 } else { (cycles / CYCLES_PER_THREAD) as usize })
+}
+
+/// One task's block of one item, and the output of just that block.
+pub struct Part<'a> {
+    pub item: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub output: Output<'a>,
+}
+
+/// How one dimension of the output may be cut.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    /// The largest part.
+    pub most: usize,
+    /// Parts are multiples of this.
+    pub unit: usize,
+    /// What each index costs a part beyond its outputs, in outputs: every part packs its own operands.
+    pub overhead: usize,
+}
+
+impl Axis {
+    /// The size of a part, if there are to be `factor` times as many as the scratch demands.
+    #[inline]
+    fn part_size(&self, total: usize, factor: usize) -> usize {
+        if factor == 1 && total <= self.most {
+            return total;
+        }
+        let most = total.div_ceil(total.div_ceil(self.most) * factor).next_multiple_of(self.unit).min(self.most);
+        even_block_size(total, most, self.unit).min(total)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Grid {
+    sizes: [usize; 2],
+    part: [usize; 2],
+    across: usize,
+    /// In each item.
+    parts: usize,
+}
+
+impl Grid {
+    #[inline]
+    fn new(sizes: [usize; 2], [rows, columns]: [Axis; 2], items: usize, threads: usize) -> Grid {
+        let cut = |down: usize, across: usize| {
+            let part = [rows.part_size(sizes[0], down), columns.part_size(sizes[1], across)];
+            let count = |axis: usize| if sizes[axis] == part[axis] { 1 } else { sizes[axis].div_ceil(part[axis]) };
+            Grid { sizes, part, across: count(1), parts: count(0) * count(1) }
+        };
+        if threads == 1 {
+            return cut(1, 1);
+        }
+        let time = |&Grid { part: [height, width], parts, .. }: &Grid| {
+            (items * parts).div_ceil(threads) as u128
+                * (height * (width + rows.overhead) + width * columns.overhead) as u128
+        };
+        let finer = (1..=threads).map(|down| cut(down, threads.div_ceil(down)));
+        finer.fold(cut(1, 1), |best, grid| if time(&grid) < time(&best) { grid } else { best })
+    }
+
+    /// A task's item, rows and columns.
+    #[inline]
+    fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
+        let Grid { sizes, part, across, parts } = *self;
+        if parts == 1 {
+            return (index, 0..sizes[0], 0..sizes[1]);
+        }
+        let (row, column) = (index % parts / across * part[0], index % parts % across * part[1]);
+        (index / parts, row..sizes[0].min(row + part[0]), column..sizes[1].min(column + part[1]))
+    }
+}
