@@ -2,9 +2,6 @@
  * `activations STEP` tries every STEP-th float, and prints the largest errors. */
 #include "support.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 #include "problems.h"
 #include "reference.h"
 #include "runs.h"
@@ -233,4 +230,3 @@ int main(int argc, char** argv) {
   check_refusals();
   return 0;
 }
-#endif

@@ -85,7 +85,6 @@ static void fail_each_allocation(const job* j, sparq_parallel_for pool) {
   }
 }
 
-#if !RELEASED_HEADERS
 /* A layer that quantizes its input, and is worth two threads. Each weight is 1. */
 enum { ROWS = 48, OUTPUTS = 256, DEPTH = 512 };
 
@@ -155,7 +154,6 @@ static void check_staging(staged s) {
   sparq_linear_destroy(s.linear);
   sparq_context_destroy(context);
 }
-#endif
 
 static void run_without_new_threads(const job* j, int allowed) {
   sparq_context* context = make_context(0, NULL, NULL);
@@ -199,14 +197,12 @@ int main(void) {
   warm_calls_allocate_nothing_and_start_no_thread();
   small_products_allocate_nothing();
   FOR_EACH_JOB(j, typical, fail_each_allocation(&j, NULL); fail_each_allocation(&j, on_new_threads));
-#if !RELEASED_HEADERS
   const staged layers[] = {{.type = SPARQ_Q4_0},
                            {.type = SPARQ_U8},
                            {.type = SPARQ_I8, .mode = SPARQ_INPUT_PER_ROW},
                            {.type = SPARQ_I8, .mode = SPARQ_INPUT_PER_TENSOR}};
   for (size_t i = 0; i < sizeof layers / sizeof *layers && !too_large(ROWS * OUTPUTS * DEPTH); i++)
     check_staging(layers[i]);
-#endif
   threads_asked_for = 0;
   warm_workers_allocate_nothing();
   return 0;

@@ -42,7 +42,6 @@ static void* const out = output;
     REFUSED(name "->struct_size", __VA_ARGS__);                          \
     longer.known.struct_size = sizeof longer;                            \
     CHECK_OK(&base, __VA_ARGS__);                                        \
-    if (RELEASED_HEADERS) break; /* The library may know `later`. */     \
     longer.later = 1;                                                    \
     REFUSED_AS(SPARQ_UNSUPPORTED, name "->struct_size", 0, __VA_ARGS__); \
   } while (0)
@@ -188,9 +187,7 @@ static void layer(job base) {
   SPOILED("rounding = 2", j.layer.rounding = 2);
   SPOILED("activation = 7", j.layer.activation = 7);
   SPOILED("strategy = 3", j.layer.strategy = 3);
-#if !RELEASED_HEADERS
   SPOILED("input_quantization = 3", j.layer.input_quantization = 3);
-#endif
   UNSUPPORTED("input_type F16", j.layer.input_type = SPARQ_F16);
   UNSUPPORTED("output_type F16", j.layer.output_type = SPARQ_F16);
   UNSUPPORTED("weight_type F32", j.layer.weight_type = SPARQ_F32);

@@ -1,9 +1,6 @@
 /* Layers from GGUF blocks and from MatMulNBits' arrays, against f64 products with their dequantized weights. */
 #include "support.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 #include "runs.h"
 
 /* A GGUF type, or SPARQ_U8 and the attributes of MatMulNBits. */
@@ -304,4 +301,3 @@ int main(void) {
   check_nbits_refusals();
   return 0;
 }
-#endif

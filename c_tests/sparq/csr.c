@@ -1,9 +1,6 @@
 /* A layer from CSR arrays equals the one from its dense matrix, and bad arrays are refused by position. */
 #include "refusal.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 enum { OUTPUTS = 70, INPUTS = 2100, ROWS = 9, MOST = 2 * OUTPUTS * INPUTS };
 
 static int32_t narrow[2][MOST];
@@ -124,4 +121,3 @@ int main(void) {
   check_large_diagonal();
   return 0;
 }
-#endif

@@ -2,9 +2,6 @@
  */
 #include "support.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 #include "conv_case.h"
 #include "refusal.h"
 
@@ -119,4 +116,3 @@ int main(void) {
   for (int i = 0; i < (too_large(1e8) ? 20 : 200); i++) gaps_change_nothing(&state);
   bad_strides_are_refused();
 }
-#endif

@@ -8,10 +8,6 @@
 #include <math.h>
 #include <sparq.h>
 
-#if RELEASED_HEADERS
-#define SPARQ_F16 ((sparq_dtype)5) /* The library knows it. */
-#endif
-
 /* META is the multi-threaded family and META_SINGLE the other. With one pixel, they call their gemv. */
 typedef enum { GEMM, SPMDM, META, META_SINGLE, EIGHT_BIT, CSC, LINEAR, CSC_CONV, CONV, CONV_ONCE, ENTRIES } entry;
 typedef enum { AT_END, AT_START, MISALIGNED } placement;

@@ -40,9 +40,7 @@ static void check_operator(problem p) {
   const double most = engine == SPARQ_STRATEGY_DENSE ? 1.1 : 1.5;
   if (p.strategy != SPARQ_STRATEGY_SPARSE || p.percent_zeros)
     CHECK_MSG(info.bytes < most * j.weights.bytes, "%s: holds %zu of %zu bytes", j.name, info.bytes, j.weights.bytes);
-#if !RELEASED_HEADERS
   CHECK((info.format == SPARQ_FORMAT_DENSE) == (engine == SPARQ_STRATEGY_DENSE) && info.format <= SPARQ_FORMAT_BUNDLES);
-#endif
   release(&operator);
   free_job(&j);
 }

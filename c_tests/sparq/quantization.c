@@ -1,9 +1,6 @@
 /* Inputs that are quantized on each run: the quantizer against ONNX Runtime's, and layers against exact sums. */
 #include "support.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 #include "runs.h"
 
 #define PER_ROW SPARQ_INPUT_PER_ROW
@@ -387,4 +384,3 @@ int main(void) {
   check_refusals();
   return 0;
 }
-#endif

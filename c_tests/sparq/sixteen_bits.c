@@ -2,9 +2,6 @@
  */
 #include "support.h"
 
-#if RELEASED_HEADERS
-int main(void) { return 0; }
-#else
 #include "runs.h"
 
 /* A linear layer is a 1 x 1 NHWC convolution over `batch` pixels. Both axes share their stride and dilation. */
@@ -310,4 +307,3 @@ int main(int count, char** words) {
   sparq_context_destroy(contexts[2]);
   sparq_context_destroy(contexts[3]);
 }
-#endif

@@ -1,5 +1,4 @@
-/* No call reads or writes a struct past its struct_size: each one here ends at an inaccessible page. With an earlier
- * release's headers the structs have that release's sizes, and the results show that missing fields read as zero. */
+/* No call reads or writes a struct past its struct_size: each one here ends at an inaccessible page. */
 #include "problems.h"
 
 enum { LAYER, SHAPE, MATRIX, IMAGE, INFO, NBITS, OPTIONS, STRUCTS };
@@ -44,7 +43,6 @@ static void check_job(const job* j) {
   if (j->p.entry == CONV) check_output_size(j);
 }
 
-#if !RELEASED_HEADERS
 static void check_blocks_with_options(void) {
   const uint8_t weights[8] = {0xA9};
   const float scale = 0.5f, input[] = {127, 10}, residual = 100;
@@ -58,12 +56,9 @@ static void check_blocks_with_options(void) {
   CHECK(output == 173.5f);
   sparq_linear_destroy(linear);
 }
-#endif
 
 int main(void) {
-#if !RELEASED_HEADERS
   check_blocks_with_options();
-#endif
   FOR_EACH_JOB(j, typical, check_job(&j));
   return 0;
 }

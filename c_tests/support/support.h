@@ -13,11 +13,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* 1 when the client is compiled against an earlier release's headers, which know less than the library does. */
-#ifndef RELEASED_HEADERS
-#define RELEASED_HEADERS 0
-#endif
-
 /* Ends the client with a printf-style explanation unless `condition` holds. */
 #define CHECK_MSG(condition, ...)                     \
   do {                                                \
