@@ -31,24 +31,6 @@ typedef enum sparq_status {
 } sparq_status;
 
 /**
- * The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
- */
-typedef enum sparq_layout {
-  /**
-   * Input `[n][c][h][w]`, weights `[oc][m][kh][kw]`, output `[n][oc][oh][ow]`.
-   */
-  SPARQ_NCHW = 0,
-  /**
-   * Input `[n][h][w][c]`, weights `[oc][kh][kw][m]`, output `[n][oh][ow][oc]`.
-   */
-  SPARQ_NHWC,
-  /**
-   * Like `SPARQ_NHWC` with a group for each input channel, and weights `[kh][kw][oc]`.
-   */
-  SPARQ_NHWC_DEPTHWISE,
-} sparq_layout;
-
-/**
  * Element types. A bf16 is the upper 16 bits of a float.
  */
 typedef enum sparq_dtype {
@@ -72,6 +54,43 @@ typedef enum sparq_dtype {
    */
   SPARQ_I16,
 } sparq_dtype;
+
+/**
+ * Where the queries lie among the keys. A query at position p sees no key after p.
+ */
+typedef enum sparq_causal {
+  /**
+   * A query may see every key.
+   */
+  SPARQ_CAUSAL_NONE = 0,
+  /**
+   * Query i is at position i + `causal_offset`.
+   */
+  SPARQ_CAUSAL_FROM_START,
+  /**
+   * Query i is at position (its item's key length - `query_count`) + i + `causal_offset`, as when the queries' own keys
+   * have just been appended to a cache.
+   */
+  SPARQ_CAUSAL_FROM_END,
+} sparq_causal;
+
+/**
+ * The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
+ */
+typedef enum sparq_layout {
+  /**
+   * Input `[n][c][h][w]`, weights `[oc][m][kh][kw]`, output `[n][oc][oh][ow]`.
+   */
+  SPARQ_NCHW = 0,
+  /**
+   * Input `[n][h][w][c]`, weights `[oc][kh][kw][m]`, output `[n][oh][ow][oc]`.
+   */
+  SPARQ_NHWC,
+  /**
+   * Like `SPARQ_NHWC` with a group for each input channel, and weights `[kh][kw][oc]`.
+   */
+  SPARQ_NHWC_DEPTHWISE,
+} sparq_layout;
 
 /**
  * How an 8-bit or i16 output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
@@ -200,6 +219,96 @@ typedef struct sparq_conv sparq_conv;
  * A prepared linear layer. It never changes, so any number of threads may run it at once.
  */
 typedef struct sparq_linear sparq_linear;
+
+/**
+ * The operands of `sparq_attention`. Start from all zeros.
+ *
+ * Strides count elements along the item, the head, the token and the channel, and none is negative. An input's stride of 0
+ * broadcasts. A last stride of 1 is the fast one. For `SPARQ_Q8_0` it must be 1, and the head size and the other strides are
+ * multiples of 32.
+ */
+typedef struct sparq_attention_args {
+  /**
+   * sizeof(sparq_attention_args).
+   */
+  size_t struct_size;
+  int64_t batch;
+  /**
+   * Of the queries and the output.
+   */
+  int64_t heads;
+  /**
+   * Of the keys and the values: a divisor of `heads`. Query head h reads head h / (`heads` / `key_heads`).
+   */
+  int64_t key_heads;
+  int64_t query_count;
+  int64_t key_count;
+  /**
+   * The channels of a query and of a key, from 1 to 576.
+   */
+  int64_t head_size;
+  /**
+   * The channels of a value and of an output, from 1 to 576.
+   */
+  int64_t value_head_size;
+  const float *queries;
+  int64_t query_strides[4];
+  const void *keys;
+  /**
+   * `SPARQ_F32`, `SPARQ_F16`, `SPARQ_BF16` or `SPARQ_Q8_0`.
+   */
+  enum sparq_dtype key_type;
+  int64_t key_strides[4];
+  const void *values;
+  /**
+   * One of the same four.
+   */
+  enum sparq_dtype value_type;
+  int64_t value_strides[4];
+  float *output;
+  int64_t output_strides[4];
+  /**
+   * Multiplies each dot product. It is finite, and 0 means 1 / sqrt(`head_size`).
+   */
+  float scale;
+  /**
+   * 0 for none. Otherwise each scaled logit x becomes `soft_cap` * tanh(x / `soft_cap`), before the mask is added.
+   */
+  float soft_cap;
+  /**
+   * Null, or added to the logits.
+   */
+  const void *mask;
+  /**
+   * `SPARQ_F32` or `SPARQ_F16`.
+   */
+  enum sparq_dtype mask_type;
+  /**
+   * Along the item, the query head, the query and the key.
+   */
+  int64_t mask_strides[4];
+  /**
+   * Null, or one for each item, from 0 to `key_count`. Later keys, values and mask entries are not read.
+   */
+  const int64_t *key_lengths;
+  enum sparq_causal causal;
+  /**
+   * It may be negative. Under `SPARQ_CAUSAL_NONE` it is 0, like the window.
+   */
+  int64_t causal_offset;
+  /**
+   * 0 for none. Otherwise a query at position p sees the keys from p - `window` + 1 to p.
+   */
+  int64_t window;
+  /**
+   * Null, or one more logit for each query head. It is neither scaled nor capped, and its value is zero.
+   */
+  const float *sinks;
+  /**
+   * Fills the output of a query whose keys are all masked, unless it has a sink. ggml gives 0, and a plain softmax NaN.
+   */
+  float masked_row_value;
+} sparq_attention_args;
 
 /**
  * A share of a call's work.
@@ -522,6 +631,18 @@ typedef struct sparq_nbits {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * For each item, head and query: output = softmax(scale * query * transpose(keys) + mask) * values.
+ *
+ * A key is masked if it is past its item's key length, outside the causal range or the window, or if its mask is minus
+ * infinity. Nothing in a masked key or value, not even NaN, reaches that query's output. A finite mask is only added.
+ *
+ * # Safety
+ * The context is null or live, and `args` null or readable. The arrays have their sizes, and the output overlaps no other.
+ */
+enum sparq_status sparq_attention(struct sparq_context *context,
+                                  const struct sparq_attention_args *args);
 
 /**
  * Makes a context of at most `threads` threads, and no more than the usable CPUs; 0 means all of those.

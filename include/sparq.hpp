@@ -131,6 +131,10 @@ inline Size conv_output_size(const sparq_conv_shape& shape, std::int64_t height,
   return size;
 }
 
+inline void attention(const sparq_attention_args& args, const Context& context = Context()) {
+  check(sparq_attention(context.get(), &args));
+}
+
 // Writes one scale and one zero point, or one for each row.
 inline void quantize(sparq_input_quantization mode, std::int64_t rows, std::int64_t columns, const float* input,
                      std::int64_t input_stride, std::uint8_t* output, std::int64_t output_stride, float* scales,

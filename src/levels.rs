@@ -4,7 +4,7 @@ use crate::formats::halves::Halves;
 use crate::formats::{SparseFormat, blocks, csr, dense, depthwise, ell, permute};
 use crate::isa::{self, AnyIsa, Arithmetic, Isa, Pairs, Quads};
 use crate::os::{self, Cached};
-use crate::{epilogue, pack};
+use crate::{attention, epilogue, pack};
 use std::ffi::CStr;
 
 /// What `SPARQ_ISA` may say.
@@ -48,6 +48,7 @@ pub struct Level {
     pub depthwise: depthwise::Kernels,
     pub blocks: blocks::Kernels,
     pub halves: Halves,
+    pub attention: attention::Kernels,
     pub pack: pack::Kernels,
     pub epilogue: epilogue::Kernels,
 }
@@ -74,6 +75,7 @@ impl Level {
                 depthwise: depthwise::Kernels::of::<S, Signed>(),
                 blocks: blocks::Kernels::of::<S, Signed>(),
                 halves: Halves::of::<S::Base>(),
+                attention: attention::Kernels::of::<S::Base>(),
                 pack: pack::Kernels::of::<S::Base>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }

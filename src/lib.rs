@@ -1,7 +1,8 @@
 //! Sparse and quantized CPU inference kernels.
 //!
 //! Describe a [`Layer`], prepare it once as a [`Linear`] or a [`Conv`], and run it on a [`Context`]. [`Gemm`] multiplies
-//! floats without preparing anything. The C interface, in `include/`, offers the same and five drop-in libraries.
+//! floats without preparing anything, and [`Attention`] needs no preparing either. The C interface, in `include/`, offers the
+//! same and five drop-in libraries.
 //!
 //! ```
 //! use sparq::{Context, Layer, Linear};
@@ -29,6 +30,8 @@ mod ops;
 
 mod levels;
 
+mod attention;
+
 mod formats;
 
 mod tasks;
@@ -50,9 +53,10 @@ mod view;
 mod testing;
 
 pub use api::{
-    Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, NBits, Rounding, RunOptions,
-    Scalar, Strided, quantize, quantize_weights,
+    Attention, AttentionInput, Context, Conv, ConvLayout, ConvShape, CsrIndex, Float, Gemm, Info, Layer, Linear, NBits,
+    Rounding, RunOptions, Scalar, Strided, quantize, quantize_weights,
 };
+pub use attention::Causal;
 pub use epilogue::Activation;
 pub use error::{Error, ErrorKind, Result};
 pub use formats::Format;

@@ -2,6 +2,7 @@
 //!
 //! So each public method only wraps its slices as `Memory`, and calls the one that the C functions call.
 
+mod attention;
 mod blocks;
 pub(crate) mod check;
 mod conv;
@@ -10,6 +11,7 @@ mod layer;
 mod linear;
 mod options;
 
+pub use attention::{Attention, AttentionInput};
 pub(crate) use blocks::BlockType;
 pub use blocks::NBits;
 pub use conv::{Conv, ConvLayout, ConvShape};

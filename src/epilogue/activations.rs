@@ -75,7 +75,7 @@ fn polynomial<S: Isa, const N: usize, const TERMS: usize>(
     sum
 }
 
-/// Two to a power from -126 to 128, where it is infinite.
+/// Two to a power from -127, where it is zero, to 128, where it is infinite.
 #[inline(always)]
 pub fn exp2<S: Isa, const N: usize>(isa: S, mut power: Vectors<S, N>) -> Vectors<S, N> {
     /// Adding it leaves the nearest whole number in the low bits, biased as an exponent is.

@@ -154,7 +154,7 @@ impl sparq_dtype {
     ///
     /// # Safety
     /// It is initialised.
-    unsafe fn read(name: &'static str, raw: MaybeUninit<Self>) -> Result<(Element, Option<GgufType>)> {
+    pub(super) unsafe fn read(name: &'static str, raw: MaybeUninit<Self>) -> Result<(Element, Option<GgufType>)> {
         use {Element::*, GgufType::*};
         let (plain, blocks) = (|element| (element, None), |kind| (U8, Some(kind)));
         // SAFETY: it is initialised.

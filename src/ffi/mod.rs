@@ -4,6 +4,7 @@
 //! `MaybeUninit`, because it may hold any value.
 #![allow(missing_docs, non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
 
+pub mod attention;
 mod check;
 pub mod context;
 pub mod conv;

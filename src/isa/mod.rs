@@ -167,7 +167,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `sum + a * b`, fused where the ISA can.
     fn mul_add_f32(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// The result is unspecified if either is NaN.
+    /// NaN in `b` stays NaN. With NaN in `a` alone, the result is NaN or `b`.
     fn max_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// NaN in `a` stays NaN, and a zero keeps its sign.
     fn clamp_f32(self, a: Self::Vector, low: Self::Vector, high: Self::Vector) -> Self::Vector;

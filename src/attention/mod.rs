@@ -1,0 +1,149 @@
+//! Scaled dot-product attention, with an online softmax.
+//!
+//! A *row* is one query of one head, and a *panel* is a few rows that read the same keys. A task passes its panels over one
+//! block of keys after another. Each step multiplies the rows by the keys, turns those logits into weights, and adds the
+//! weighted values to each row's running state. Many rows share a block that was widened to f32, and use the dense
+//! micro-kernel. A few rows read the keys and values in place.
+//!
+//! Panels, blocks and the splits of the keys follow from the problem alone. Threads only change which panels share a task, so
+//! they change no bit of the result.
+
+mod kernels;
+mod plan;
+mod task;
+mod tensor;
+#[cfg(test)]
+mod tests;
+
+pub use kernels::Kernels;
+pub use tensor::{Storage, Tensor};
+
+use crate::error::Result;
+use crate::formats::dense::kernels::MicroKernels;
+use crate::os::{Threads, with_staging};
+use crate::tasks::Path;
+use crate::view::{Batch, Element, Layout, Unaligned};
+use plan::Plan;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use task::{Pass, Task};
+
+/// The longest head, of keys or of values, that the scratch is planned for.
+pub const MOST_CHANNELS: usize = 576;
+
+/// Which keys a query sees, by its position among them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Causal {
+    /// A query may see every key.
+    #[default]
+    None,
+    /// Query `i` is at position `i + offset`, and sees no later key.
+    FromStart,
+    /// The last query is at the position of its item's last key, plus the offset. No query sees a key after its own position.
+    FromEnd,
+}
+
+/// A call whose arguments have been checked. It has at least one row.
+pub struct Problem<'a> {
+    pub queries: Tensor<'a>,
+    pub keys: Tensor<'a>,
+    pub values: Tensor<'a>,
+    pub output: Tensor<'a, true>,
+    pub mask: Option<Tensor<'a>>,
+    /// Empty, or one for each item.
+    pub key_lengths: &'a [Unaligned<i64>],
+    /// Empty, or one for each query head.
+    pub sinks: &'a [Unaligned<f32>],
+    pub scale: f32,
+    pub soft_cap: Option<f32>,
+    pub causal: Causal,
+    pub causal_offset: i64,
+    /// 0 for none.
+    pub window: usize,
+    pub masked_row_value: f32,
+}
+
+/// The keys that an item's queries see, before any mask: query `i` sees the `window` keys below `first_end + i`.
+#[derive(Clone, Copy)]
+struct Band {
+    first_end: i64,
+    window: i64,
+    keys: usize,
+}
+
+impl Band {
+    /// The keys that any of these queries sees.
+    #[inline(always)]
+    fn of(&self, queries: Range<usize>) -> Range<usize> {
+        let within = |key: i64| key.max(0).min(self.keys as i64) as usize;
+        within(self.first_end + queries.start as i64 - self.window)..within(self.first_end + queries.end as i64 - 1)
+    }
+
+    /// Whether each of the first so many queries sees every key.
+    #[inline(always)]
+    fn is_full(&self, queries: usize) -> bool {
+        self.first_end >= self.keys as i64 && self.first_end + queries as i64 - 1 <= self.window
+    }
+
+    /// The same band, with queries and keys counted from the first of these.
+    #[inline(always)]
+    fn block(&self, first_query: usize, keys: &Range<usize>) -> Band {
+        Band { first_end: self.first_end + first_query as i64 - keys.start as i64, keys: keys.len(), ..*self }
+    }
+}
+
+impl Problem<'_> {
+    fn band(&self, item: usize) -> Band {
+        /// Further than any position and offset reach.
+        const ENDLESS: i64 = 1 << 40;
+        let keys = self.key_lengths.get(item).map_or(self.keys.tokens(), |length| length.get() as usize);
+        let first_position = match self.causal {
+            Causal::None => keys as i64,
+            Causal::FromStart => self.causal_offset,
+            Causal::FromEnd => keys as i64 - self.queries.tokens() as i64 + self.causal_offset,
+        };
+        Band {
+            first_end: first_position + 1,
+            window: if self.window == 0 { ENDLESS } else { self.window as i64 },
+            keys,
+        }
+    }
+
+    /// Computes the output, and returns the name of the path.
+    pub fn run(&self, kernels: &Kernels, dense: &MicroKernels, threads: &Threads) -> Result<Path> {
+        let plan = Plan::new(self, kernels.lanes(), threads);
+        let pass = |is_careful| Pass { problem: self, plan: &plan, kernels, dense, is_careful };
+        // A weight of zero does not hide NaN or infinity, and looking for them would slow every call. So they are sought only
+        // once one has reached the output. Rows that they did not reach come out the same again.
+        if !pass(false).run(threads)? {
+            pass(true).run(threads)?;
+        }
+        Ok(if plan.reads_keys_in_place { "in place" } else { "dense" })
+    }
+}
+
+impl Pass<'_> {
+    /// Writes the whole output, and tells whether all that it computed is finite.
+    fn run(&self, threads: &Threads) -> Result<bool> {
+        let plan = self.plan;
+        let is_finite = AtomicBool::new(true);
+        let run_tasks = |partial_states: Option<&Batch<true>>| {
+            threads.run(plan.threads, plan.tasks, |index, scratch| {
+                if !Task::new(self, plan.share(index), scratch).run(partial_states) {
+                    is_finite.store(false, Relaxed);
+                }
+            })
+        };
+        if plan.splits == 1 {
+            run_tasks(None)?;
+            return Ok(is_finite.into_inner());
+        }
+        with_staging(|mut staging| {
+            let (count, floats) = (plan.panels * plan.splits, plan.panel_floats());
+            let states = &mut staging.take::<f32>(count * floats)[..count * floats];
+            run_tasks(Some(&Batch::new((&mut *states).into(), Layout::dense(Element::F32, true, [1, floats]), count)))?;
+            Ok(self.merge_splits(states))
+        })?
+    }
+}
