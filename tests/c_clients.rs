@@ -10,7 +10,7 @@ use std::{env, fs, iter, thread};
 
 use toolchain::{ROOT, compiler, run};
 
-const LEVELS: [&str; 8] = ["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "dotprod", "i8mm"];
+const LEVELS: [&str; 9] = ["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "amx", "neon", "dotprod", "i8mm"];
 
 /// The exit code of `expect_isa.c` for a level that the CPU lacks.
 const SKIPPED: i32 = 77;

@@ -1,2 +1,3 @@
-# The Rust tests, and the C and C++ clients at every ISA level of the host.
+# The Rust tests, and the C and C++ clients at every ISA level of the host, with arithmetic checked for overflow.
+apt_install g++
 cargo test --locked

@@ -4,8 +4,7 @@ if [ "$(uname -m)" != x86_64 ]; then
   exit
 fi
 apt_install qemu-user
-install_release
-cmake --build build/ci/release
+build_clients
 cc -O2 -Wall -Wextra -Werror -I"$PREFIX/include" c_tests/consumer/isa.c -L"$PREFIX/lib" -lsparq \
   -Wl,-rpath,"$PREFIX/lib" -o "$WORK/isa"
 clients=$(find "$PWD/build/ci/release/c_tests" -maxdepth 1 -type f -executable)

@@ -1,7 +1,8 @@
 # What can be checked for MSVC and macOS without their SDKs: the library's lints, and the headers under MSVC's rules.
 apt_install clang g++-mingw-w64-x86-64-posix
 use_rust_with x86_64-pc-windows-msvc aarch64-apple-darwin
-cargo clippy --quiet --locked --lib --target x86_64-pc-windows-msvc --target aarch64-apple-darwin -- -D warnings
+cargo clippy --quiet --locked --lib --target-dir target/other-systems \
+  --target x86_64-pc-windows-msvc --target aarch64-apple-darwin -- -D warnings
 
 strict=(-Wall -Wextra -Werror -pedantic -Wshorten-64-to-32 -Iinclude)
 echo "The C headers compile for MSVC's own target."

@@ -1,9 +1,8 @@
-# The C clients under AddressSanitizer and its leak check, against a library that is instrumented too and checks its
-# arithmetic for overflow.
+# The C clients under AddressSanitizer and its leak check, against a library that is instrumented too.
 
 # -Zsanitizer is unstable, which RUSTC_BOOTSTRAP waives for this crate alone. Calls in place of inline checks, and little
-# optimisation, keep the build short.
-RUSTC_BOOTSTRAP=sparq CARGO_PROFILE_DEV_OPT_LEVEL=1 \
+# optimisation, keep the build short. So does leaving overflow checks to the step `test`.
+RUSTC_BOOTSTRAP=sparq CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_OVERFLOW_CHECKS=false \
   cargo rustc --locked --lib --crate-type cdylib --target-dir target/sanitizer -- \
   -Zsanitizer=address -Cllvm-args=-asan-instrumentation-with-call-threshold=0
 cp target/sanitizer/debug/libsparq.so "$WORK/libsparq.so.0"
