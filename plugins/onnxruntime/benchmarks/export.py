@@ -1,5 +1,9 @@
 """Exports the models whose publishers offer no ONNX file."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +13,8 @@ import torch
 import transformers
 
 OPSET = 17
+OPTIMUM = "optimum-onnx[onnxruntime]==0.1.0"
+TORCH = f"torch=={torch.__version__.partition('+')[0]}"
 
 
 def _export(model: Any, call: Callable[..., Any], inputs: dict[str, Any], output: str, path: Path) -> None:
@@ -61,6 +67,16 @@ def classifier(repository: str, path: Path) -> None:
     _export(model, lambda ids, mask: model(ids, _additive(mask[:, None, None])).logits, inputs, "logits", path)
 
 
+def cross_encoder(repository: str, path: Path) -> None:
+    """As sentence-transformers exports it, with optimum, whose attention the runtime's optimizer can fuse."""
+    # optimum needs an older transformers, so it gets an environment of its own.
+    optimum = [sys.executable, "-m", "uv", "tool", "run", "--from", OPTIMUM, "--with", TORCH, "optimum-cli"]
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["-m", repository, "--task", "text-classification", "--library-name", "transformers", folder]
+        subprocess.run([*optimum, "export", "onnx", *arguments], check=True)
+        shutil.move(Path(folder, "model.onnx"), path)
+
+
 def language_model(repository: str, path: Path) -> None:
     """Reads a prompt, without a cache, and gives the logits of the next token."""
     model = _load(transformers.AutoModelForCausalLM, repository)
@@ -71,3 +87,11 @@ def language_model(repository: str, path: Path) -> None:
         return model(ids, mask, position_ids=positions[None], use_cache=False, logits_to_keep=1).logits
 
     _export(model, call, {"input_ids": torch.ones(2, 8, dtype=torch.int64)}, "logits", path)
+
+
+def genai(repository: str, folder: Path) -> None:
+    """A folder for onnxruntime-genai, with 4-bit weights and the builder's default options."""
+    with tempfile.TemporaryDirectory() as cache:
+        arguments = ["-m", repository, "-o", str(folder), "-c", cache, "-p", "int4", "-e", "cpu"]
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+        subprocess.run([*builder, *arguments, "--extra_options", "hf_token=false"], check=True)

@@ -13,15 +13,18 @@ import quantize
 from catalog import LENGTHS, PERCENT_ZEROS, select
 from huggingface_hub import hf_hub_download
 from onnxruntime_ep_sparq.prune import prune
+from onnxruntime_ep_sparq.rival import quantize_dynamic
 from onnxruntime_ep_sparq.samples import Feed
 from skimage import data, transform
 from texts import reviews, tokenize
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILBERT_TOKENIZER = "distilbert/distilbert-base-uncased"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+QUERY = "a funny film that the whole family can watch"
 
 
 def download(repository: str, name: str, path: Path) -> None:
@@ -35,6 +38,16 @@ def save(make: Callable[[], Feed], path: Path) -> None:
 def text_inputs(repository: str, for_test: bool, count: int, length: int) -> Feed:
     texts, labels = reviews(for_test, count)
     return tokenize(repository, texts, length) | {"labels": np.array(labels)}
+
+
+def sentence_inputs(repository: str, count: int, length: int) -> Feed:
+    """The first sentence of each review, for texts as short as the queries of a search."""
+    return tokenize(repository, [text.partition(". ")[0] for text in reviews(True, count)[0]], length)
+
+
+def pair_inputs(repository: str, count: int, length: int) -> Feed:
+    """One query, paired with each review."""
+    return tokenize(repository, [(QUERY, text) for text in reviews(True, count)[0]], length)
 
 
 def images() -> Feed:
@@ -55,7 +68,7 @@ def phonemes() -> Feed:
 
 
 def pruned(percent: int, threads: int, source: Path, inputs: Path, path: Path) -> None:
-    prune(source, path, percent / 100, inputs, threads)
+    prune(source, path, percent / 100, inputs, threads, may_replace=True)
 
 
 def recipes(threads: int) -> dict[str, tuple[Callable[..., None], *tuple[str, ...]]]:
@@ -65,15 +78,25 @@ def recipes(threads: int) -> dict[str, tuple[Callable[..., None], *tuple[str, ..
         "minilm-test.npz": (partial(save, partial(text_inputs, MINILM, True, 64, max(LENGTHS))),),
         "minilm-fit.npz": (partial(save, partial(text_inputs, MINILM, False, 512, 128)),),
         "minilm-int8.onnx": (partial(download, MINILM, "onnx/model_quantized.onnx"),),
+        "minilm-sentences.npz": (partial(save, partial(sentence_inputs, MINILM, 1000, 64)),),
+        "minilm-rival.onnx": (quantize_dynamic, "minilm.onnx"),
+        "minilm-fused.onnx": (quantize.fuse, "minilm.onnx"),
+        "minilm-fused-rival.onnx": (quantize_dynamic, "minilm-fused.onnx"),
         "minilm-4bit.onnx": (quantize.four_bits, "minilm.onnx"),
         "minilm-50.onnx": (partial(pruned, 50, threads), "minilm.onnx", "minilm-fit.npz"),
         "minilm-50-int8.onnx": (quantize.dynamic, "minilm-50.onnx"),
+        "reranker.onnx": (partial(export.cross_encoder, RERANKER),),
+        "reranker-pairs.npz": (partial(save, partial(pair_inputs, RERANKER, 64, 384)),),
+        "reranker-rival.onnx": (quantize_dynamic, "reranker.onnx"),
+        "reranker-fused.onnx": (quantize.fuse, "reranker.onnx"),
+        "reranker-fused-rival.onnx": (quantize_dynamic, "reranker-fused.onnx"),
         "images.npz": (partial(save, images),),
         "resnet18.onnx": (partial(export.resnet, "timm/resnet18.a1_in1k"),),
         "resnet18-qdq.onnx": (quantize.static, "resnet18.onnx", "images.npz"),
         "smollm2.onnx": (partial(export.language_model, SMOLLM2),),
         "smollm2-test.npz": (partial(save, partial(text_inputs, SMOLLM2, True, 16, max(LENGTHS))),),
         "smollm2-4bit.onnx": (quantize.four_bits, "smollm2.onnx"),
+        "smollm2-genai": (partial(export.genai, SMOLLM2),),
         "whisper-encoder.onnx": (partial(export.speech_encoder, "openai/whisper-tiny"),),
         "spectrogram.npz": (partial(save, spectrogram),),
         "dinov2.onnx": (partial(export.vision_encoder, "facebook/dinov2-small"),),

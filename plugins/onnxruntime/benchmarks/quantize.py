@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import optimizer
 from onnxruntime_ep_sparq.samples import read_samples
 from onnxruntime_ep_sparq.signature import required_inputs
 
@@ -14,6 +15,11 @@ CALIBRATION_SAMPLES = 32
 
 def dynamic(source: Path, path: Path) -> None:
     quantization.quantize_dynamic(source, path, per_channel=True, weight_type=quantization.QuantType.QInt8)
+
+
+def fuse(source: Path, path: Path) -> None:
+    """A BERT model with the runtime's fused nodes, such as `Attention`."""
+    optimizer.optimize_model(str(source), "bert", opt_level=0).save_model_to_file(str(path))
 
 
 def static(source: Path, inputs: Path, path: Path) -> None:

@@ -32,11 +32,17 @@ def feeds(path: Path, session: Any, count: int, length: int | None = None) -> li
     ]
 
 
+def format_row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def format_header(first: str, *numeric: str) -> str:
+    return format_row(first, *numeric) + "\n|---|" + "--:|" * len(numeric)
+
+
 def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(format_row(*cells), flush=True)
 
 
 def print_header(first: str, *numeric: str) -> None:
-    print()
-    print_row(first, *numeric)
-    print("|---|" + "--:|" * len(numeric))
+    print("\n" + format_header(first, *numeric))

@@ -3,6 +3,7 @@
 import csv
 import importlib.metadata
 import random
+from collections.abc import Sequence
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -24,12 +25,13 @@ def reviews(for_test: bool, count: int) -> tuple[list[str], list[int]]:
     return [text.replace("<br />", " ") for text in texts], [rows[text] for text in texts]
 
 
-def tokenize(repository: str, texts: list[str], length: int) -> Feed:
-    """The texts, cut or padded to `length` tokens, with every input that a text model may ask for."""
+def tokenize(repository: str, texts: Sequence[str | tuple[str, str]], length: int) -> Feed:
+    """The texts or pairs, cut or padded to `length` tokens, with every input that a text model may ask for."""
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding(length=length)
     encodings = tokenizer.encode_batch(texts)
     ids = np.array([each.ids for each in encodings], np.int64)
     mask = np.array([each.attention_mask for each in encodings], np.int64)
-    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+    types = np.array([each.type_ids for each in encodings], np.int64)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
