@@ -110,5 +110,5 @@ def test_the_answer_weighs_speed_and_accuracy(ours, rival, start, end):
         outputs.add({}, [normal(64, 10)], [normal(64, 10) + noise * normal(64, 10, seed=1)])
         return Contender("name", outputs, seconds)
 
-    lines = verdict(3, contender(*ours), rival and contender(*rival), is_made_up=False)
+    lines = verdict(3, contender(*ours), rival and contender(*rival), is_made_up=False, spread=0)
     assert lines[0].startswith(f"{start}:") and lines[-1].endswith(end), lines

@@ -57,13 +57,16 @@ def test_inputs(arguments: str, expected: list[str], capfd: Capture) -> None:
     [
         ("--claim all", [2, 1], "Yes: sparq is 2.00 times as fast as stock ONNX Runtime, with the same outputs"),
         ("--claim all", [1, 0.99], "No: sparq is 1.01 times"),
+        ("--claim all", [(1.0, 1.4), 1], "Unsure: sparq is 1.20 times"),
         ("--quantize int8", [3, 2, 1], "Yes, for speed: sparq is 3.00 times"),
         ("--quantize int8 --inputs samples.npz", [3, 2, 1], "Yes: sparq is 3.00 times"),
     ],
 )
 def test_the_answer_comes_first(arguments, times, answer, capfd, monkeypatch) -> None:
     save_stack(output="embedding")
-    monkeypatch.setattr("onnxruntime_ep_sparq.compare.median_seconds", lambda *_: times)
+    monkeypatch.setattr(
+        "onnxruntime_ep_sparq.compare.call_seconds", lambda *_: [np.resize(each, 6).tolist() for each in times]
+    )
     lines = compare(capfd, arguments).splitlines()
     assert lines[0].startswith(answer), lines
     top = "\n".join(lines[:10])
@@ -107,7 +110,7 @@ def test_a_rival_that_fails_is_left_out(capfd: Capture, monkeypatch: pytest.Monk
 def test_a_random_output_is_not_blamed_on_the_plug_in(capfd: Capture, monkeypatch: pytest.MonkeyPatch) -> None:
     nodes = [node("RandomNormalLike", ["x"], ["noise"]), node("MatMul", ["noise", "w"], ["y"])]
     save_model(nodes, {"x": (FLOAT, [4, 64])}, {"w": normal(64, 64)})
-    monkeypatch.setattr("onnxruntime_ep_sparq.compare.median_seconds", lambda *_: [2, 1])
+    monkeypatch.setattr("onnxruntime_ep_sparq.compare.call_seconds", lambda *_: [[2, 2], [1, 1]])
     assert "two stock runs differ too" in compare(capfd, "--claim all").splitlines()[0]
 
 

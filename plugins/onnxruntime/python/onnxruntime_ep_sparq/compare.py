@@ -1,5 +1,6 @@
 """`sparq-onnx compare`: stock ONNX Runtime against the same runtime with the plug-in."""
 
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -24,7 +25,7 @@ from .rival import has_float_products, quantize_dynamic
 from .runtime import session_options, stock_session
 from .samples import Feed, read_samples
 from .signature import format_shape, required_inputs
-from .timing import median_seconds
+from .timing import call_seconds, spread
 from .verdict import ROUNDING, Contender, summary_table, verdict
 
 DEFAULT_LENGTH = 64
@@ -114,7 +115,7 @@ class _Comparison:
         if self.request.quantize or count_taken(layers) == len(layers):
             return []
         count = count_taken(self.survey("int8", self.request.claim))
-        advice = f"Try --quantize int8: sparq then takes {counted(count, 'layer')}."
+        advice = f"Try --quantize int8: sparq then takes {count} of {counted(len(layers), 'layer')}."
         return [advice] if count > count_taken(layers) else []
 
     def race(self, stock: Any, first: Feed, others: Iterator[Feed], is_random: bool) -> list[str]:
@@ -124,11 +125,10 @@ class _Comparison:
         sessions[name] = self.open(request.quantize, request.claim)
         contenders = [Contender(each, Outputs(self.graph, request.measure)) for each in sessions]
         count = self.measure_agreement(stock, sessions, contenders, chain([first], others))
-        before, *times = median_seconds(
-            [partial(each.run, None, first) for each in (stock, *sessions.values())], request.seconds
-        )
-        for contender, seconds in zip(contenders, times):
-            contender.seconds = seconds
+        times = call_seconds([partial(each.run, None, first) for each in (stock, *sessions.values())], request.seconds)
+        before = statistics.median(times[0])
+        for contender, record in zip(contenders, times[1:]):
+            contender.seconds = statistics.median(record)
         sessions.clear()
         layers = self.layers()
 
@@ -139,7 +139,7 @@ class _Comparison:
         samples = counted(count, "sample" if request.inputs else "made-up sample")
         threads = counted(request.threads, "thread") if request.threads else "all cores"
         lines = [
-            *verdict(before, ours, rivals[0] if rivals else None, request.inputs is None),
+            *verdict(before, ours, rivals[0] if rivals else None, request.inputs is None, max(map(spread, times))),
             *excuse,
             *self.quantizing_advice(layers),
             "",
@@ -151,7 +151,7 @@ class _Comparison:
             f"A run's inputs: {_describe(first)}",
             "",
         ]
-        if len(ours.outputs.named) > 1:
+        if len(ours.outputs.named) > 1 or agreement.remark:
             lines += [*agreement_table(list(ours.outputs.named.items())), ""]
         return lines + layer_table(layers)
 

@@ -10,6 +10,17 @@ TURN_SECONDS = 0.03
 
 def median_seconds(rivals: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """The median time of a call to each rival, from about `seconds` of calls in all."""
+    return [statistics.median(record) for record in call_seconds(rivals, seconds)]
+
+
+def spread(times: Sequence[float]) -> float:
+    """The distance between the quartiles, as a share of the median."""
+    low, middle, high = statistics.quantiles(times)
+    return (high - low) / middle
+
+
+def call_seconds(rivals: Sequence[Callable[[], object]], seconds: float) -> list[list[float]]:
+    """The times of the calls to each rival."""
     for run in rivals:
         run()
     times: list[list[float]] = [[] for _ in rivals]
@@ -19,7 +30,7 @@ def median_seconds(rivals: Sequence[Callable[[], object]], seconds: float) -> li
         for run, record in zip(rivals, times):
             record += _turn(run)
         rounds += 1
-    return [statistics.median(record) for record in times]
+    return times
 
 
 def _turn(run: Callable[[], object]) -> list[float]:

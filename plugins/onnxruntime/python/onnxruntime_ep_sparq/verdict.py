@@ -7,6 +7,8 @@ from .outputs import Outputs
 
 # Times within this factor of each other count as equal.
 NOISE = 1.05
+# Times that vary by more than this share come from a busy machine.
+UNSTEADY = 0.1
 # Errors within this factor of each other count as equal.
 LIKE_ERROR = 1.2
 # Summing in another order explains an error up to this.
@@ -27,17 +29,22 @@ class Contender:
         return self.outputs.main()[1].error()
 
 
-def verdict(stock_seconds: float, ours: Contender, rival: Contender | None, is_made_up: bool) -> list[str]:
-    """The answer in one line, and a second on the rival."""
+def verdict(
+    stock_seconds: float, ours: Contender, rival: Contender | None, is_made_up: bool, spread: float
+) -> list[str]:
+    """The answer in one line, and a second on the rival. `spread` is the share by which the times varied."""
     name, agreement = ours.outputs.main()
     gain = stock_seconds / ours.seconds
     speed = f"sparq is {gain:.2f} times as fast as stock ONNX Runtime"
     remarks = [f"{output}: {each.remark}" for output, each in ours.outputs.named.items() if each.remark]
-    if gain < NOISE:
+    is_beaten = rival is not None and rival.seconds * max(NOISE, 1 + spread) < ours.seconds
+    if spread > UNSTEADY and max(gain, 1 / gain) < 1 + spread:
+        answer = f"Unsure: {speed}, but the times varied by {spread:.0%}. Try again on an idle machine."
+    elif gain < NOISE:
         answer = f"No: {speed} on this model, which is no gain."
-    elif rival and rival.seconds * NOISE < ours.seconds and rival.error() <= ours.error() * LIKE_ERROR:
+    elif rival and is_beaten and rival.error() <= ours.error() * LIKE_ERROR:
         answer = f"No: {speed}, but the runtime's own int8 does better."
-    elif rival and rival.seconds * NOISE < ours.seconds:
+    elif is_beaten:
         answer = f"Perhaps: {speed}, but the runtime's own int8 is faster still."
     elif remarks:
         answer = f"Perhaps: {speed}, but check the output {remarks[0]}."
