@@ -7,7 +7,7 @@ use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-/// A fixed array on whole cache lines.
+/// A fixed-size array that is aligned and padded to cache lines.
 pub struct Buffer<T: Number> {
     data: NonNull<T>,
     count: usize,

@@ -1,25 +1,25 @@
-//! Errors, whose making cannot abort for lack of memory.
+//! The error type. Creating an error never aborts, even if memory has run out.
 
 use crate::buffer::try_box;
 use crate::os::{Failure, OutOfMemory};
 use std::fmt;
 use std::io::{Cursor, Write};
 
-/// What kind of thing went wrong.
+/// The category of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An argument is out of range, or at odds with another. The output is untouched.
+    /// An argument is out of range, or inconsistent with another. The output is unchanged.
     InvalidArgument,
-    /// The arguments are valid, but sparq does not offer that combination. The output is untouched.
+    /// The arguments are valid, but sparq does not support that combination. The output is unchanged.
     Unsupported,
     /// An allocation failed. Part of the output may have been written.
     OutOfMemory,
-    /// A fault in sparq.
+    /// sparq has a bug.
     Internal,
 }
 
-/// Why a call failed. Its message names the argument and the value.
+/// The reason that a call failed. Its message names the argument and its value.
 pub struct Error {
     kind: ErrorKind,
     message: Option<Box<Cursor<[u8; 256]>>>,
@@ -29,7 +29,7 @@ pub struct Error {
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl Error {
-    /// A long message is cut short, and one that there is no memory for says so instead.
+    /// A long message is truncated. If there is no memory for the message, it reads "out of memory" instead.
     #[cold]
     #[inline(never)]
     pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments) -> Error {
@@ -38,7 +38,7 @@ impl Error {
         Error { kind, message: try_box(text).ok() }
     }
 
-    /// What kind of thing went wrong.
+    /// Returns the error's category.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -75,7 +75,7 @@ impl From<OutOfMemory> for Error {
     }
 }
 
-/// The text, without any bytes that are not UTF-8.
+/// Displays `text`, skipping any bytes that are not valid UTF-8.
 pub fn valid_text(text: &[u8]) -> impl fmt::Display {
     fmt::from_fn(|f| text.utf8_chunks().try_for_each(|chunk| f.write_str(chunk.valid())))
 }

@@ -1,4 +1,4 @@
-//! Cuts outputs into parts that fit the scratch and share out evenly among threads.
+//! Cuts outputs into parts that fit the scratch, and spreads the parts evenly over threads.
 
 use crate::epilogue::{Epilogue, Output};
 use crate::error::Result;
@@ -9,10 +9,11 @@ use std::ops::Range;
 /// The name of the path that an operation took, for `SPARQ_VERBOSE`.
 pub type Path = &'static str;
 
-/// The least work for each thread. Handing over less costs more in cache misses than it saves (measured on Zen 3 to 5).
+/// The least work that justifies another thread. Less would cost more in cache misses than it saves (measured on Zen 3
+/// to 5).
 const CYCLES_PER_THREAD: f32 = 25_000.0;
 
-/// The outputs of equal products. Item `i` has the channels of the group `i % groups`.
+/// The outputs of a batch of equally sized products. Item `i` has the channels of group `i % groups`.
 pub struct Outputs<'a> {
     pub matrices: Batch<'a, true>,
     pub epilogue: Epilogue<'a>,
@@ -40,7 +41,7 @@ impl<'a> Outputs<'a> {
         Output { matrix: self.matrices.item_mut(0), epilogue: self.epilogue }
     }
 
-    /// Runs `task` on each part, on as many threads as `cycles` of work are worth. The outputs are not empty.
+    /// Runs `task` on each part, on as many threads as `cycles` of work justify. The outputs must not be empty.
     pub fn share(
         self,
         threads: &Threads,
@@ -48,7 +49,8 @@ impl<'a> Outputs<'a> {
         axes: [Axis; 2],
         task: &(dyn Fn(Part, Scratch) + Sync),
     ) -> Result {
-        let (count, sizes) = (threads_worth(threads, cycles), [self.matrices.rows, self.matrices.columns]);
+        let count = threads_worth(threads, cycles);
+        let sizes = [self.matrices.rows, self.matrices.columns];
         let grid = Grid::new(sizes, axes, self.matrices.count(), count);
         let channels = sizes[usize::from(!self.epilogue.in_rows)];
         Ok(threads.run(count, self.matrices.count() * grid.parts, |index, scratch| {
@@ -62,13 +64,14 @@ impl<'a> Outputs<'a> {
     }
 }
 
+/// Returns the number of threads that `cycles` of work justify.
 #[inline]
 pub fn threads_worth(threads: &Threads, cycles: f32) -> usize {
-    // Tests thread everything, so that small cases reach the threaded paths.
+    // Unit tests use threads for any size, so that small cases reach the threaded paths.
     threads.count_up_to(if cfg!(test) { 64 } else { (cycles / CYCLES_PER_THREAD) as usize })
 }
 
-/// One task's block of one item, and the output of just that block.
+/// One task's block of one batch item. `output` covers only that block.
 pub struct Part<'a> {
     pub item: usize,
     pub rows: Range<usize>,
@@ -79,16 +82,17 @@ pub struct Part<'a> {
 /// How one dimension of the output may be cut.
 #[derive(Clone, Copy)]
 pub struct Axis {
-    /// The largest part.
+    /// The largest size of a part.
     pub most: usize,
-    /// Parts are multiples of this.
+    /// A part's size is a multiple of this.
     pub unit: usize,
-    /// What each index costs a part beyond its outputs, in outputs: every part packs its own operands.
+    /// The extra cost of each index of this axis in a part, measured in outputs. It arises because every part packs its
+    /// own operands.
     pub overhead: usize,
 }
 
 impl Axis {
-    /// The size of a part, if there are to be `factor` times as many as the scratch demands.
+    /// Returns the size of a part, if there are `factor` times as many parts as `most` requires.
     #[inline]
     fn part_size(&self, total: usize, factor: usize) -> usize {
         if factor == 1 && total <= self.most {
@@ -99,12 +103,14 @@ impl Axis {
     }
 }
 
+/// A division of each output matrix into parts.
 #[derive(Clone, Copy)]
 struct Grid {
     sizes: [usize; 2],
     part: [usize; 2],
+    /// The number of parts along a row.
     across: usize,
-    /// In each item.
+    /// The number of parts in each batch item.
     parts: usize,
 }
 
@@ -127,14 +133,15 @@ impl Grid {
         finer.fold(cut(1, 1), |best, grid| if time(&grid) < time(&best) { grid } else { best })
     }
 
-    /// A task's item, rows and columns.
+    /// Returns a task's batch item, rows and columns.
     #[inline]
     fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
         let Grid { sizes, part, across, parts } = *self;
         if parts == 1 {
             return (index, 0..sizes[0], 0..sizes[1]);
         }
-        let (row, column) = (index % parts / across * part[0], index % parts % across * part[1]);
+        let row = index % parts / across * part[0];
+        let column = index % parts % across * part[1];
         (index / parts, row..sizes[0].min(row + part[0]), column..sizes[1].min(column + part[1]))
     }
 }

@@ -1,6 +1,6 @@
-//! What the property tests share: seeded data in buffers that end at an inaccessible page.
+//! Helpers for the property tests: seeded data, in buffers that end at an inaccessible page to catch overruns.
 
-use crate::compat::libxsmm::{SliceGrid, Slices, Storage};
+use crate::compat::libxsmm::{SliceGrid, SliceStorage, Slices};
 use crate::os;
 use crate::view::{Element, Layout, Matrix, MatrixMut};
 use proptest::test_runner::{Config, RngSeed};
@@ -28,7 +28,7 @@ impl Random {
     }
 }
 
-/// An array of whole numbers in some element type. Floats are small, so that every order of summation is exact.
+/// An array of integer values, stored in any element type. Floats are small, so that every order of summation is exact.
 pub struct Values {
     pub element: Element,
     pub count: usize,
@@ -42,7 +42,7 @@ impl Values {
     pub fn from_fn(element: Element, count: usize, mut value: impl FnMut(usize) -> i64) -> Values {
         let mapped = (count * element.size()).next_multiple_of(GUARD_BYTES);
         let mapping = os::reserve(mapped + GUARD_BYTES).unwrap();
-        // SAFETY: a fresh mapping, whose first `mapped` bytes stay open and hold the `count` elements at their end.
+        // SAFETY: the mapping is fresh. Its first `mapped` bytes stay accessible, and end with the `count` elements.
         unsafe {
             os::forbid_access(mapping.add(mapped), GUARD_BYTES);
             let mut values = Values { element, count, mapping: mapping.as_ptr(), mapped };
@@ -96,7 +96,7 @@ impl Values {
         (0..self.count).map(|index| self.float(index) as f32).collect()
     }
 
-    /// These values as a matrix with a gap between its lines.
+    /// Views the values as a matrix, with `gap` elements between its lines.
     pub fn matrix(&self, sizes: [usize; 2], row_major: bool, gap: usize) -> Matrix<'_> {
         Matrix::new(&self[..], Layout::new(self.element, row_major, sizes, sizes[usize::from(row_major)] + gap))
     }
@@ -116,14 +116,14 @@ impl Deref for Values {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are the end of the mapping's open part.
+        // SAFETY: the bytes are the end of the mapping's accessible part.
         unsafe { &*self.bytes() }
     }
 }
 
 impl DerefMut for Values {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the bytes are the end of the mapping's open part, which only this value reaches.
+        // SAFETY: the bytes are the end of the mapping's accessible part, which only this value uses.
         unsafe { &mut *self.bytes() }
     }
 }
@@ -141,10 +141,10 @@ impl Drop for Values {
     }
 }
 
-/// Slices A, and lends the result to `work`.
+/// Compresses A into libxsmm's slices, and calls `work` with them.
 pub fn with_slices<R>(level: &crate::levels::Level, grid: &SliceGrid, a: Matrix, work: impl FnOnce(Slices) -> R) -> R {
-    let storage = Storage::allocate(grid).unwrap();
-    // SAFETY: the storage is the grid's, and every slice is filled before the loan and freed after it.
+    let storage = SliceStorage::allocate(grid).unwrap();
+    // SAFETY: the storage was allocated for this grid. Every slice is filled before `work` runs, and freed after it.
     unsafe {
         for number in 0..grid.count() {
             let (rows, k) = grid.extent(number);

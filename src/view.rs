@@ -1,7 +1,7 @@
 //! Views of borrowed memory: arrays, matrices and batches of matrices. None needs any alignment.
 //!
-//! A product is `sums[row][column] = sum over k of left[row][k] * right[column][k]`, so the columns of both
-//! operands are the depth.
+//! Both operands of a product have K as their columns: the left is M by K, the right is N by K, and `sums[m][n]` is the
+//! sum over k of `left[m][k] * right[n][k]`.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
@@ -40,7 +40,7 @@ impl<T: Number> Unaligned<T> {
         self.0
     }
 
-    /// The memory of `values` as numbers of this type, as many as it holds.
+    /// Reinterprets `values` as numbers of this type, as many as fit.
     #[inline(always)]
     pub fn slice<U: Number>(values: &[U]) -> &[Self] {
         // SAFETY: the bytes are those of `values`, any bits are a number, and the alignment is 1.
@@ -56,7 +56,7 @@ impl Unaligned<u8> {
     }
 }
 
-/// The same memory as numbers that need no more alignment.
+/// Reinterprets `values` as numbers of a type that needs no stricter alignment.
 #[inline(always)]
 pub fn recast<T: Number, U: Number>(values: &mut [T]) -> &mut [U] {
     const { assert!(align_of::<U>() <= align_of::<T>()) };
@@ -64,7 +64,7 @@ pub fn recast<T: Number, U: Number>(values: &mut [T]) -> &mut [U] {
     unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values) / size_of::<U>()) }
 }
 
-/// The low bits of each number are the size.
+/// An element type. The low three bits of each discriminant are its size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     F32 = 4,
@@ -87,24 +87,25 @@ impl Element {
         matches!(self, Element::F32 | Element::Bf16 | Element::F16)
     }
 
-    /// Whether an integer is a value of this integer type.
+    /// Whether `value` is within the range of this integer type.
     #[inline(always)]
     pub fn holds(self, value: i32) -> bool {
         self.word(&value.to_le_bytes()) == value as u32
     }
 
-    /// The inverse of `word`, in the low bytes. Floats are rounded to nearest, unless they fit.
+    /// Converts the bits of an f32 or an i32 to this type, in the low bytes of the result. Floats are rounded to
+    /// nearest.
     #[inline(always)]
-    pub fn narrowed(self, word: u32) -> [u8; 4] {
+    pub fn narrowed(self, bits: u32) -> [u8; 4] {
         u32::to_le_bytes(match self {
-            Element::Bf16 if word as u16 == 0 => word >> 16,
-            Element::Bf16 => half::bf16::from_f32(f32::from_bits(word)).to_bits().into(),
-            Element::F16 => half::f16::from_f32(f32::from_bits(word)).to_bits().into(),
-            _ => word,
+            Element::Bf16 if bits as u16 == 0 => bits >> 16,
+            Element::Bf16 => half::bf16::from_f32(f32::from_bits(bits)).to_bits().into(),
+            Element::F16 => half::f16::from_f32(f32::from_bits(bits)).to_bits().into(),
+            _ => bits,
         })
     }
 
-    /// The element that `bytes` start with, as the bits of an f32 or an i32.
+    /// Reads the element at the start of `bytes`, and widens it to the bits of an f32 or an i32.
     #[inline(always)]
     pub fn word(self, bytes: &[u8]) -> u32 {
         match self {
@@ -118,7 +119,8 @@ impl Element {
     }
 }
 
-/// Where the elements of a matrix lie. It is made of *lines* without gaps, which are its rows or its columns.
+/// The layout of a matrix. A matrix is made of contiguous *lines*: its rows if it is row-major, and otherwise its
+/// columns.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub element: Element,
@@ -136,7 +138,7 @@ impl Layout {
         Layout { element, row_major, rows, columns, stride: stride.wrapping_mul(element.size()) }
     }
 
-    /// A matrix without gaps.
+    /// The layout of a contiguous matrix.
     #[inline(always)]
     pub fn dense(element: Element, row_major: bool, sizes: [usize; 2]) -> Layout {
         Layout::new(element, row_major, sizes, sizes[usize::from(row_major)])
@@ -157,7 +159,7 @@ impl Layout {
         (if self.row_major { self.columns } else { self.rows }).saturating_mul(self.element.size())
     }
 
-    /// The bytes from the first element to the end of the last. It saturates, and no memory has that many.
+    /// The bytes from the first element to the end of the last. On overflow it saturates, to a size that no memory has.
     #[inline(always)]
     pub fn extent(&self) -> usize {
         if self.is_empty() {
@@ -188,10 +190,10 @@ impl Layout {
     }
 }
 
-/// Borrowed bytes that have yet to get a shape. `WRITABLE` memory is borrowed exclusively, and may be uninitialised.
+/// Borrowed bytes that have no shape yet. `WRITABLE` memory is borrowed exclusively, and may be uninitialised.
 pub struct Memory<'a, const WRITABLE: bool = false> {
     data: *mut u8,
-    /// None for the memory of a C caller, who does not tell its size.
+    /// The size, or `None` for a C caller's memory, whose size is unknown.
     bytes: Option<usize>,
     borrow: PhantomData<&'a [u8]>,
 }
@@ -224,8 +226,8 @@ impl<'a, T: Number> From<&'a mut [T]> for Memory<'a, true> {
 
 impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
     /// # Safety
-    /// The pointer is null or, for `'a`, has every element that is reached through it. Nothing else writes to those,
-    /// and if it is `WRITABLE` nothing else reads them.
+    /// The pointer is null, or every element accessed through it is valid for `'a`. Nothing else writes to those
+    /// elements and, if the memory is `WRITABLE`, nothing else reads them.
     #[inline(always)]
     pub unsafe fn of_caller<T>(data: *const T) -> Self {
         Memory { data: data.cast_mut().cast(), bytes: None, borrow: PhantomData }
@@ -236,14 +238,15 @@ impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
         self.bytes
     }
 
-    /// What is left after so many bytes, which it has.
+    /// Returns the memory after the first `bytes`. It panics if the size is unknown or too small.
     #[inline(always)]
     pub fn skip(&mut self, bytes: usize) -> Memory<'_, WRITABLE> {
         let left = self.bytes.expect("the size is known").checked_sub(bytes).expect("the memory has those bytes");
         Memory { data: self.data.wrapping_add(bytes), bytes: Some(left), borrow: PhantomData }
     }
 
-    /// `count` matrices, `step` bytes apart. None if the memory is null or too short, or if writable ones overlap.
+    /// Views the memory as `count` matrices that are `step` bytes apart. Returns `None` if it is null or too short, or
+    /// if writable elements would overlap.
     #[inline(always)]
     pub fn batch(self, layout: Layout, count: usize, step: usize) -> Option<Batch<'a, WRITABLE>> {
         if count > 0 && !layout.is_empty() {
@@ -270,7 +273,7 @@ pub struct View<'a, const WRITABLE: bool> {
 }
 
 pub type Matrix<'a> = View<'a, false>;
-/// No two of its elements overlap, and nothing else reaches them.
+/// A writable matrix. No two of its elements overlap, and it has exclusive access to them.
 pub type MatrixMut<'a> = View<'a, true>;
 
 impl Copy for Matrix<'_> {}
@@ -293,13 +296,13 @@ impl<const WRITABLE: bool> Deref for View<'_, WRITABLE> {
 }
 
 impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
-    /// A view of our own memory, which is known to have room.
+    /// Views memory that sparq itself sized, and panics if that is too small.
     #[inline(always)]
     pub fn new(memory: impl Into<Memory<'a, WRITABLE>>, layout: Layout) -> Self {
         memory.into().matrix(layout).expect("the memory holds the matrix")
     }
 
-    /// Rows of 32-bit words, `stride` words apart.
+    /// Views memory as a row-major matrix of 32-bit elements. `stride` is in elements.
     #[inline(always)]
     pub fn words(memory: impl Into<Memory<'a, WRITABLE>>, sizes: [usize; 2], stride: usize) -> Self {
         Self::new(memory, Layout::new(Element::I32, true, sizes, stride))
@@ -323,7 +326,7 @@ impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
         View { layout: self.layout.transposed(), ..self }
     }
 
-    /// Each `count` rows, which adjoin, as one.
+    /// Joins each `count` consecutive rows into one. The rows must be contiguous.
     #[inline(always)]
     pub fn folded(self, count: usize) -> Self {
         let Layout { row_major, rows, columns, stride, .. } = self.layout;
@@ -334,7 +337,7 @@ impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
         }
     }
 
-    /// The same view, called row-major if it is a single row without gaps.
+    /// Returns the same view, relabelled as row-major if it is a single contiguous row.
     #[inline(always)]
     pub fn simplified(mut self) -> Self {
         if self.rows == 1 && !self.row_major && self.stride == self.element.size() {
@@ -355,7 +358,7 @@ impl<'a> Matrix<'a> {
         unsafe { std::slice::from_raw_parts(self.data.add(index * self.stride), self.line_bytes()) }
     }
 
-    /// An element's bytes, and the rest of its line.
+    /// Returns the bytes from an element to the end of its line.
     #[inline(always)]
     pub fn at(&self, row: usize, column: usize) -> &'a [u8] {
         let (line, position) = if self.row_major { (row, column) } else { (column, row) };
@@ -364,12 +367,12 @@ impl<'a> Matrix<'a> {
 }
 
 impl<'a> MatrixMut<'a> {
-    /// Lends a line to be written. It is zeroed first, since a caller's output may be uninitialised.
+    /// Calls `fill` to write a line. The line is zeroed first, because a caller's output may be uninitialised.
     #[inline(always)]
     pub fn fill_line<T: Number>(&mut self, index: usize, fill: impl FnOnce(&mut [Unaligned<T>])) {
         assert!(index < self.lines());
         if !self.is_empty() {
-            // SAFETY: the view alone reaches each of its lines, and this one is initialised before it is lent.
+            // SAFETY: the view has exclusive access to its lines, and this one is initialised before it is borrowed.
             fill(unsafe {
                 let line = self.data.add(index * self.stride);
                 line.write_bytes(0, self.line_bytes());
@@ -381,7 +384,7 @@ impl<'a> MatrixMut<'a> {
     pub fn copy_from(&mut self, source: &Matrix) {
         assert!(source.lines() == self.lines() && source.line_bytes() == self.line_bytes());
         for index in 0..if self.is_empty() { 0 } else { self.lines() } {
-            // SAFETY: both have this line, at this length, and nothing but this view reaches its own.
+            // SAFETY: both views have this line at this length, and `self` has exclusive access to its own.
             unsafe {
                 self.data
                     .add(index * self.stride)
@@ -390,7 +393,7 @@ impl<'a> MatrixMut<'a> {
         }
     }
 
-    /// The memory of a single line, to be given another shape.
+    /// Returns the memory of a matrix with a single line, so that it can be given another shape.
     #[inline(always)]
     pub fn into_line(self) -> Memory<'a, true> {
         assert!(self.lines() == 1);
@@ -408,7 +411,7 @@ impl<'a> MatrixMut<'a> {
     }
 }
 
-/// Equal matrices, a fixed number of bytes apart. Writable ones do not overlap.
+/// Matrices with the same layout, a fixed number of bytes apart. Writable ones do not overlap.
 pub struct Batch<'a, const WRITABLE: bool = false> {
     first: View<'a, WRITABLE>,
     count: usize,
@@ -432,19 +435,19 @@ impl<const WRITABLE: bool> Deref for Batch<'_, WRITABLE> {
 }
 
 impl<'a, const WRITABLE: bool> Batch<'a, WRITABLE> {
-    /// Matrices that follow each other in our own memory, which is known to have room.
+    /// Views memory that sparq itself sized as consecutive matrices, and panics if it is too small.
     #[inline(always)]
     pub fn new(memory: Memory<'a, WRITABLE>, layout: Layout, count: usize) -> Self {
         memory.batch(layout, count, layout.extent()).expect("the memory holds the matrices")
     }
 
-    /// The same for matrices that are `step` elements apart.
+    /// Like `new`, for matrices that are `step` elements apart.
     #[inline(always)]
     pub fn apart(memory: Memory<'a, WRITABLE>, layout: Layout, count: usize, step: usize) -> Self {
         memory.batch(layout, count, step.wrapping_mul(layout.element.size())).expect("the memory holds the matrices")
     }
 
-    /// The matrix cut into `count` equal blocks of its columns.
+    /// Cuts a matrix into `count` equally wide blocks of columns.
     pub fn of_columns(whole: View<'a, WRITABLE>, count: usize) -> Self {
         let (rows, columns) = (whole.rows, whole.columns / count);
         Batch { step: whole.offset(0, columns), first: whole.block(0..rows, 0..columns), count }
@@ -472,7 +475,7 @@ impl<'a, const WRITABLE: bool> Batch<'a, WRITABLE> {
     }
 
     /// # Safety
-    /// If it is `WRITABLE`, the results that are in use at one time are first cut down to disjoint blocks.
+    /// If the batch is `WRITABLE`, results that are in use at the same time are first narrowed to disjoint blocks.
     #[inline(always)]
     pub unsafe fn shared_item(&self, index: usize) -> View<'a, WRITABLE> {
         assert!(index < self.count);
@@ -510,20 +513,21 @@ pub fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
     )
 }
 
-/// The block size, a multiple of `unit`, that cuts `total` most evenly into pieces of at most `most` (or one `unit`).
+/// Returns the multiple of `unit` that cuts `total` most evenly into blocks of at most `most`. It is at least one
+/// `unit`.
 #[inline]
 pub fn even_block_size(total: usize, most: usize, unit: usize) -> usize {
     let (units, most) = (total.div_ceil(unit).max(1), (most / unit).max(1));
     unit * if units <= most { units } else { units.div_ceil(units.div_ceil(most)) }
 }
 
-/// `range`, moved up by `offset`.
+/// Adds `offset` to both ends of `range`.
 #[inline(always)]
 pub fn shifted(range: &Range<usize>, offset: usize) -> Range<usize> {
     range.start + offset..range.end + offset
 }
 
-/// A part of an array that may be absent, and so empty.
+/// Slices an optional array. An absent array is empty, and stays empty.
 #[inline(always)]
 pub fn part_if_any<T>(values: &[T], range: Range<usize>) -> &[T] {
     if values.is_empty() { values } else { &values[range] }

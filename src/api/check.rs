@@ -3,18 +3,18 @@
 use crate::error::{Result, refuse, require};
 use crate::view::{Batch, Element, Layout, Memory, Number, Unaligned, View};
 
-/// Few enough that the bytes of a matrix, and of a batch of them, fit an `isize`.
+/// The limit on elements that keeps the bytes of a matrix, or of a batch of them, within an `isize`.
 const MOST_ELEMENTS: u64 = 1 << (usize::BITS - 4);
 
 /// Products of strides and sizes below this cannot overflow.
 pub const SAFE_STRIDE: u64 = 1 << 24;
 
-/// A Rust caller's size, as C would pass it.
+/// Converts a Rust caller's size to the type that C passes.
 pub fn signed(size: usize) -> i64 {
     size.try_into().unwrap_or(i64::MAX)
 }
 
-/// A size from 0 to 2^31 - 1.
+/// Checks that a size is from 0 to 2^31 - 1.
 #[inline(always)]
 pub fn dimension(name: &'static str, value: impl Into<i64>) -> Result<usize> {
     let value = value.into();
@@ -22,7 +22,8 @@ pub fn dimension(name: &'static str, value: impl Into<i64>) -> Result<usize> {
     Ok(value as usize)
 }
 
-/// The stride, in elements, between `lines` lines of `length` elements. It is not checked if there are no elements.
+/// Checks the stride, in elements, between `lines` lines of `length` elements. Any stride passes if there are no
+/// elements.
 #[inline(always)]
 pub fn stride(name: &'static str, value: impl Into<i64>, lines: usize, length: usize) -> Result<usize> {
     let value = value.into();
@@ -33,7 +34,7 @@ pub fn stride(name: &'static str, value: impl Into<i64>, lines: usize, length: u
     span(name, value, lines)
 }
 
-/// A stride that may be as short as 0, if `count` steps of it stay addressable.
+/// Checks a stride that may be as small as 0. `count` times the stride must be addressable.
 #[inline(always)]
 pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
     let fits = value >= 0 && (value as u64).checked_mul(count as u64).is_some_and(|elements| elements < MOST_ELEMENTS);
@@ -41,13 +42,13 @@ pub fn span(name: &'static str, value: i64, count: usize) -> Result<usize> {
     Ok(value as usize)
 }
 
-/// Whether all the values are below a power of two, in one comparison.
+/// Whether all the values are from 0 to `limit - 1`, in one comparison. `limit` is a power of two.
 #[inline(always)]
 pub fn below(limit: u64, values: [i64; 3]) -> bool {
     ((values[0] | values[1] | values[2]) as u64) < limit
 }
 
-/// The elements of a tensor with these sizes, if its bytes can be addressed.
+/// Returns the number of elements in a tensor, and refuses one that is too large to address.
 pub fn tensor(name: &'static str, sizes: [usize; 4]) -> Result<usize> {
     let elements = sizes.into_iter().fold(1, usize::saturating_mul);
     require!((elements as u64) < MOST_ELEMENTS, "{name}, of sizes {sizes:?}, is too large to address");
@@ -59,7 +60,7 @@ pub fn same_type(name: &'static str, given: Element, expected: Element) -> Resul
     Ok(())
 }
 
-/// `count` matrices, `step` bytes apart, whose strides have been checked.
+/// Views an argument as `count` matrices that are `step` bytes apart. The strides must have been checked already.
 #[inline(always)]
 pub fn batch<'a, const W: bool>(
     name: &'static str,
@@ -84,7 +85,7 @@ pub fn matrix<'a, const W: bool>(name: &'static str, memory: Memory<'a, W>, layo
     batch(name, memory, layout, 1, 0).map(Batch::into_first)
 }
 
-/// `count` elements, as numbers of any size. A slice must have no more.
+/// Views an argument of `count` elements as an array of `T`. A Rust slice must have exactly that length.
 #[inline(always)]
 pub fn array<'a, T: Number>(
     name: &'static str,

@@ -1,4 +1,4 @@
-//! The batched float product.
+//! The batched float GEMM.
 
 use super::check::{self, SAFE_STRIDE, below, dimension, signed};
 use super::{Context, Float};
@@ -10,7 +10,7 @@ use crate::ops::gemm;
 use crate::tasks::{Outputs, Path};
 use crate::view::{Batch, Element, Layout, Memory};
 
-/// A matrix argument of a [`Gemm`]: its memory, and how it lies there. Strides are in elements.
+/// A matrix argument of a [`Gemm`]: its memory and its layout. Strides are in elements.
 #[derive(Clone, Copy)]
 pub struct Strided<M> {
     pub(crate) data: M,
@@ -30,8 +30,8 @@ impl<M> Strided<M> {
         Strided { row_major: false, ..Self::row_major(data, leading) }
     }
 
-    /// From one item of a batch to the next. With 0, the default, every item has the same A or B. The items of C follow
-    /// each other, or lie side by side within its leading dimension.
+    /// Sets the distance from one item of a batch to the next. With 0, the default, all items share the same A or B.
+    /// The items of C must either follow each other in memory, or lie side by side within its leading dimension.
     pub fn batch_stride(self, stride: usize) -> Self {
         Strided { batch_stride: signed(stride), ..self }
     }
@@ -50,7 +50,7 @@ impl<M> Strided<M> {
 }
 
 impl<'a, const W: bool> Strided<Memory<'a, W>> {
-    /// `names` are those of the matrix and of its two strides. Nothing is checked if it has no elements.
+    /// `names` are the names of the matrix and of its two strides. Nothing is checked if it has no elements.
     #[inline(always)]
     fn check(
         self,
@@ -72,8 +72,8 @@ impl<'a, const W: bool> Strided<Memory<'a, W>> {
 
 /// For each item of a batch, `C (m x n) = alpha * A (m x k) * B (k x n) + beta * C`.
 ///
-/// With a `beta` of 0, C is not read; with an `alpha` of 0, A and B are not. Sums are f32, and a bf16 result is truncated
-/// once, at the end.
+/// If `beta` is 0, C is not read. If `alpha` is 0, A and B are not read. Sums are kept as f32, and a bf16 result is
+/// truncated once, at the end.
 ///
 /// ```
 /// use sparq::{Context, Gemm, Strided};
@@ -92,15 +92,15 @@ pub struct Gemm {
     pub(crate) beta: f32,
 }
 
-type Operands<'a> = (Strided<Memory<'a>>, Strided<Memory<'a>>, Strided<Memory<'a, true>>);
+type Arguments<'a> = (Strided<Memory<'a>>, Strided<Memory<'a>>, Strided<Memory<'a, true>>);
 
 impl Gemm {
-    /// One product, with an `alpha` of 1 and a `beta` of 0.
+    /// Describes a single product, with an `alpha` of 1 and a `beta` of 0.
     pub fn new(m: usize, n: usize, k: usize) -> Gemm {
         Gemm { sizes: [1, m, n, k].map(signed), alpha: 1.0, beta: 0.0 }
     }
 
-    /// So many products.
+    /// Sets the number of products in the batch.
     pub fn batch(mut self, items: usize) -> Gemm {
         self.sizes[0] = signed(items);
         self
@@ -116,30 +116,33 @@ impl Gemm {
         self.run_on(context, T::ELEMENT, (a.into_memory(), b.into_memory(), c.into_memory())).map(drop)
     }
 
-    pub(crate) fn run_on(&self, context: &Context, element: Element, (a, mut b, c): Operands) -> Result<Path> {
+    pub(crate) fn run_on(&self, context: &Context, element: Element, (a, mut b, c): Arguments) -> Result<Path> {
         let Gemm { sizes: [batch, m, n, k], alpha, beta } = *self;
-        let (batch, rows, columns, depth) =
-            (dimension("batch", batch)?, dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
-        // An empty sum stays zero under an infinite or NaN alpha.
-        let (depth, alpha) = if alpha == 0.0 || depth == 0 { (0, 0.0) } else { (depth, alpha) };
+        let batch = dimension("batch", batch)?;
+        let rows = dimension("m", m)?;
+        let columns = dimension("n", n)?;
+        let k = dimension("k", k)?;
+        // An empty sum must stay zero even if alpha is infinite or NaN.
+        let (k, alpha) = if alpha == 0.0 || k == 0 { (0, 0.0) } else { (k, alpha) };
         if batch == 0 || rows == 0 || columns == 0 {
             return Ok("empty");
         }
         b.row_major = !b.row_major;
-        let left = a.check(["a", "lda", "a_batch_stride"], element, batch, [rows, depth])?;
-        let right = b.check(["b", "ldb", "b_batch_stride"], element, batch, [columns, depth])?;
+        let left = a.check(["a", "lda", "a_batch_stride"], element, batch, [rows, k])?;
+        let right = b.check(["b", "ldb", "b_batch_stride"], element, batch, [columns, k])?;
         let outputs = c.check(["c", "ldc", "c_batch_stride"], element, batch, [rows, columns])?;
-        let rule = if element == Element::F32 {
+        let post_ops = if element == Element::F32 {
             PostOps::F32(Blend { alpha, beta }, Activation::None)
         } else {
             PostOps::Bf16(Blend { alpha, beta })
         };
-        gemm::multiply(Level::current(), &context.0, [left, right], [0, 0], Outputs::new(outputs, &rule))
+        gemm::multiply(Level::current(), &context.0, [left, right], [0, 0], Outputs::new(outputs, &post_ops))
     }
 
-    /// Runs an f32 call that is plainly valid, and so small that `run_on`'s checks would take as long as the arithmetic.
+    /// Runs an f32 call if it is obviously valid, and so small that `run_on`'s checks would take as long as the
+    /// arithmetic.
     #[inline(always)]
-    pub(crate) fn run_if_tiny(&self, (a, b, c): Operands) -> Option<()> {
+    pub(crate) fn run_if_tiny(&self, (a, b, c): Arguments) -> Option<()> {
         let [batch, m, n, k] = self.sizes;
         let is_small = below(tiny::MOST as u64, [m, n, k].map(|size| size.wrapping_sub(1)))
             && below(SAFE_STRIDE, [a.leading | batch.wrapping_sub(1), b.leading, c.leading])
@@ -149,7 +152,7 @@ impl Gemm {
         is_small.then_some(())?;
         macro_rules! batch {
             ($it:ident, $row_major:expr, $sizes:expr) => {{
-                // The mask changes nothing, and shows the compiler that no product overflows.
+                // The remainders change no value. They show the compiler that no product overflows.
                 let [leading, step] = [$it.leading, $it.batch_stride].map(|size| (size as u64 % SAFE_STRIDE) as usize);
                 let sizes = $sizes.map(|size| (size - 1) as usize % tiny::MOST + 1);
                 $it.data.batch(

@@ -1,6 +1,6 @@
 //! The public Rust types. They check their arguments, once, for Rust and C callers alike.
 //!
-//! So each public method only wraps its slices as `Memory`, and calls the one that the C functions call.
+//! Each public method only wraps its slices as `Memory`, and then calls the same method as the C function does.
 
 mod attention;
 mod blocks;
@@ -25,15 +25,18 @@ pub use options::{RunOptions, quantize, quantize_weights};
 use crate::os::Threads;
 use crate::view::{Element, Number};
 
-/// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth, and results
-/// do not depend on them. The default is the calling thread alone. Any number of threads may use one context at once.
+/// The threads that a call may use, including the calling thread.
+///
+/// Each call uses only as many as its size justifies, and results do not depend on their number. The default is the
+/// calling thread alone. Any number of threads may use one context at once.
 #[derive(Clone, Copy)]
 pub struct Context(pub(crate) Threads);
 
 impl Context {
-    /// At most `threads`, and no more than the usable CPUs; 0 means all of those.
+    /// Creates a context that uses at most `threads` threads, and never more than the usable CPUs. 0 means all of them.
     ///
-    /// Workers start when a call first needs them. All contexts share them, and they last as long as the process.
+    /// Worker threads start when a call first needs them. All contexts share them, and they last until the process
+    /// exits.
     pub fn new(threads: usize) -> Context {
         Context(Threads::own(threads))
     }

@@ -1,4 +1,4 @@
-//! What may change from run to run, and the quantizer that makes inputs for it.
+//! The options of a single run, and the functions that quantize inputs and weights.
 
 use super::check::{self, dimension, signed};
 use crate::InputQuantization;
@@ -9,12 +9,12 @@ use crate::view::{Element, Layout, Matrix, Memory, Number, Unaligned};
 
 #[derive(Clone, Copy)]
 pub enum Residual<'a> {
-    /// With its stride.
+    /// A residual in its own memory, with its stride.
     Apart(Memory<'a>, i64),
     InOutput,
 }
 
-/// What one run adds to its layer.
+/// The options of a single run.
 #[derive(Clone, Copy, Default)]
 pub struct RunOptions<'a> {
     /// Each array comes with its length.
@@ -26,32 +26,36 @@ pub struct RunOptions<'a> {
 }
 
 impl<'a> RunOptions<'a> {
-    /// For an integer input whose quantization is not [`InputQuantization::Fixed`]: one, or one for each row.
+    /// Sets the scales of an integer input whose quantization is not [`InputQuantization::Fixed`]. Pass one scale, or
+    /// one for each row.
     pub fn input_scales(self, scales: &'a [f32]) -> Self {
         RunOptions { input_scales: Some((scales.into(), scales.len())), ..self }
     }
 
-    /// Likewise, and within the input's type. Without them, the zero point is 0.
+    /// Sets the zero points that go with the scales: one, or one for each row. Each must be within the range of the
+    /// input's type. The default is 0.
     pub fn input_zero_points(self, zero_points: &'a [i32]) -> Self {
         RunOptions { input_zero_points: Some((zero_points.into(), zero_points.len())), ..self }
     }
 
-    /// Added to an f32 output before the activation. A convolution's lies as its output does, and `stride` is not read.
+    /// Sets a tensor that is added to an f32 output before the activation. A convolution's residual has the same layout
+    /// as its output, so it ignores `stride`.
     pub fn residual(self, residual: &'a [f32], stride: usize) -> Self {
         RunOptions { residual: Some(Residual::Apart(residual.into(), signed(stride))), ..self }
     }
 
-    /// The residual is what the output holds.
+    /// Uses the current contents of the output as the residual.
     pub fn residual_in_output(self) -> Self {
         RunOptions { residual: Some(Residual::InOutput), ..self }
     }
 
-    /// For a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+    /// Sets the strides of the three outer axes of a convolution's input, starting with the batch. A stride of 0 means
+    /// that the axis is contiguous.
     pub fn input_strides(self, strides: [usize; 3]) -> Self {
         RunOptions { input_strides: strides.map(signed), ..self }
     }
 
-    /// Likewise. The gaps are not written.
+    /// Sets the same strides for a convolution's output. The gaps between its elements are not written.
     pub fn output_strides(self, strides: [usize; 3]) -> Self {
         RunOptions { output_strides: strides.map(signed), ..self }
     }
@@ -60,7 +64,8 @@ impl<'a> RunOptions<'a> {
         [self.input_strides, self.output_strides] != [[0; 3]; 2]
     }
 
-    /// The scales and zero points of so many rows, if the layer takes them for an input of some type.
+    /// Checks and returns the scales and zero points of `rows` rows. `input` is the input's type if the layer takes
+    /// them with each run, and `None` otherwise.
     #[allow(clippy::type_complexity)]
     pub(super) fn check_input(
         &self,
@@ -97,7 +102,8 @@ impl<'a> RunOptions<'a> {
         Ok((per_row(["input_scales", "input_scale_count"], self.input_scales, rows)?, zero_points))
     }
 
-    /// The residual of this output, if it has yet to be copied there. That comes after every check.
+    /// Checks the residual, and returns it if it must be copied into the output. The caller copies it after all other
+    /// checks, so that a refused call leaves the output unchanged.
     pub(super) fn check_residual(&self, output: &Layout, is_strided: bool) -> Result<Option<Matrix<'a>>> {
         let Layout { element, rows, columns, .. } = *output;
         if self.residual.is_some() && element != Element::F32 {
@@ -109,9 +115,11 @@ impl<'a> RunOptions<'a> {
     }
 }
 
-/// Rounds rows of `columns` floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would.
+/// Quantizes rows of `columns` floats to u8, as ONNX's `DynamicQuantizeLinear` does and as a layer with a float input
+/// would.
 ///
-/// It writes one scale and one zero point, or one for each row. A scale is NaN if its values are not all finite.
+/// It writes one scale and one zero point, or one of each for every row. A scale is NaN if any of its values is
+/// infinite or NaN.
 ///
 /// ```
 /// use sparq::{Context, InputQuantization::PerRow, Layer, Linear, RunOptions, quantize};
@@ -144,17 +152,17 @@ pub fn quantize(
     )
 }
 
-/// `terms` are the scales and the zero points.
+/// The implementation of [`quantize`]. `parameters` receive the scales and the zero points.
 pub fn quantize_memory(
     mode: InputQuantization,
     [rows, columns]: [i64; 2],
     input: (Memory, i64),
     output: (Memory<true>, i64),
-    terms: [Memory<true>; 2],
+    parameters: [Memory<true>; 2],
 ) -> Result {
     require!(mode != InputQuantization::Fixed, "mode FIXED quantizes nothing");
-    let (sizes @ [rows, columns], level) =
-        ([dimension("rows", rows)?, dimension("columns", columns)?], Level::current());
+    let sizes @ [rows, columns] = [dimension("rows", rows)?, dimension("columns", columns)?];
+    let level = Level::current();
     let input = check::matrix(
         "input",
         input.0,
@@ -165,27 +173,28 @@ pub fn quantize_memory(
         output.0,
         Layout::new(Element::U8, true, sizes, check::stride("output_stride", output.1, rows, columns)?),
     )?;
-    let ([scales, zero_points], is_shared) = (terms, mode == InputQuantization::PerTensor);
+    let [scales, zero_points] = parameters;
+    let is_shared = mode == InputQuantization::PerTensor;
     let layout = Layout::dense(Element::I32, true, [if is_shared { 1 } else { rows }, 1]);
-    let (mut scales, mut zero_points) =
-        (check::matrix("scales", scales, layout)?, check::matrix("zero_points", zero_points, layout)?);
+    let mut scales = check::matrix("scales", scales, layout)?;
+    let mut zero_points = check::matrix("zero_points", zero_points, layout)?;
     let mut record = |row: usize, (scale, zero_point): (f32, i32)| {
         scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
         zero_points.fill_line(row, |line| line[0] = Unaligned::new(zero_point));
     };
-    let shared = is_shared.then(|| quantized::range_of(level, &input)).inspect(|&terms| record(0, terms));
-    quantized::quantize(level, &input, shared, &mut output, |row, terms| {
+    let shared = is_shared.then(|| quantized::range_of(level, &input)).inspect(|&parameters| record(0, parameters));
+    quantized::quantize(level, &input, shared, &mut output, |row, parameters| {
         if !is_shared {
-            record(row, terms)
+            record(row, parameters)
         }
     });
     Ok(())
 }
 
-/// Rounds rows of `columns` weights to i8 from -127 to 127, with a scale for each row. Zeros stay zeros.
+/// Quantizes rows of `columns` weights to i8 from -127 to 127, with one scale for each row. Zeros stay zeros.
 ///
-/// The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
-/// It is NaN if the row is not all finite.
+/// The scale also keeps the sum of columns 2i and 2i + 1 at most 128 in magnitude, because x86 CPUs without VNNI
+/// multiply such weights faster. A row's scale is NaN if any of its weights is infinite or NaN.
 ///
 /// ```
 /// let (mut bytes, mut scales) = ([0; 3], [0.0]);

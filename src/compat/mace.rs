@@ -14,7 +14,7 @@ pub struct Gemv<'a> {
     pub element: Element,
     /// The batch, and the height and width of `lhs`.
     pub sizes: [i32; 3],
-    /// Each comes with whether every item has its own.
+    /// Each operand comes with a flag that says whether every batch item has its own.
     pub lhs: (Memory<'a>, bool),
     pub rhs: (Memory<'a>, bool),
     pub bias: Option<Memory<'a>>,
@@ -24,8 +24,9 @@ impl Gemv<'_> {
     #[inline(always)]
     pub fn run(&self, output: Memory<true>) -> Result<Path> {
         let Gemv { element, sizes: [batch, height, width], lhs, rhs, bias } = *self;
-        let (batch, height, width) =
-            (dimension("batch", batch)?, dimension("lhs_height", height)?, dimension("lhs_width", width)?);
+        let batch = dimension("batch", batch)?;
+        let height = dimension("lhs_height", height)?;
+        let width = dimension("lhs_width", width)?;
         if batch == 0 || height == 0 {
             return Ok("empty");
         }

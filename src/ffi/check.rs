@@ -1,4 +1,4 @@
-//! What every export shares: the guard around a call, and reading what C passes by address.
+//! Helpers for every export: the guard around a call, and reading the arguments that C passes by address.
 
 use super::library::sparq_status;
 use crate::buffer::try_box;
@@ -13,8 +13,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-/// Runs the body of the export `name`. No panic leaves it, an error's message gets the name, and `SPARQ_VERBOSE` logs it.
-/// `shape` describes only a call that succeeded.
+/// Runs the body of the export `name`. It catches panics, prefixes an error's message with `name`, and logs the call if
+/// `SPARQ_VERBOSE` is set. `shape` describes the call for that log, and is used only if the call succeeded.
 #[inline(always)]
 pub fn guard(
     name: &str,
@@ -25,8 +25,8 @@ pub fn guard(
     match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(Failure::Panicked.into())) {
         Ok(path) => {
             if let Some(start) = start {
-                let (isa, micros) =
-                    (Level::current().name.to_str().unwrap_or_default(), start.elapsed().as_secs_f64() * 1e6);
+                let isa = Level::current().name.to_str().unwrap_or_default();
+                let micros = start.elapsed().as_secs_f64() * 1e6;
                 os::log_line(format_args!("{name} {} isa={isa} path={path:?} time={micros:.1}us", fmt::from_fn(shape)));
             }
             sparq_status::SPARQ_OK
@@ -35,7 +35,7 @@ pub fn guard(
     }
 }
 
-/// [`guard`] as a function of its own, so that an export's quick path does not pay for its frame.
+/// [`guard`] without inlining, so that an export's fast path does not pay for its stack frame.
 #[inline(never)]
 pub fn guard_apart(
     name: &str,
@@ -45,7 +45,7 @@ pub fn guard_apart(
     guard(name, shape, body)
 }
 
-/// Like [`guard`], for an export whose original returns nothing: the first error of all also goes to stderr.
+/// Like [`guard`], for a drop-in whose original returns nothing. The process's first error is also printed to stderr.
 #[inline(always)]
 pub fn guard_void(
     name: &str,
@@ -99,10 +99,10 @@ pub unsafe fn read<T>(name: &'static str, pointer: *const T) -> Result<T> {
     Ok(unsafe { pointer.read_unaligned() })
 }
 
-/// The number that C passed for an enum.
+/// Returns the number that C passed for an enum.
 ///
 /// # Safety
-/// It is initialised.
+/// The value is initialised.
 #[inline(always)]
 pub unsafe fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
     const { assert!(size_of::<T>() == 4) };
@@ -110,10 +110,10 @@ pub unsafe fn raw_enumerator<T>(raw: MaybeUninit<T>) -> u32 {
     unsafe { raw.as_ptr().cast::<u32>().read() }
 }
 
-/// The choice that it numbers.
+/// Returns the element of `choices` that a C enum selects, and refuses an unknown value.
 ///
 /// # Safety
-/// It is initialised.
+/// The value is initialised.
 #[inline(always)]
 pub unsafe fn enumerator<T, U: Copy>(name: &'static str, raw: MaybeUninit<T>, choices: &[U]) -> Result<U> {
     // SAFETY: it is initialised.
@@ -127,13 +127,13 @@ pub unsafe fn enumerator<T, U: Copy>(name: &'static str, raw: MaybeUninit<T>, ch
 /// A struct that starts with its `struct_size`, and may grow at its end.
 ///
 /// # Safety
-/// Any of its fields may be all zeros.
+/// All zeros is a valid value for each of its fields.
 pub unsafe trait Versioned: Sized {
     /// Its sizes in earlier releases. A new field starts at the last size, and never in the padding before it.
     const EARLIER_SIZES: &[usize] = &[];
 }
 
-/// The caller's `struct_size`, if some release has it or may have it.
+/// Returns the caller's `struct_size`, if it is the size in some earlier release, this one, or a possible later one.
 ///
 /// # Safety
 /// The pointer is null, or its first field is readable.
@@ -146,18 +146,20 @@ unsafe fn struct_size<T: Versioned>(name: &'static str, pointer: *const T, longe
     Ok(size)
 }
 
-/// Fields that an earlier release lacks read as zero. A later release's longer struct passes if the rest is zero.
+/// Reads a versioned struct. Fields that the caller's release lacks read as zero. A longer struct from a later release
+/// is accepted if its extra bytes are zero.
 ///
 /// # Safety
 /// The pointer is null, or has as many readable bytes as its first field says.
 #[inline(always)]
 pub unsafe fn read_sized<T: Versioned>(name: &'static str, pointer: *const T) -> Result<T> {
-    /// A size beyond this is taken for an uninitialised field.
+    /// A larger size is assumed to come from an uninitialised field.
     const LONGEST: usize = 4096;
     // SAFETY: no more than `size` bytes are read, and zeros are valid for the fields past them.
     unsafe {
-        let (size, known, mut copy) =
-            (struct_size(name, pointer, LONGEST)?, size_of::<T>(), MaybeUninit::<T>::zeroed());
+        let size = struct_size(name, pointer, LONGEST)?;
+        let known = size_of::<T>();
+        let mut copy = MaybeUninit::<T>::zeroed();
         if size < known {
             copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(pointer.cast(), size);
             return Ok(copy.assume_init());

@@ -7,15 +7,18 @@ use crate::error::refuse;
 use crate::os::Threads;
 use std::ffi::c_void;
 
-/// The threads that a call may use, counting the calling one. Each call takes as many as its work is worth. A null
-/// context means the calling thread alone. Any number of threads may use one context at once.
+/// A context says which threads a call may use, including the calling thread. Each call uses only as many as its size
+/// justifies.
+///
+/// Pass a null context to run on the calling thread alone. Any number of threads may use one context at once.
 pub struct sparq_context(Context);
 
-/// A share of a call's work.
+/// One piece of a call's work, for `sparq_parallel_for` to run.
 pub type sparq_task = Option<unsafe extern "C" fn(task_data: *mut c_void, index: i64)>;
 
-/// The host's parallel loop. It calls `task(task_data, i)` once for each i from 0 to `count` - 1, on any threads and in
-/// any order, and returns when all have returned. Tasks never wait for each other.
+/// The parallel loop of your own thread pool. It must call `task(task_data, i)` once for each i from 0 to `count` - 1,
+/// and return when all of those calls have returned. They may run on any threads and in any order, because tasks never
+/// wait for each other.
 ///
 /// It must not throw an exception, or leave by `longjmp`, `pthread_exit` or any other unwinding.
 pub type sparq_parallel_for =
@@ -31,9 +34,11 @@ impl sparq_context {
     }
 }
 
-/// Makes a context of at most `threads` threads, and no more than the usable CPUs; 0 means all of those.
+/// Creates a context that uses at most `threads` threads, and never more than the usable CPUs. Pass 0 to use all of
+/// them.
 ///
-/// Workers start when a call first needs them. All such contexts share them, and they last as long as the process.
+/// Worker threads start when a call first needs them. All contexts from this function share the workers, which last
+/// until the process exits.
 ///
 /// # Safety
 /// `out` is null, or writable.
@@ -44,11 +49,11 @@ pub unsafe extern "C" fn sparq_context_create(threads: i32, out: *mut *mut sparq
     guard("sparq_context_create", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
-/// Makes a context that starts no threads, and runs on the host's own pool through `parallel_for`, with at most `threads`
-/// tasks at a time; 0 means one for each usable CPU.
+/// Creates a context that runs on your own thread pool, and starts no threads itself. sparq calls `parallel_for` with
+/// `pool` and at most `threads` tasks at a time. Pass 0 for one task per usable CPU.
 ///
 /// # Safety
-/// `out` is null, or writable. `parallel_for` keeps its contract with `pool` for as long as the context is used.
+/// `out` is null or writable. `parallel_for` and `pool` stay valid for as long as the context is used.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_context_create_with_pool(
     threads: i32,
@@ -65,7 +70,7 @@ pub unsafe extern "C" fn sparq_context_create_with_pool(
     guard("sparq_context_create_with_pool", |f| write!(f, "threads={threads}"), || unsafe { create(out, make) })
 }
 
-/// Frees a context. Null is harmless.
+/// Frees a context. Passing null does nothing.
 ///
 /// # Safety
 /// The context is null, or live and not in use.

@@ -12,7 +12,7 @@ use std::ffi::c_void;
 use std::fmt::Error;
 use std::mem::MaybeUninit;
 
-/// The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
+/// The memory layout of a convolution's tensors. They are contiguous by default. Below, m is in_channels / groups.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum sparq_layout {
@@ -24,26 +24,28 @@ pub enum sparq_layout {
     SPARQ_NHWC_DEPTHWISE,
 }
 
-/// A convolution's geometry. Pairs are height, then width; a conv1d has a height of 1.
+/// The geometry of a convolution. Each pair is height, then width. For a 1-D convolution, use a height of 1.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sparq_conv_shape {
-    /// sizeof(sparq_conv_shape).
+    /// Set this to sizeof(sparq_conv_shape).
     pub struct_size: usize,
     pub layout: MaybeUninit<sparq_layout>,
     pub in_channels: i64,
     pub out_channels: i64,
-    /// At least 1, and a divisor of both numbers of channels.
+    /// The number of groups. It is at least 1, and divides both `in_channels` and `out_channels`.
     pub groups: i64,
-    /// At least 1, like the stride and the dilation.
+    /// The kernel's size. It is at least 1, as are the stride and the dilation.
     pub kernel: [i64; 2],
     pub stride: [i64; 2],
     pub dilation: [i64; 2],
-    /// Top, left, bottom, right. Padding reads as the input's zero point. A negative number crops.
+    /// The padding at the top, left, bottom and right. It reads as the input's zero point. A negative number crops the
+    /// input.
     pub padding: [i64; 4],
 }
 
-/// A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
+/// A prepared convolution, which runs on images of any size. It is immutable, so any number of threads may run it at
+/// once.
 pub struct sparq_conv(Conv);
 
 // SAFETY: its fields are numbers.
@@ -65,11 +67,13 @@ impl sparq_conv_shape {
     }
 }
 
-/// Gives the output's size for an input of `height` x `width`. Each is
-/// (input + both paddings - dilation * (kernel - 1) - 1) / stride + 1. An input that the kernel does not fit is refused.
+/// Computes the output's height and width for an input of `height` x `width`.
+///
+/// Each is (input + both paddings - dilation * (kernel - 1) - 1) / stride + 1. If the kernel does not fit in the padded
+/// input, the call is refused.
 ///
 /// # Safety
-/// The shape is null or readable, and the results null or writable.
+/// `shape` is null or readable. `out_height` and `out_width` are null or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_output_size(
     shape: *const sparq_conv_shape,
@@ -93,10 +97,10 @@ pub unsafe extern "C" fn sparq_conv_output_size(
     )
 }
 
-/// Prepares a convolution. Everything that the layer points to is copied.
+/// Creates a convolution and packs its weights. It copies all of the layer's arrays, so you may free them afterwards.
 ///
 /// # Safety
-/// The layer's arrays have the shape's sizes, and `out` is null or writable.
+/// The layer's arrays have the sizes that the shape implies, and `out` is null or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_create(
     layer: *const sparq_layer,
@@ -118,10 +122,11 @@ pub unsafe extern "C" fn sparq_conv_create(
     }
 }
 
-/// Convolves `batch` images of `height` x `width`.
+/// Runs a convolution on `batch` images of `height` x `width`.
 ///
 /// # Safety
-/// The operator is null or live, and so is the context. The input and the output have their sizes, and do not overlap.
+/// `conv` and `context` are each null or live. The input and the output have the sizes that the shape implies, and do
+/// not overlap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_run(
     conv: *const sparq_conv,
@@ -151,10 +156,11 @@ pub unsafe extern "C" fn sparq_conv_run(
     }
 }
 
-/// `sparq_conv_run` with options, which may be null. Only the residual and the strides apply to a convolution.
+/// Like `sparq_conv_run`, with options. Only the residual and the strides apply to a convolution. `options` may be
+/// null.
 ///
 /// # Safety
-/// As for `sparq_conv_run`, and any residual has the output's size.
+/// As for `sparq_conv_run`. A residual has the same size as the output.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_conv_run_with(
     conv: *const sparq_conv,
@@ -186,8 +192,10 @@ pub unsafe extern "C" fn sparq_conv_run_with(
     }
 }
 
-/// Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
-/// `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator. Unlike `sparq_conv_create`, it takes any scales.
+/// Runs a convolution once, straight from the layer's arrays, and keeps nothing.
+///
+/// It uses the dense format. With `SPARQ_STRATEGY_SPARSE` it instead creates an operator, runs it and frees it. Unlike
+/// `sparq_conv_create`, it accepts any values for the scales.
 ///
 /// # Safety
 /// As for `sparq_conv_create` and `sparq_conv_run`.
@@ -216,7 +224,7 @@ pub unsafe extern "C" fn sparq_conv_once(
     }
 }
 
-/// Tells which engine the operator uses, how dense its weights are, and how much memory it holds.
+/// Reports the convolution's weight format, the density of its weights, and the memory that it holds.
 ///
 /// # Safety
 /// The operator is null or live, and `out` is null or writable.
@@ -226,7 +234,7 @@ pub unsafe extern "C" fn sparq_conv_info(conv: *const sparq_conv, out: *mut spar
     guard("sparq_conv_info", |_| Ok(()), || unsafe { sparq_operator_info::write(out, handle("conv", conv)?.0.info()) })
 }
 
-/// Frees an operator. Null is harmless.
+/// Frees a convolution. Passing null does nothing.
 ///
 /// # Safety
 /// The operator is null, or live and not in use.

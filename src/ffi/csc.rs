@@ -10,31 +10,35 @@ use crate::pack::im2col::{Dimension, Geometry, Sizes};
 use crate::view::{Element, Layout, MatrixMut, Memory, Number, Unaligned};
 use std::ops::Range;
 
-/// A sparse int8 matrix B, by columns. Entries may be unsorted, repeated (they add) or zero. Nothing is kept between
-/// calls, so the arrays may change freely.
+/// A sparse int8 matrix B in compressed sparse column (CSC) form, as FBGEMM stores it.
+///
+/// Entries may be unsorted or zero, and duplicate entries are summed. sparq keeps nothing between calls, so you may
+/// change the arrays at any time between them.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sparq_csc {
-    /// sizeof(sparq_csc).
+    /// Set this to sizeof(sparq_csc).
     pub struct_size: usize,
     pub rows: i64,
     pub columns: i64,
-    /// `columns` + 1 positions: column j has the entries from `column_starts[j]` up to `column_starts[j + 1]`.
+    /// An array of `columns` + 1 positions. Column j has the entries from `column_starts[j]` up to, but not including,
+    /// `column_starts[j + 1]`.
     pub column_starts: *const i32,
     pub values: *const i8,
     pub value_count: usize,
-    /// Each entry's row, for `sparq_csc_spmdm` alone.
+    /// The row of each entry. Only `sparq_csc_spmdm` reads it.
     pub row_indices: *const u16,
     pub row_index_count: usize,
-    /// For `sparq_csc_conv` alone: each entry's offset in pixels, down and across, and its input channel.
+    /// The vertical offset, the horizontal offset and the input channel of each entry. The offsets are in pixels. Only
+    /// `sparq_csc_conv` reads these three arrays.
     pub tap_rows: *const i16,
     pub tap_columns: *const i16,
     pub tap_channels: *const i16,
-    /// The length of the shortest of those three.
+    /// The length of the shortest of the three tap arrays.
     pub tap_count: usize,
 }
 
-/// The part of a product to compute: rows of A, and columns of B.
+/// The block of a product to compute: a range of the rows of A, and a range of the columns of B.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct sparq_block {
@@ -44,21 +48,21 @@ pub struct sparq_block {
     pub col_size: i64,
 }
 
-/// The u8 NHWC input of `sparq_csc_conv`. Pairs are height, then width.
+/// The shape of the input of `sparq_csc_conv`, which is u8 in NHWC order. Each pair is height, then width.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sparq_csc_image {
-    /// sizeof(sparq_csc_image).
+    /// Set this to sizeof(sparq_csc_image).
     pub struct_size: usize,
     pub batch: i64,
     pub channels: i64,
     pub input: [i64; 2],
     pub output: [i64; 2],
-    /// At least 1.
+    /// Each stride is at least 1.
     pub stride: [i64; 2],
-    /// Top and left. A negative number crops.
+    /// The padding at the top and the left. A negative number crops the input.
     pub padding: [i64; 2],
-    /// What a tap outside the image reads. It is never subtracted.
+    /// The value that a tap reads outside the image. It is not subtracted from the input.
     pub zero_point: i32,
 }
 
@@ -67,19 +71,20 @@ unsafe impl Versioned for sparq_csc {}
 // SAFETY: its fields are numbers.
 unsafe impl Versioned for sparq_csc_image {}
 
-/// A range of a caller's array.
+/// Borrows a range of a caller's array.
 ///
 /// # Safety
-/// The array is null or, for `'a`, has that range and does not change.
+/// The array is null, or it has that range and does not change during `'a`.
 #[inline(always)]
 unsafe fn part<'a, T: Number>(name: &'static str, data: *const T, range: Range<usize>) -> Result<&'a [Unaligned<T>]> {
-    // SAFETY: only the range is reached, and a null pointer stays null.
+    // SAFETY: only the range is accessed, and a null pointer stays null.
     let memory = unsafe { Memory::of_caller(if data.is_null() { data } else { data.wrapping_add(range.start) }) };
     array(name, memory, Element::U8, range.len() * size_of::<T>())
 }
 
 impl sparq_block {
-    /// The rows, the columns of `b` and the output of a block, unless it is empty. `b` has `indices` indices.
+    /// Checks a block and returns its rows of A, its columns of B and its output, or `None` if it is empty. `indices`
+    /// is the name and the length of B's array of indices.
     ///
     /// # Safety
     /// The block is null or readable. For `'a`, B's arrays have their lengths and C has the block's size.
@@ -93,8 +98,10 @@ impl sparq_block {
     ) -> Result<Option<(Range<usize>, Columns<'a>, MatrixMut<'a>)>> {
         // SAFETY: the block is null or readable.
         let block = unsafe { read("block", block) }?;
-        let (row, rows) = (dimension("row_start", block.row_start)?, dimension("row_size", block.row_size)?);
-        let (column, count) = (dimension("col_start", block.col_start)?, dimension("col_size", block.col_size)?);
+        let row = dimension("row_start", block.row_start)?;
+        let rows = dimension("row_size", block.row_size)?;
+        let column = dimension("col_start", block.col_start)?;
+        let count = dimension("col_size", block.col_size)?;
         let (_, columns) = (dimension("rows", b.rows)?, dimension("columns", b.columns)?);
         if rows == 0 || count == 0 {
             return Ok(None);
@@ -109,10 +116,10 @@ impl sparq_block {
             [rows, count],
             if rows == 1 { count } else { stride("ldc", ldc, rows, count)? },
         );
-        // SAFETY: C has this layout, B has a start for each column and one more, and the values have the total.
+        // SAFETY: C has this layout, B has a start for each column and one more, and `values` has `total` entries.
         unsafe {
-            let (output, starts) =
-                (matrix("c", Memory::of_caller(c), layout)?, part("column_starts", b.column_starts, 0..columns + 1)?);
+            let output = matrix("c", Memory::of_caller(c), layout)?;
+            let starts = part("column_starts", b.column_starts, 0..columns + 1)?;
             let total = starts[columns].get();
             for (name, length) in [("value_count", b.value_count), indices] {
                 let fits = usize::try_from(total).is_ok_and(|total| total <= length);
@@ -127,13 +134,16 @@ impl sparq_block {
 }
 
 impl sparq_csc_image {
-    /// The sizes, with a kernel of one tap, and the input's elements. The output has `end` pixels at least.
+    /// Returns the sizes of a 1 x 1 convolution over this image, and the number of input elements. The output must have
+    /// at least `end` pixels.
     fn check(&self, end: usize) -> Result<(Sizes, usize)> {
         let pair = |name, [height, width]: [i64; 2]| Result::Ok([dimension(name, height)?, dimension(name, width)?]);
-        let (batch, channels, padding) =
-            (dimension("batch", self.batch)?, dimension("channels", self.channels)?, self.padding);
-        let (input, output, stride) =
-            (pair("input", self.input)?, pair("output", self.output)?, pair("stride", self.stride)?);
+        let batch = dimension("batch", self.batch)?;
+        let channels = dimension("channels", self.channels)?;
+        let padding = self.padding;
+        let input = pair("input", self.input)?;
+        let output = pair("output", self.output)?;
+        let stride = pair("stride", self.stride)?;
         require!(!stride.contains(&0), "stride = {stride:?} has a zero");
         require!(
             padding.iter().all(|&size| i32::try_from(size).is_ok()),
@@ -155,13 +165,16 @@ impl sparq_csc_image {
     }
 }
 
-/// C = A * B, or C += A * B, for a block, modulo 2^32 and with no saturation.
+/// Computes one block of C = A * B, or of C += A * B if `accumulate` is set. Sums wrap modulo 2^32 and never saturate.
 ///
-/// `a` is row 0 of the whole u8 matrix, and `c` is the block's first element. Both are row-major; `lda` may be less than
-/// B's rows. It runs on the calling thread, and any number of threads may use the same B at once.
+/// A is u8, and both A and C are row-major. `a` points to row 0 of the whole matrix A, but `c` points to the first
+/// element of the block. `lda` may be less than B's number of rows.
+///
+/// The call runs on the calling thread. Any number of threads may use the same B at once.
 ///
 /// # Safety
-/// B's arrays have their lengths, each row of the block reaches B's largest index, and C has the block's size.
+/// B's arrays have their stated lengths, and C has the block's size. Each of the block's rows of A is readable up to
+/// the largest row index in B.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_csc_spmdm(
     b: *const sparq_csc,
@@ -186,21 +199,24 @@ pub unsafe extern "C" fn sparq_csc_spmdm(
                 };
                 let weights =
                     Indexed::new(Level::current(), columns, part("row_indices", b.row_indices, columns.entries())?);
-                let (depth, most) = (weights.k(), b.rows);
-                require!(depth as i64 <= most, "row_indices holds {}, which is not below rows = {most}", depth - 1);
-                let layout = Layout::new(Element::U8, true, [rows.end, depth], span("lda", lda, rows.end)?);
-                let a = matrix("a", Memory::of_caller(a), layout)?.block(rows, 0..depth);
+                let (k, most) = (weights.k(), b.rows);
+                require!(k as i64 <= most, "row_indices holds {}, which is not below rows = {most}", k - 1);
+                let layout = Layout::new(Element::U8, true, [rows.end, k], span("lda", lda, rows.end)?);
+                let a = matrix("a", Memory::of_caller(a), layout)?.block(rows, 0..k);
                 fbgemm::multiply(Level::current(), &a, &weights, (output, accumulate))
             },
         )
     }
 }
 
-/// Like `sparq_csc_spmdm`, where a row of A is an output pixel (n, oh, ow) of a convolution over the image `a`. An entry
-/// reads its channel at (oh * stride[0] - padding[0] + its tap row, ow * stride[1] - padding[1] + its tap column).
+/// Like `sparq_csc_spmdm`, for a convolution over the image `a`. Each row of the product is an output pixel (n, oh,
+/// ow).
+///
+/// An entry of B reads its input channel at row oh * stride[0] - padding[0] + its tap row, and at column ow * stride[1]
+/// - padding[1] + its tap column.
 ///
 /// # Safety
-/// B's arrays have their lengths, `a` has the image's size, and C has the block's.
+/// B's arrays have their stated lengths, `a` has the image's size, and C has the block's size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sparq_csc_conv(
     b: *const sparq_csc,

@@ -8,7 +8,8 @@ use crate::os;
 use crate::view::{Element, Memory};
 use std::mem::MaybeUninit;
 
-/// How a matrix is stored. With the leading dimension ld, element (i, j) is at i * ld + j, or at j * ld + i.
+/// The storage order of a matrix with the leading dimension ld. Element (i, j) is at i * ld + j if it is row-major, and
+/// at j * ld + i if it is column-major.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum sparq_major {
@@ -16,22 +17,23 @@ pub enum sparq_major {
     SPARQ_COL_MAJOR,
 }
 
-/// A matrix argument: its address, major, leading dimension and batch stride.
+/// A matrix argument: its address, storage order, leading dimension and batch stride.
 #[derive(Clone, Copy)]
 struct Batched(*const u8, MaybeUninit<sparq_major>, i64, i64);
 
 impl Batched {
     /// # Safety
-    /// The major is initialised. The terms of [`Memory::of_caller`] hold for the matrices that are read or written through it.
+    /// The storage order is initialised. Every matrix accessed through the result meets the terms of
+    /// [`Memory::of_caller`].
     #[inline(always)]
     unsafe fn strided<'a, const WRITABLE: bool>(self) -> Strided<Memory<'a, WRITABLE>> {
-        // SAFETY: these are this function's terms.
+        // SAFETY: the caller guarantees both.
         let (data, row_major) = unsafe { (Memory::of_caller(self.0), raw_enumerator(self.1) == 0) };
         Strided { data, row_major, leading: self.2, batch_stride: self.3 }
     }
 }
 
-/// Runs an f32 call on this thread if it is small, plainly valid and not to be logged.
+/// Runs an f32 call on this thread if it is tiny, obviously valid and not being logged. Returns whether it did.
 ///
 /// # Safety
 /// As for `sparq_gemm_f32`.
@@ -55,7 +57,7 @@ unsafe fn run(
     [a, b, c]: [Batched; 3],
 ) -> sparq_status {
     let [batch, m, n, k] = gemm.sizes;
-    // SAFETY: these are this function's terms.
+    // SAFETY: this function has the same requirements.
     if element == Element::F32 && batch > 1 && context.is_null() && unsafe { ran_if_small(gemm, [a, b, c]) } {
         return sparq_status::SPARQ_OK;
     }
@@ -73,11 +75,12 @@ unsafe fn run(
     )
 }
 
-/// For each of `batch` items, C (m x n) = alpha * A (m x k) * B (k x n) + beta * C.
+/// Computes C = alpha * A * B + beta * C for each of `batch` items. A is m x k, B is k x n, and C is m x n.
 ///
-/// Leading dimensions and batch strides are in elements. A batch stride of 0 gives every item the same A or B. The
-/// items of C follow each other, or lie side by side within its leading dimension. With a `beta` of 0, C is not read;
-/// with an `alpha` of 0, A and B are not. A matrix that is not touched may be null.
+/// Leading dimensions and batch strides are in elements. With a batch stride of 0, all items share the same A or B. The
+/// items of C must either follow each other in memory, or lie side by side within its leading dimension.
+///
+/// If `beta` is 0, C is not read. If `alpha` is 0, A and B are not read. A matrix that is not accessed may be null.
 ///
 /// # Safety
 /// The matrices have these sizes, C overlaps neither A nor B, and the context is null or live.
@@ -103,12 +106,13 @@ pub unsafe extern "C" fn sparq_gemm_f32(
     ldc: i64,
     c_batch_stride: i64,
 ) -> sparq_status {
-    let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
+    let a = Batched(a.cast(), a_major, lda, a_batch_stride);
+    let b = Batched(b.cast(), b_major, ldb, b_batch_stride);
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
     // SAFETY: C initialises its arguments. The matrices have these sizes, C overlaps neither of the others, and the context is
     // null or live.
     unsafe {
-        // With the batch a constant, a single product is spared every test of the batch strides.
+        // A constant batch of 1 lets the compiler remove every test of the batch strides.
         if batch == 1 && ran_if_small(Gemm { sizes: [1, m, n, k], alpha, beta }, [a, b, c]) {
             return sparq_status::SPARQ_OK;
         }
@@ -116,7 +120,8 @@ pub unsafe extern "C" fn sparq_gemm_f32(
     }
 }
 
-/// The same for bf16, the upper 16 bits of a float. Sums are floats, and each result is truncated once, at the end.
+/// Like `sparq_gemm_f32`, for bf16 elements (the upper 16 bits of a float). Sums are kept as floats, and each result is
+/// truncated to bf16 once, at the end.
 ///
 /// # Safety
 /// As for `sparq_gemm_f32`.
@@ -142,7 +147,8 @@ pub unsafe extern "C" fn sparq_gemm_bf16(
     ldc: i64,
     c_batch_stride: i64,
 ) -> sparq_status {
-    let (a, b) = (Batched(a.cast(), a_major, lda, a_batch_stride), Batched(b.cast(), b_major, ldb, b_batch_stride));
+    let a = Batched(a.cast(), a_major, lda, a_batch_stride);
+    let b = Batched(b.cast(), b_major, ldb, b_batch_stride);
     let c = Batched(c.cast(), c_major, ldc, c_batch_stride);
     // SAFETY: the matrices have these sizes in bf16, and the context is null or live.
     unsafe { run("sparq_gemm_bf16", Element::Bf16, context, Gemm { sizes: [batch, m, n, k], alpha, beta }, [a, b, c]) }

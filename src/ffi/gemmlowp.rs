@@ -12,31 +12,31 @@ use crate::tasks::Outputs;
 use crate::view::{Batch, Element, Layout, Memory};
 use std::ffi::c_void;
 
-/// An input or the result: its address, whether its lines run along its second index, and their stride.
-struct Lines(*const u8, bool, i32);
+/// A matrix argument: its address, whether it is row-major, and its stride.
+struct MatrixArgument(*const u8, bool, i32);
 
-/// The form of the results.
+/// The type of the results, with the parameters that convert a sum to it.
 #[derive(Clone, Copy)]
-enum Step {
+enum ResultType {
     I32,
     F(f32),
-    /// The sum's offset, the multiplier and the shift, in the meta functions.
+    /// The offset, the multiplier and the shift of the meta functions.
     Q8([i32; 3]),
-    /// The same in `EightBitIntGemm`, whose rounding does not wrap and whose shift has a range.
+    /// The same for `EightBitIntGemm`, whose rounding does not wrap and whose shift must be from 0 to 31.
     CheckedQ8([i32; 3]),
 }
 
 /// One call: the m x k and n x k inputs, with their offsets, and the m x n result.
 struct Call {
-    /// Of the three matrices and their strides.
+    /// The names of the three matrices and of their strides, for error messages.
     names: &'static [&'static str; 6],
     sizes: [i32; 3],
-    matrices: [Lines; 3],
+    matrices: [MatrixArgument; 3],
     offsets: [i32; 2],
 }
 
 impl Call {
-    /// A call of a meta function, whose inputs have no gaps.
+    /// Describes a call of a meta function, whose inputs are contiguous.
     fn meta<T>(
         lhs: *const u8,
         rhs: *const u8,
@@ -45,17 +45,20 @@ impl Call {
         result: *mut T,
         result_stride: i32,
     ) -> Call {
-        let matrices =
-            [Lines(lhs, true, sizes[2]), Lines(rhs, true, sizes[2]), Lines(result.cast(), true, result_stride)];
+        let matrices = [
+            MatrixArgument(lhs, true, sizes[2]),
+            MatrixArgument(rhs, true, sizes[2]),
+            MatrixArgument(result.cast(), true, result_stride),
+        ];
         Call { names: &["lhs", "k", "rhs", "k", "result", "result_stride"], sizes, matrices, offsets }
     }
 
-    fn eight_bit(sizes: [i32; 3], matrices: [Lines; 3], offsets: [i32; 2]) -> Call {
+    fn eight_bit(sizes: [i32; 3], matrices: [MatrixArgument; 3], offsets: [i32; 2]) -> Call {
         Call { names: &["a", "lda", "b", "ldb", "c", "ldc"], sizes, matrices, offsets }
     }
 
     /// # Safety
-    /// That matrix has these sizes, and keeps the terms of [`Memory::of_caller`].
+    /// That matrix has these sizes, and meets the terms of [`Memory::of_caller`].
     #[inline(always)]
     unsafe fn matrix<'a, const WRITABLE: bool>(
         &self,
@@ -63,9 +66,9 @@ impl Call {
         element: Element,
         sizes: [usize; 2],
     ) -> Result<Batch<'a, WRITABLE>> {
-        let Lines(data, row_major, given) = self.matrices[which];
+        let MatrixArgument(data, row_major, given) = self.matrices[which];
         let (lines, length) = if row_major { (sizes[0], sizes[1]) } else { (sizes[1], sizes[0]) };
-        // The originals never look at the stride of a single line.
+        // gemmlowp ignores the stride of a matrix that has a single line.
         let step = if lines == 1 { length } else { stride(self.names[2 * which + 1], given, lines, length)? };
         // SAFETY: the layout is the matrix's.
         batch(
@@ -79,48 +82,54 @@ impl Call {
 
     /// # Safety
     /// The matrices have their sizes, and the result overlaps neither input.
-    unsafe fn run(&self, name: &str, max_threads: i32, stage: Step) -> sparq_status {
+    unsafe fn run(&self, name: &str, max_threads: i32, result_type: ResultType) -> sparq_status {
         let [m, n, k] = self.sizes;
         guard_void(
             name,
             |f| write!(f, "m={m} n={n} k={k} max_threads={max_threads}"),
             || {
-                let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
-                let (element, rule, scale) = match stage {
-                    Step::I32 => (Element::I32, PostOps::Sum(Sum::PLAIN), 1.0),
-                    Step::F(scale) => (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale),
-                    Step::Q8([offset, multiplier, shift]) => {
+                let rows = dimension("m", m)?;
+                let columns = dimension("n", n)?;
+                let k = dimension("k", k)?;
+                let (element, post_ops, scale) = match result_type {
+                    ResultType::I32 => (Element::I32, PostOps::Sum(Sum::PLAIN), 1.0),
+                    ResultType::F(scale) => {
+                        (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale)
+                    }
+                    ResultType::Q8([offset, multiplier, shift]) => {
                         (Element::U8, PostOps::Shift(Shift::new(offset, multiplier, shift, true)), 1.0)
                     }
-                    Step::CheckedQ8([offset, multiplier, shift]) => {
+                    ResultType::CheckedQ8([offset, multiplier, shift]) => {
                         require!((0..32).contains(&shift), "c_shift = {shift} is not from 0 to 31");
                         (Element::U8, PostOps::Shift(Shift::new(offset, multiplier, shift, false)), 1.0)
                     }
                 };
-                if rows == 0 || columns == 0 || (depth == 0 && matches!(stage, Step::CheckedQ8(_))) {
+                if rows == 0 || columns == 0 || (k == 0 && matches!(result_type, ResultType::CheckedQ8(_))) {
                     return Ok("empty");
                 }
                 // SAFETY: each matrix has these sizes, and the result overlaps neither input.
                 let (inputs, result) = unsafe {
-                    let inputs =
-                        [self.matrix(0, Element::U8, [rows, depth])?, self.matrix(1, Element::U8, [columns, depth])?];
+                    let inputs = [self.matrix(0, Element::U8, [rows, k])?, self.matrix(1, Element::U8, [columns, k])?];
                     (inputs, self.matrix(2, element, [rows, columns])?)
                 };
-                let (threads, finish) =
-                    (Threads::own(max_threads.try_into().unwrap_or(1)), Epilogue { scale, ..(&rule).into() });
-                gemm::multiply(Level::current(), &threads, inputs, self.offsets, Outputs::new(result, finish))
+                let threads = Threads::own(max_threads.try_into().unwrap_or(1));
+                let epilogue = Epilogue { scale, ..(&post_ops).into() };
+                gemm::multiply(Level::current(), &threads, inputs, self.offsets, Outputs::new(result, epilogue))
             },
         )
     }
 }
 
-/// Scratch is not used. Callers allocate what they are told, and some treat zero as a failure.
+/// sparq does not use the caller's scratch. The size is not zero, because some callers treat zero as a failure.
 const SCRATCH_BYTES: i32 = 64;
 
-/// result (m x n) = the sum over k of (lhs (m x k) + lhs_offset) * (rhs (n x k) + rhs_offset), modulo 2^32.
+/// Multiplies two u8 matrices into i32, as gemmlowp's `multi_thread_gemm_i32` does.
 ///
-/// All are row-major without gaps. `max_threads` counts the caller; 0 means every usable CPU, and a negative number 1.
-/// `pool` and `scratch` are not used, and may be null.
+/// result[i][j] is the sum over d of (lhs[i][d] + lhs_offset) * (rhs[j][d] + rhs_offset), modulo 2^32. `lhs` is m x k,
+/// `rhs` is n x k, and `result` is m x n. All three are row-major and contiguous.
+///
+/// `max_threads` includes the calling thread. 0 means every usable CPU, and a negative number means 1. `pool` and
+/// `scratch` are not used, and may be null.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -141,7 +150,7 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_i32(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, Step::I32) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_i32", max_threads, ResultType::I32) }
 }
 
 /// Like `sparq_meta_multi_thread_gemm_i32`, with each sum converted to float and multiplied by `result_offset`.
@@ -166,11 +175,11 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_f(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, Step::F(result_offset)) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_f", max_threads, ResultType::F(result_offset)) }
 }
 
-/// Like `sparq_meta_multi_thread_gemm_i32`, with each sum becoming (sum + sum_offset) * multiplier modulo 2^32, which
-/// is then shifted right with rounding (left if `shift` is negative) and clamped to a byte.
+/// Like `sparq_meta_multi_thread_gemm_i32`, with u8 results. Each sum becomes (sum + sum_offset) * multiplier, modulo
+/// 2^32. That is shifted right with rounding, or left if `shift` is negative, and clamped to 0..255.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -194,10 +203,10 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemm_q8(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, Step::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_multi_thread_gemm_q8", max_threads, ResultType::Q8([sum_offset, multiplier, shift])) }
 }
 
-/// `sparq_meta_multi_thread_gemm_i32` with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_i32`, with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -217,10 +226,10 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_i32(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, Step::I32) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_i32", max_threads, ResultType::I32) }
 }
 
-/// `sparq_meta_multi_thread_gemm_f` with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_f`, with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -241,10 +250,10 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_f(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, Step::F(result_offset)) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_f", max_threads, ResultType::F(result_offset)) }
 }
 
-/// `sparq_meta_multi_thread_gemm_q8` with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_q8`, with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -267,10 +276,11 @@ pub unsafe extern "C" fn sparq_meta_multi_thread_gemv_q8(
     let _ = (pool, scratch);
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, Step::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_multi_thread_gemv_q8", max_threads, ResultType::Q8([sum_offset, multiplier, shift])) }
 }
 
-/// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with result rows `result_stride` elements apart.
+/// Like `sparq_meta_multi_thread_gemm_i32`, on the calling thread. The result's rows are `result_stride` elements
+/// apart.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -290,10 +300,10 @@ pub unsafe extern "C" fn sparq_meta_gemm_i32_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_i32_strided", 1, Step::I32) }
+    unsafe { call.run("sparq_meta_gemm_i32_strided", 1, ResultType::I32) }
 }
 
-/// `sparq_meta_multi_thread_gemm_f` on the calling thread, with result rows `result_stride` elements apart.
+/// Like `sparq_meta_multi_thread_gemm_f`, on the calling thread. The result's rows are `result_stride` elements apart.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -314,10 +324,10 @@ pub unsafe extern "C" fn sparq_meta_gemm_f_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_f_strided", 1, Step::F(result_offset)) }
+    unsafe { call.run("sparq_meta_gemm_f_strided", 1, ResultType::F(result_offset)) }
 }
 
-/// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with result rows `result_stride` elements apart.
+/// Like `sparq_meta_multi_thread_gemm_q8`, on the calling thread. The result's rows are `result_stride` elements apart.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -340,10 +350,10 @@ pub unsafe extern "C" fn sparq_meta_gemm_q8_strided(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [m, n, k], [lhs_offset, rhs_offset], result, result_stride);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemm_q8_strided", 1, Step::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_gemm_q8_strided", 1, ResultType::Q8([sum_offset, multiplier, shift])) }
 }
 
-/// `sparq_meta_multi_thread_gemm_i32` on the calling thread, with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_i32`, on the calling thread and with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -361,10 +371,10 @@ pub unsafe extern "C" fn sparq_meta_gemv_i32(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_i32", 1, Step::I32) }
+    unsafe { call.run("sparq_meta_gemv_i32", 1, ResultType::I32) }
 }
 
-/// `sparq_meta_multi_thread_gemm_f` on the calling thread, with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_f`, on the calling thread and with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -383,10 +393,10 @@ pub unsafe extern "C" fn sparq_meta_gemv_f(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_f", 1, Step::F(result_offset)) }
+    unsafe { call.run("sparq_meta_gemv_f", 1, ResultType::F(result_offset)) }
 }
 
-/// `sparq_meta_multi_thread_gemm_q8` on the calling thread, with m = 1.
+/// Like `sparq_meta_multi_thread_gemm_q8`, on the calling thread and with m = 1.
 ///
 /// # Safety
 /// The matrices have their sizes, and the result overlaps neither input.
@@ -407,48 +417,52 @@ pub unsafe extern "C" fn sparq_meta_gemv_q8(
     let _ = scratch;
     let call = Call::meta(lhs, rhs, [1, n, k], [lhs_offset, rhs_offset], result, n);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_meta_gemv_q8", 1, Step::Q8([sum_offset, multiplier, shift])) }
+    unsafe { call.run("sparq_meta_gemv_q8", 1, ResultType::Q8([sum_offset, multiplier, shift])) }
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_i32` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_i32`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemm_i32_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_f` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_f`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemm_f_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_q8` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_q8`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemm_q8_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_i32` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_i32`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemv_i32_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_f` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_f`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemv_f_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_q8` ignores.
+/// Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_q8`, which ignores its scratch.
 #[unsafe(no_mangle)]
 pub extern "C" fn sparq_meta_gemv_q8_scratch(_m: i32, _n: i32, _k: i32, _max_threads: i32) -> i32 {
     SCRATCH_BYTES
 }
 
-/// c (m x n) = c_offset * the sum over k of (a (m x k) + a_offset) * (b (k x n) + b_offset), which is modulo 2^32.
+/// Multiplies two u8 matrices into floats, as gemmlowp's `EightBitIntGemm` does.
 ///
-/// A matrix is row-major if its transpose flag is true, else column-major. `max_threads` is as for the meta functions.
+/// c[i][j] is `c_offset` times the sum over d of (a[i][d] + a_offset) * (b[d][j] + b_offset). The sum wraps modulo
+/// 2^32. `a` is m x k, `b` is k x n, and `c` is m x n.
+///
+/// A matrix is row-major if its transpose flag is true, and column-major otherwise. `max_threads` means the same as in
+/// `sparq_meta_multi_thread_gemm_i32`.
 ///
 /// # Safety
 /// The matrices have their sizes, and c overlaps neither input.
@@ -471,14 +485,19 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_f(
     c_offset: f32,
     ldc: i32,
 ) -> sparq_status {
-    let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
+    let matrices = [
+        MatrixArgument(a, transpose_a, lda),
+        MatrixArgument(b, !transpose_b, ldb),
+        MatrixArgument(c.cast(), transpose_c, ldc),
+    ];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, Step::F(c_offset)) }
+    unsafe { call.run("sparq_eight_bit_int_gemm_f", max_threads, ResultType::F(c_offset)) }
 }
 
-/// Like `sparq_eight_bit_int_gemm_f`, with each sum becoming (sum + c_offset) * c_mult_int modulo 2^32, which is then
-/// shifted right by 0 to 31 with rounding and clamped to a byte. With k = 0, c is not written.
+/// Like `sparq_eight_bit_int_gemm_f`, with u8 results. Each sum becomes (sum + c_offset) * c_mult_int, modulo 2^32.
+/// That is shifted right by `c_shift` with rounding, and clamped to 0..255. `c_shift` must be from 0 to 31. If k is 0,
+/// `c` is not written.
 ///
 /// # Safety
 /// The matrices have their sizes, and c overlaps neither input.
@@ -503,8 +522,14 @@ pub unsafe extern "C" fn sparq_eight_bit_int_gemm_q8(
     c_shift: i32,
     ldc: i32,
 ) -> sparq_status {
-    let matrices = [Lines(a, transpose_a, lda), Lines(b, !transpose_b, ldb), Lines(c.cast(), transpose_c, ldc)];
+    let matrices = [
+        MatrixArgument(a, transpose_a, lda),
+        MatrixArgument(b, !transpose_b, ldb),
+        MatrixArgument(c.cast(), transpose_c, ldc),
+    ];
     let call = Call::eight_bit([m, n, k], matrices, [a_offset, b_offset]);
     // SAFETY: the call describes the caller's matrices, which have those sizes.
-    unsafe { call.run("sparq_eight_bit_int_gemm_q8", max_threads, Step::CheckedQ8([c_offset, c_mult_int, c_shift])) }
+    unsafe {
+        call.run("sparq_eight_bit_int_gemm_q8", max_threads, ResultType::CheckedQ8([c_offset, c_mult_int, c_shift]))
+    }
 }

@@ -1,4 +1,4 @@
-//! The products of gemmlowp's template API. Refusals use the names of its fields.
+//! The products of gemmlowp's template API. Error messages use the names of gemmlowp's fields.
 
 use super::check::{guard_void, read};
 use super::context::sparq_context;
@@ -10,29 +10,29 @@ use crate::error::{Result, require};
 use crate::levels::Level;
 use crate::view::{Element, Layout, Memory};
 
-/// An operand of `sparq_meta_stream_gemm_i32`: lines of k bytes.
+/// An operand of `sparq_meta_stream_gemm_i32`. It is a u8 matrix of m or n lines, each with k elements.
 #[repr(C)]
 pub struct sparq_meta_stream {
     pub data: *const u8,
-    /// Element d of line x is `data[d * stride + x]` if this is true, else `data[x * stride + d]`.
+    /// If this is true, element d of line x is `data[d * stride + x]`. Otherwise it is `data[x * stride + d]`.
     pub column_major: bool,
     pub stride: i32,
-    /// Times the sum of a line, it is added to each result of that line.
+    /// The sum of a line's elements is multiplied by this, and added to each result that uses the line.
     pub multiplicative_sum_offset: i32,
-    /// Added to every result.
+    /// This is added to every result.
     pub additive_sum_offset: i32,
 }
 
-/// The stride between `lines` lines. The original never looks at that of a single line.
+/// Checks the stride between `lines` lines. gemmlowp ignores the stride if there is only one.
 fn line_stride(name: &'static str, given: i32, lines: usize, length: usize) -> Result<usize> {
     if lines == 1 { Ok(length) } else { stride(name, given, lines, length) }
 }
 
 impl sparq_meta_stream {
-    /// `names` are those of the stream, its data and its stride.
+    /// `names` are the names of the stream, its data and its stride, for error messages.
     ///
     /// # Safety
-    /// The stream is null or readable, and its data has these sizes and keeps the terms of [`Memory::of_caller`].
+    /// The stream is null or readable. Its data has these sizes, and meets the terms of [`Memory::of_caller`].
     #[inline(always)]
     unsafe fn view<'a>(stream: *const Self, names: [&'static str; 3], sizes: [usize; 2]) -> Result<Stream<'a>> {
         // SAFETY: it is null or readable.
@@ -53,11 +53,13 @@ unsafe fn multiply(
     context: *const sparq_context,
     [m, n, k]: [i32; 3],
     [left, right]: [*const sparq_meta_stream; 2],
-    (element, rule, scale): (Element, PostOps, f32),
+    (element, post_ops, scale): (Element, PostOps, f32),
     (result, result_stride): (*mut u8, i32),
 ) -> sparq_status {
     let body = || {
-        let (rows, columns, depth) = (dimension("m", m)?, dimension("n", n)?, dimension("k", k)?);
+        let rows = dimension("m", m)?;
+        let columns = dimension("n", n)?;
+        let k = dimension("k", k)?;
         if rows == 0 || columns == 0 {
             return Ok("empty");
         }
@@ -67,19 +69,21 @@ unsafe fn multiply(
         // SAFETY: each matrix has these sizes, the result overlaps neither input, and the context is null or live.
         let (left, right, result, context) = unsafe {
             (
-                sparq_meta_stream::view(left, ["left_stream", "lhs", "left_stream.stride"], [rows, depth])?,
-                sparq_meta_stream::view(right, ["right_stream", "rhs", "right_stream.stride"], [columns, depth])?,
+                sparq_meta_stream::view(left, ["left_stream", "lhs", "left_stream.stride"], [rows, k])?,
+                sparq_meta_stream::view(right, ["right_stream", "rhs", "right_stream.stride"], [columns, k])?,
                 matrix("result", Memory::of_caller(result), Layout::new(element, true, sizes, step / size))?,
                 sparq_context::get(context),
             )
         };
-        streams::multiply(Level::current(), &context.0, [left, right], (&rule, scale), result)
+        streams::multiply(Level::current(), &context.0, [left, right], (&post_ops, scale), result)
     };
     guard_void(name, |f| write!(f, "m={m} n={n} k={k}"), body)
 }
 
-/// result[i][j] = the dot product of the left stream's line i and the right one's line j, plus what both streams add,
-/// modulo 2^32. The result is m x n, with rows `result_stride` bytes apart.
+/// Multiplies two streams into an m x n matrix of i32, as gemmlowp's template `Gemm` does.
+///
+/// result[i][j] is the dot product of line i of the left stream and line j of the right one, plus the offsets of both
+/// streams, modulo 2^32. The result's rows are `result_stride` bytes apart.
 ///
 /// # Safety
 /// The context is null or live, the matrices have their sizes, and the result overlaps neither input.
@@ -94,9 +98,10 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_i32(
     result: *mut i32,
     result_stride: i32,
 ) -> sparq_status {
-    let (stage, result) = ((Element::I32, PostOps::Sum(Sum::PLAIN), 1.0), (result.cast(), result_stride));
-    // SAFETY: it has the terms of this function.
-    unsafe { multiply("sparq_meta_stream_gemm_i32", context, [m, n, k], [left_stream, right_stream], stage, result) }
+    let epilogue = (Element::I32, PostOps::Sum(Sum::PLAIN), 1.0);
+    let result = (result.cast(), result_stride);
+    // SAFETY: `multiply` has the same requirements as this function.
+    unsafe { multiply("sparq_meta_stream_gemm_i32", context, [m, n, k], [left_stream, right_stream], epilogue, result) }
 }
 
 /// Like `sparq_meta_stream_gemm_i32`, with each sum converted to float and multiplied by `scale`.
@@ -115,14 +120,15 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_f(
     result: *mut f32,
     result_stride: i32,
 ) -> sparq_status {
-    let stage = (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale);
+    let epilogue = (Element::F32, PostOps::Scaled(AddResidual(false), Activation::None), scale);
     let result = (result.cast(), result_stride);
-    // SAFETY: it has the terms of this function.
-    unsafe { multiply("sparq_meta_stream_gemm_f", context, [m, n, k], [left_stream, right_stream], stage, result) }
+    // SAFETY: `multiply` has the same requirements as this function.
+    unsafe { multiply("sparq_meta_stream_gemm_f", context, [m, n, k], [left_stream, right_stream], epilogue, result) }
 }
 
-/// Like `sparq_meta_stream_gemm_i32`, with each sum becoming sum * multiplicative_offset + rounding_offset, which is
-/// then shifted left (right if `shift` is negative), all modulo 2^32, and clamped to a byte.
+/// Like `sparq_meta_stream_gemm_i32`, with u8 results. Each sum becomes sum * multiplicative_offset + rounding_offset.
+/// That is shifted left, or right if `shift` is negative, and clamped to 0..255. The steps before the clamp wrap modulo
+/// 2^32.
 ///
 /// # Safety
 /// As for `sparq_meta_stream_gemm_i32`.
@@ -140,8 +146,8 @@ pub unsafe extern "C" fn sparq_meta_stream_gemm_q8(
     result: *mut u8,
     result_stride: i32,
 ) -> sparq_status {
-    let stage = (Element::U8, PostOps::Shift(Shift::wrapping(multiplicative_offset, rounding_offset, shift)), 1.0);
+    let epilogue = (Element::U8, PostOps::Shift(Shift::wrapping(multiplicative_offset, rounding_offset, shift)), 1.0);
     let result = (result, result_stride);
-    // SAFETY: it has the terms of this function.
-    unsafe { multiply("sparq_meta_stream_gemm_q8", context, [m, n, k], [left_stream, right_stream], stage, result) }
+    // SAFETY: `multiply` has the same requirements as this function.
+    unsafe { multiply("sparq_meta_stream_gemm_q8", context, [m, n, k], [left_stream, right_stream], epilogue, result) }
 }

@@ -22,7 +22,8 @@ unsafe fn run(
 ) -> sparq_status {
     let body = || {
         let (rows, count) = (dimension("rows", rows)?, dimension("count", count)?);
-        let (length, [from, to]) = (tensor("output", [1, 1, rows, count])?, transform.elements());
+        let length = tensor("output", [1, 1, rows, count])?;
+        let [from, to] = transform.elements();
         if length == 0 {
             return Ok("empty");
         }
@@ -43,9 +44,10 @@ unsafe fn run(
     guard_void(name, |f| write!(f, "rows={rows} count={count}"), body)
 }
 
-/// output = (input - range_min) * range_scale + range_offset, truncated and clamped to a byte. NaN gives 0.
+/// Quantizes floats to u8: output = (input - range_min) * range_scale + range_offset. The result is truncated and
+/// clamped to 0..255, and NaN gives 0.
 ///
-/// Here and in the other transforms, each float operation rounds by itself.
+/// In all of these transforms, each float operation is rounded separately, with no fused multiply-add.
 ///
 /// # Safety
 /// The context is null or live, and the arrays have `count` elements and do not overlap.
@@ -64,7 +66,7 @@ pub unsafe extern "C" fn sparq_meta_quantize(
     unsafe { run("sparq_meta_quantize", context, transform, [1, count], (input.cast(), None), output) }
 }
 
-/// output = (input - range_offset) * range_scale + range_min.
+/// Converts u8 to floats: output = (input - range_offset) * range_scale + range_min.
 ///
 /// # Safety
 /// As for `sparq_meta_quantize`.
@@ -83,8 +85,10 @@ pub unsafe extern "C" fn sparq_meta_dequantize(
     unsafe { run("sparq_meta_dequantize", context, transform, [1, count], (input, None), output.cast()) }
 }
 
+/// Requantizes i32 to u8. The result is rounded to nearest even and clamped to 0..255, and NaN gives 0.
+///
 /// With t = (input - input_range_offset) * input_range_scale + (input_range_min - output_range_min),
-/// output = t * one_over_output_range_scale + output_range_offset, rounded to even and clamped to a byte. NaN gives 0.
+/// output = t * one_over_output_range_scale + output_range_offset.
 ///
 /// # Safety
 /// As for `sparq_meta_quantize`.
@@ -109,7 +113,7 @@ pub unsafe extern "C" fn sparq_meta_requantize(
     unsafe { run("sparq_meta_requantize", context, transform, [1, count], (input.cast(), None), output) }
 }
 
-/// Raises each byte to `low`, and then lowers it to `high`.
+/// Clamps each byte: output = min(max(input, low), high).
 ///
 /// # Safety
 /// As for `sparq_meta_quantize`, but the output may be the input.
@@ -127,9 +131,11 @@ pub unsafe extern "C" fn sparq_meta_min_max(
     unsafe { run("sparq_meta_min_max", context, transform, [1, count], (input, None), output) }
 }
 
+/// Adds a u8 bias to each row of a u8 input, giving i32. The input and the output are contiguous `rows` x `count`
+/// matrices, and the bias has `count` elements. The result is truncated and saturated, and NaN gives 0.
+///
 /// With t = (input * input_range_scale + input_range_min) + (bias * bias_range_scale + bias_range_min),
-/// output = (t - output_range_min) * one_over_output_range_scale + output_range_offset, truncated and saturated. NaN
-/// gives 0. The input and the output are `rows` x `count` without gaps, and the bias is one such row.
+/// output = (t - output_range_min) * one_over_output_range_scale + output_range_offset.
 ///
 /// # Safety
 /// The context is null or live, the arrays have their sizes, and the output overlaps neither of the others.

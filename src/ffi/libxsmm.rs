@@ -2,7 +2,7 @@
 
 use super::check::{guard_void, not_null, read};
 use crate::api::check::{dimension, matrix};
-use crate::compat::libxsmm::{Block, Plan, Slice, SliceGrid, Slices, Storage};
+use crate::compat::libxsmm::{ComputeBlock, Plan, Slice, SliceGrid, SliceStorage, Slices};
 use crate::error::{Result, refuse, require};
 use crate::levels::Level;
 use crate::view::{Element, Layout, Memory};
@@ -10,10 +10,10 @@ use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-/// The upper 16 bits of a float.
+/// A bf16 number, which is the upper 16 bits of a float.
 pub type libxsmm_bfloat16 = u16;
 
-/// Element types. Nothing reads the handle's field of this type: each function's name gives its own.
+/// The element types. sparq ignores the handle's `datatype`, because each function's name gives its type.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum libxsmm_spmdm_datatype {
@@ -27,11 +27,11 @@ pub struct libxsmm_spmdm_handle {
     pub m: c_int,
     pub n: c_int,
     pub k: c_int,
-    /// Rows in a slice of A.
+    /// The number of rows in a slice of A.
     pub bm: c_int,
-    /// Columns in a compute block.
+    /// The number of columns in a compute block.
     pub bn: c_int,
-    /// Columns in a slice of A.
+    /// The number of columns in a slice of A.
     pub bk: c_int,
     /// m / bm, rounded up.
     pub mb: c_int,
@@ -39,7 +39,7 @@ pub struct libxsmm_spmdm_handle {
     pub nb: c_int,
     /// k / bk, rounded up.
     pub kb: c_int,
-    /// Private, like the fields after it.
+    /// This field and those after it are private.
     pub datatype: MaybeUninit<libxsmm_spmdm_datatype>,
     pub base_ptr_scratch_A: *mut c_char,
     pub base_ptr_scratch_B_scratch_C: *mut c_char,
@@ -51,18 +51,18 @@ pub struct libxsmm_spmdm_handle {
 pub struct libxsmm_CSR_sparseslice {
     /// Row i has the entries from `rowidx[i]` up to `rowidx[i + 1]`.
     pub rowidx: *mut u16,
-    /// Each entry's column within the slice. A row's entries may be in any order, and are quickest if these rise.
+    /// Each entry's column within the slice. A row's entries may be in any order, but sorted ones are fastest.
     pub colidx: *mut u16,
     pub values: *mut f32,
 }
 
 impl libxsmm_spmdm_handle {
-    /// The private fields hold the bounds of the storage and the rows in a compute block.
-    fn new(plan: &Plan, storage: &Storage) -> Self {
+    /// The private fields hold the two ends of the storage, and the number of rows in a compute block.
+    fn new(plan: &Plan, storage: &SliceStorage) -> Self {
         let grid = &plan.grid;
         let [m, n, k] = [grid.rows, plan.columns, grid.k].map(|size| size as c_int);
-        let [bm, bn, bk] = [grid.slice_rows, plan.block_columns, grid.slice_depth].map(|size| size as c_int);
-        let [mb, nb, kb] = [grid.row_slices, plan.column_blocks, grid.depth_slices].map(|size| size as c_int);
+        let [bm, bn, bk] = [grid.slice_rows, plan.block_columns, grid.slice_k].map(|size| size as c_int);
+        let [mb, nb, kb] = [grid.row_slices, plan.column_blocks, grid.k_slices].map(|size| size as c_int);
         #[rustfmt::skip]
         let handle = Self {
             m, n, k, bm, bn, bk, mb, nb, kb,
@@ -74,7 +74,7 @@ impl libxsmm_spmdm_handle {
         handle
     }
 
-    /// The plan of a handle. One that is all zeros, or was destroyed, has no slices and no blocks.
+    /// Reads the plan from a handle. A handle that is all zeros, or was destroyed, has no slices and no blocks.
     ///
     /// # Safety
     /// The pointer is null, or readable.
@@ -83,17 +83,12 @@ impl libxsmm_spmdm_handle {
         // SAFETY: the handle is null or readable.
         let handle = unsafe { read("handle", handle) }?;
         let size = |field: c_int| field as u32 as usize;
-        let (rows, depth, row_slices, depth_slices) =
-            (size(handle.m), size(handle.k), size(handle.mb), size(handle.kb));
+        let rows = size(handle.m);
+        let k = size(handle.k);
+        let row_slices = size(handle.mb);
+        let k_slices = size(handle.kb);
         Ok(Plan {
-            grid: SliceGrid {
-                rows,
-                k: depth,
-                slice_rows: size(handle.bm),
-                slice_depth: size(handle.bk),
-                row_slices,
-                depth_slices,
-            },
+            grid: SliceGrid { rows, k, slice_rows: size(handle.bm), slice_k: size(handle.bk), row_slices, k_slices },
             columns: size(handle.n),
             block_rows: size(handle.memory_for_scratch_per_thread).max(1),
             block_columns: size(handle.bn),
@@ -106,10 +101,11 @@ fn is_transposed(flag: c_char) -> bool {
     matches!(flag.to_ne_bytes(), [b't' | b'T'])
 }
 
-/// Sets up `*handle` for products of this shape, and points `*slices` to mb * kb slices that the handle owns.
+/// Initializes `*handle` for products of this shape, and sets `*slices` to an array of mb * kb slices that the handle
+/// owns.
 ///
-/// `max_threads` only guides how many compute blocks there are. If a size is negative or cannot be served, `*slices` is
-/// null and the handle has no blocks.
+/// `max_threads` only influences the number of compute blocks. If a size is negative or too large, or memory runs out,
+/// `*slices` is null and the handle has no blocks.
 ///
 /// # Safety
 /// `handle` and `slices` are null, or writable.
@@ -145,7 +141,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
                 most <= c_int::MAX as usize,
                 "M = {M}, N = {N} and K = {K} need {most} blocks, more than an int can count"
             );
-            let storage = Storage::allocate(&plan.grid)?;
+            let storage = SliceStorage::allocate(&plan.grid)?;
             // SAFETY: neither pointer is null, so both are writable.
             unsafe {
                 handle.write_unaligned(libxsmm_spmdm_handle::new(&plan, &storage));
@@ -156,19 +152,20 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
     );
 }
 
-/// Frees the handle's slices, and leaves it with no blocks. Null, an all-zero handle and a second call are harmless.
+/// Frees the handle's slices, and leaves it with no blocks. It does nothing for null, an all-zero handle, or a handle
+/// that was already destroyed.
 ///
 /// # Safety
-/// `handle` is one of those, or was set up by `libxsmm_spmdm_init`.
+/// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle) {
     if handle.is_null() {
         return;
     }
-    // SAFETY: `init` left the two pointers null or the ends of its storage, and they are cleared here.
+    // SAFETY: `init` set the two pointers to null or to the ends of its storage, and they are cleared here.
     unsafe {
         let old = handle.read_unaligned();
-        Storage { slices: old.base_ptr_scratch_A.cast(), end: old.base_ptr_scratch_B_scratch_C.cast() }.free();
+        SliceStorage { slices: old.base_ptr_scratch_A.cast(), end: old.base_ptr_scratch_B_scratch_C.cast() }.free();
         let (base_ptr_scratch_A, base_ptr_scratch_B_scratch_C) = (null_mut(), null_mut());
         handle.write_unaligned(libxsmm_spmdm_handle {
             mb: 0,
@@ -195,7 +192,7 @@ unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: i
     }
 }
 
-/// The number of create blocks: mb * kb, one for each slice.
+/// Returns the number of create blocks, which is mb * kb: one for each slice.
 ///
 /// # Safety
 /// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
@@ -205,7 +202,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_get_num_createSparseSlice_blocks(handle: 
     unsafe { count_blocks("libxsmm_spmdm_get_num_createSparseSlice_blocks", handle, |plan| plan.grid.count()) }
 }
 
-/// The number of compute blocks. They write disjoint parts of C.
+/// Returns the number of compute blocks. Each one writes a separate part of C.
 ///
 /// # Safety
 /// `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
@@ -238,7 +235,8 @@ unsafe fn create(
     slices: *mut libxsmm_CSR_sparseslice,
     block_id: c_int,
 ) {
-    // SAFETY: the handle is `init`'s, A has its sizes, and the slice has room for its block and is this call's alone.
+    // SAFETY: the handle came from `init`, and A has its sizes. The slice has room for its block, and only this call
+    // uses it.
     guard_void(
         name,
         move |f| unsafe { describe(f, handle, block_id) },
@@ -249,20 +247,20 @@ unsafe fn create(
             let a =
                 matrix("a", Memory::of_caller(a), Layout::dense(element, !is_transposed(transa), [grid.rows, grid.k]))?;
             not_null("slices", slices)?;
-            let (rows, depth) = grid.extent(block_id as usize);
-            (*slices.cast::<Slice>().add(block_id as usize)).fill(Level::current(), &a.block(rows, depth))?;
+            let (rows, k) = grid.extent(block_id as usize);
+            (*slices.cast::<Slice>().add(block_id as usize)).fill(Level::current(), &a.block(rows, k))?;
             Ok(if is_transposed(transa) { "transposed" } else { "rows" })
         },
     );
 }
 
-/// Fills `slices[block_id]` with the elements of its part of A that are not 0.0 or -0.0.
+/// Compresses one block of A into `slices[block_id]`, dropping the elements that are 0.0 or -0.0.
 ///
-/// A is row-major, m x k, or k x m if `transa` is 'T' or 't'. Blocks may run in any order and at once. `tid` and
-/// `nthreads` are not used.
+/// A is a row-major m x k matrix, or k x m if `transa` is 'T' or 't'. Blocks may run in any order, and concurrently.
+/// `tid` and `nthreads` are not used.
 ///
 /// # Safety
-/// `a` has m * k elements, and the slice has room for bm * bk entries, as the handle's own do.
+/// `a` has m * k elements. The slice has room for bm * bk entries, which is true of the slices that the handle owns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_fp32_thread(
     handle: *const libxsmm_spmdm_handle,
@@ -287,7 +285,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_createSparseSlice_fp32_thread(
     }
 }
 
-/// The same for bf16 elements. The slice's values are floats.
+/// Like `libxsmm_spmdm_createSparseSlice_fp32_thread`, for a bf16 matrix A. The slice's values are still floats.
 ///
 /// # Safety
 /// As for `libxsmm_spmdm_createSparseSlice_fp32_thread`.
@@ -329,7 +327,8 @@ unsafe fn compute(
     c: *mut f32,
     block_id: c_int,
 ) {
-    // SAFETY: the handle is `init`'s, the slices are filled, B and C have its sizes, and only this call writes this block.
+    // SAFETY: the handle came from `init`, the slices are filled, and B and C have the handle's sizes. Only this call
+    // writes this block.
     guard_void(
         name,
         move |f| unsafe { describe(f, handle, block_id) },
@@ -357,15 +356,17 @@ unsafe fn compute(
             }
             let b = matrix("b", Memory::of_caller(b), Layout::dense(element, is_transposed(transb), [width, grid.k]))?;
             let (b, c) = (b.block(columns.clone(), 0..grid.k), c.block(rows.clone(), columns));
-            Block { a: Slices::new(grid, slices.cast()), rows, b, beta, c }.compute(Level::current(), &plan)
+            ComputeBlock { a: Slices::new(grid, slices.cast()), rows, b, beta, c }.compute(Level::current(), &plan)
         },
     );
 }
 
-/// Computes one block of C = A * B + beta * C, after every create block has run.
+/// Computes one block of C = A * B + beta * C. Call it only after every create block has finished.
 ///
-/// B is row-major, k x n, or n x k if `transb` is 'T' or 't'; C is m x n, or n x m, likewise. If `*beta` is zero, C is not
-/// read. Blocks may run in any order and at once. `transa`, `alpha`, `tid` and `nthreads` are not used.
+/// B is a row-major k x n matrix, or n x k if `transb` is 'T' or 't'. C is m x n, or n x m if `transc` is 'T' or 't'.
+/// If `*beta` is zero, C is not read.
+///
+/// Blocks may run in any order, and concurrently. `transa`, `alpha`, `tid` and `nthreads` are not used.
 ///
 /// # Safety
 /// `slices` are mb * kb valid slices, `b` has k * n elements and `c` has m * n.
@@ -390,8 +391,9 @@ pub unsafe extern "C" fn libxsmm_spmdm_compute_fp32_thread(
     unsafe { compute("libxsmm_spmdm_compute_fp32_thread", handle, [transb, transc], slices, inputs, c, block_id) }
 }
 
-/// The same for bf16 elements of B. C is float. In `*beta`, the bits 0 to 127 are those whole numbers, and any others a
-/// bf16.
+/// Like `libxsmm_spmdm_compute_fp32_thread`, for a bf16 matrix B. C is still float.
+///
+/// If the bits of `*beta` are from 0 to 127, they are read as that integer. Any other bits are read as a bf16.
 ///
 /// # Safety
 /// As for `libxsmm_spmdm_compute_fp32_thread`.

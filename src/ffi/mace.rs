@@ -1,4 +1,4 @@
-//! What MACE's `Gemv` calls.
+//! The function behind MACE's `Gemv`.
 
 use super::check::guard;
 use super::layer::sparq_dtype;
@@ -9,10 +9,12 @@ use crate::view::{Element, Memory};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-/// For each of `batch` items, output = lhs (`lhs_height` x `lhs_width`, row-major) * rhs + bias, on the calling thread.
+/// Computes output = lhs * rhs + bias for each of `batch` items, on the calling thread. `lhs` is a row-major
+/// `lhs_height` x `lhs_width` matrix, and `rhs` is a vector.
 ///
-/// Every array holds `element_type`, which is `SPARQ_F32` or `SPARQ_BF16`, and has no gaps. An operand whose `_batched` is 0
-/// serves every item, as does the bias, which may be null. Sums are floats, and a bf16 result is truncated once.
+/// Every array is contiguous and holds `element_type`, which is `SPARQ_F32` or `SPARQ_BF16`. If `lhs_batched` or
+/// `rhs_batched` is 0, all items share that operand. They always share the bias, which may be null. Sums are kept as
+/// floats, and a bf16 result is truncated once, at the end.
 ///
 /// # Safety
 /// The arrays have these sizes, and the output overlaps none of the others.
@@ -38,7 +40,8 @@ pub unsafe extern "C" fn sparq_mace_gemv(
             if !matches!(element, Element::F32 | Element::Bf16) {
                 refuse!(Unsupported, "element_type {element:?} is neither F32 nor BF16");
             }
-            let (lhs, rhs) = ((Memory::of_caller(lhs), lhs_batched != 0), (Memory::of_caller(rhs), rhs_batched != 0));
+            let lhs = (Memory::of_caller(lhs), lhs_batched != 0);
+            let rhs = (Memory::of_caller(rhs), rhs_batched != 0);
             let bias = (!bias.is_null()).then(|| Memory::of_caller(bias));
             Gemv { element, sizes: [batch, lhs_height, lhs_width], lhs, rhs, bias }.run(Memory::of_caller(output))
         },

@@ -1,7 +1,7 @@
-//! The C surfaces. Each export turns its pointers into views, calls an operation and turns an error into a status.
+//! The C API. Each export turns its pointers into views, calls an operation, and turns any error into a status.
 //!
-//! Items have their C names, and their comments become those of the headers. An enum that comes from C is declared
-//! `MaybeUninit`, because it may hold any value.
+//! Items have their C names, and their doc comments are copied into the generated headers, so they are user
+//! documentation. An enum that comes from C is declared `MaybeUninit`, because it may hold any value.
 #![allow(missing_docs, non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
 
 pub mod attention;

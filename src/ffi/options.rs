@@ -1,4 +1,4 @@
-//! What may change from run to run, and the quantizer that makes inputs for it.
+//! The options of a single run, and the functions that quantize inputs and weights.
 
 use super::check::{Versioned, enumerator, guard, read_sized};
 use super::library::sparq_status;
@@ -13,11 +13,13 @@ use std::mem::MaybeUninit;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum sparq_input_quantization {
-    /// They are part of the layer.
+    /// The scale and the zero point are fixed when the layer is created.
     SPARQ_INPUT_FIXED = 0,
-    /// Each row of a float input gets its own. An integer input's come with each run.
+    /// sparq quantizes each row of a float input with its own scale and zero point. For an integer input, you pass them
+    /// with each run.
     SPARQ_INPUT_PER_ROW,
-    /// A float input gets one pair for all rows. An integer input's come with each run.
+    /// sparq quantizes a float input with one scale and zero point for all rows. For an integer input, you pass them
+    /// with each run.
     SPARQ_INPUT_PER_TENSOR,
 }
 
@@ -26,27 +28,31 @@ impl sparq_input_quantization {
         [InputQuantization::Fixed, InputQuantization::PerRow, InputQuantization::PerTensor];
 }
 
-/// What one run adds to its layer. Start from all zeros.
+/// The options of a single run. Zero the struct, then set `struct_size` and the fields that you need.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct sparq_run_options {
-    /// sizeof(sparq_run_options).
+    /// Set this to sizeof(sparq_run_options).
     pub struct_size: usize,
-    /// Only for an integer input whose `input_quantization` is not `SPARQ_INPUT_FIXED`, which needs them.
+    /// The scales of an integer input. They are required if its `input_quantization` is not `SPARQ_INPUT_FIXED`, and
+    /// refused otherwise.
     pub input_scales: *const f32,
-    /// 1, or one for each row.
+    /// The number of scales: 1, or the number of rows.
     pub input_scale_count: usize,
-    /// Within the input's type.
+    /// The zero points that go with `input_scales`. Each must be within the range of the input's type.
     pub input_zero_points: *const i32,
-    /// 0, 1, or one for each row.
+    /// The number of zero points: 1, or the number of rows. With 0, the zero point is 0.
     pub input_zero_point_count: usize,
-    /// Null, or added to an f32 output before the activation. It is the output itself, or else does not overlap it.
+    /// An optional tensor that is added to an f32 output before the activation. It may be the output itself, but must
+    /// not overlap the output in any other way.
     pub residual: *const f32,
-    /// From one row to the next. A convolution's residual lies as its output does, and this is not read.
+    /// The number of elements from one row of the residual to the next. A convolution ignores this, because its
+    /// residual has the same layout as its output.
     pub residual_stride: i64,
-    /// Only for a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+    /// For a convolution only: the strides of the input's three outer axes, starting with the batch. A stride of 0
+    /// means that the axis is contiguous.
     pub input_strides: [i64; 3],
-    /// Likewise. The gaps are not written.
+    /// The same for a convolution's output. The gaps between its elements are not written.
     pub output_strides: [i64; 3],
 }
 
@@ -54,10 +60,11 @@ pub struct sparq_run_options {
 unsafe impl Versioned for sparq_run_options {}
 
 impl sparq_run_options {
-    /// The output comes with its stride, if it has one.
+    /// Reads the options. The tuple is the output and its stride, if it has one, to detect a residual that is the
+    /// output.
     ///
     /// # Safety
-    /// The pointer is null or readable. For `'a`, so are its arrays, at the sizes that they are used with.
+    /// The pointer is null or readable. Its arrays are readable for `'a`, at the sizes that they are used with.
     pub(super) unsafe fn read<'a>(
         options: *const Self,
         (output, stride): (*mut c_void, Option<i64>),
@@ -89,10 +96,11 @@ impl sparq_run_options {
     }
 }
 
-/// Rounds floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would. One result can
-/// then feed several layers.
+/// Quantizes floats to u8, as ONNX's `DynamicQuantizeLinear` does and as a layer with a float input would. Use it to
+/// quantize an input once for several layers.
 ///
-/// It writes one scale and one zero point, or one for each row. A scale is NaN if its values are not all finite.
+/// It writes one scale and one zero point for `SPARQ_INPUT_PER_TENSOR`, or one of each for every row for
+/// `SPARQ_INPUT_PER_ROW`. A scale is NaN if any of its values is infinite or NaN.
 ///
 /// # Safety
 /// The arrays have their sizes, and none overlaps another.
@@ -113,21 +121,19 @@ pub unsafe extern "C" fn sparq_quantize(
         "sparq_quantize",
         |f| write!(f, "rows={rows} columns={columns}"),
         || unsafe {
-            let (input, output) =
-                ((Memory::of_caller(input), input_stride), (Memory::of_caller(output), output_stride));
-            let (mode, terms) = (
-                enumerator("mode", mode, &sparq_input_quantization::ALL)?,
-                [Memory::of_caller(scales), Memory::of_caller(zero_points)],
-            );
-            quantize_memory(mode, [rows, columns], input, output, terms).map(|()| "quantize")
+            let input = (Memory::of_caller(input), input_stride);
+            let output = (Memory::of_caller(output), output_stride);
+            let mode = enumerator("mode", mode, &sparq_input_quantization::ALL)?;
+            let parameters = [Memory::of_caller(scales), Memory::of_caller(zero_points)];
+            quantize_memory(mode, [rows, columns], input, output, parameters).map(|()| "quantize")
         },
     )
 }
 
-/// Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
+/// Quantizes a contiguous matrix of weights to i8 from -127 to 127, with one scale for each row. Zeros stay zeros.
 ///
-/// The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
-/// It is NaN if the row is not all finite.
+/// The scale also keeps the sum of columns 2i and 2i + 1 at most 128 in magnitude, because x86 CPUs without VNNI
+/// multiply such weights faster. A row's scale is NaN if any of its weights is infinite or NaN.
 ///
 /// # Safety
 /// The arrays have their sizes, and none overlaps another.

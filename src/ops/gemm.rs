@@ -1,4 +1,4 @@
-//! Matrix products on raw operands: batched floats, and bytes with offsets.
+//! Dense matrix products whose operands are not packed in advance: batches of floats, and bytes with offsets.
 
 use crate::error::Result;
 use crate::formats::dense::{self, Factor, tiny};
@@ -8,7 +8,7 @@ use crate::pack::Operand;
 use crate::tasks::{Outputs, Path};
 use crate::view::Batch;
 
-/// Multiplies each item of `left` (rows by depth) and of `right` (columns by depth), with their offsets added.
+/// Multiplies each item of `left` (M by K) by that of `right` (N by K), after adding the offsets to their elements.
 #[inline(always)]
 pub fn multiply<'a>(
     level: &Level,
@@ -23,8 +23,8 @@ pub fn multiply<'a>(
     let factors = std::convert::identity(
         #[inline(always)]
         |item| {
-            let (left, right) =
-                (Operand::InPlace(left.item(item).simplified()), Operand::InPlace(right.item(item).simplified()));
+            let left = Operand::InPlace(left.item(item).simplified());
+            let right = Operand::InPlace(right.item(item).simplified());
             [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
         },
     );
@@ -52,7 +52,7 @@ mod tests {
         ]
     }
 
-    /// gemmlowp's output stage, from its definition.
+    /// gemmlowp's requantization, written from its definition.
     fn shifted(sum: i32, [offset, multiplier, shift]: [i32; 3], wraps: bool) -> f32 {
         let value = i64::from(sum.wrapping_add(offset).wrapping_mul(multiplier));
         let result = match shift {
@@ -79,12 +79,13 @@ mod tests {
             batch in select(vec![1, 1, 1, 3usize]),
             (alpha, beta) in select(vec![(1.0, 0.0), (1.0, 0.0), (2.0, 1.0), (-1.0f32, 0.0f32)]),
             offsets in prop::array::uniform2(prop_oneof![Just(0), Just(-128), -255..256, any::<i32>()]),
-            stage in (any::<i16>(), prop_oneof![1..4, any::<i32>()], -10..35),
+            requantization in (any::<i16>(), prop_oneof![1..4, any::<i32>()], -10..35),
             threads in 1..5usize,
             seed: u64,
         ) {
             let mut random = Random(seed);
-            let (offsets, stage) = (if input == Element::U8 { offsets } else { [0, 0] }, [stage.0.into(), stage.1, stage.2]);
+            let offsets = if input == Element::U8 { offsets } else { [0, 0] };
+            let requantization = [requantization.0.into(), requantization.1, requantization.2];
             // The stride and size of a matrix, which has no gap after its last line.
             let layout = |outer: usize, inner: usize, lines_are_outer: bool, gap: usize| {
                 let (lines, length) = if lines_are_outer { (outer, inner) } else { (inner, outer) };
@@ -93,7 +94,8 @@ mod tests {
             let (left_stride, left_size) = layout(rows, k, left_along, gaps[0]);
             let (right_stride, right_size) = layout(columns, k, right_along, gaps[1]);
             let (stride, size) = layout(rows, columns, !transposed, gaps[2]);
-            let (left, right) = (Values::random(&mut random, input, batch * left_size), Values::random(&mut random, input, right_size));
+            let left = Values::random(&mut random, input, batch * left_size);
+            let right = Values::random(&mut random, input, right_size);
             let before = Values::random(&mut random, result, batch * size);
             let at = |outer: usize, step: usize, stride: usize, along: bool| if along { outer * stride + step } else { step * stride + outer };
 
@@ -110,7 +112,7 @@ mod tests {
                     (Element::Bf16, _) => f32::from_bits((alpha * sum as f32 + beta * *old).to_bits() & !0xFFFF),
                     (_, Element::I32) => sum as f32,
                     (_, Element::F32) => sum as f32 * 0.3,
-                    _ => shifted(sum, stage, wraps),
+                    _ => shifted(sum, requantization, wraps),
                 };
             }
             let post_ops = match (input, result) {
@@ -118,7 +120,7 @@ mod tests {
                 (Element::Bf16, _) => PostOps::Bf16(Blend { alpha, beta }),
                 (_, Element::I32) => PostOps::Sum(Sum::PLAIN),
                 (_, Element::F32) => PostOps::Scaled(AddResidual(false), Activation::None),
-                _ => PostOps::Shift(Shift::new(stage[0], stage[1], stage[2], wraps)),
+                _ => PostOps::Shift(Shift::new(requantization[0], requantization[1], requantization[2], wraps)),
             };
             for level in Level::supported() {
                 let mut actual = before.clone();

@@ -1,4 +1,4 @@
-//! Random layers for the tests, and their outputs from the definitions in `docs/api.md`, one element at a time.
+//! Random layers for the tests, and a reference that computes each output from the definitions in the user docs.
 
 use super::choice;
 use crate::epilogue::Activation;
@@ -34,7 +34,8 @@ impl Quantization {
             1 => (Just(F32), select(vec![F32, Bf16, F16]), Just(F32)),
             3 => (select(vec![U8, I8]), select(vec![U8, I8]), select(vec![U8, I8, I32, F32])),
         ];
-        let (bias, zero_point) = (select(vec![0, 1, 1, 1, 2]), select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]));
+        let bias = select(vec![0, 1, 1, 1, 2]);
+        let zero_point = select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]);
         let activation = select(vec![Activation::None, Activation::None, Activation::Relu, Activation::Relu6]);
         let output_scale = select(vec![0.0625, 0.0625, -0.0625]);
         (
@@ -80,7 +81,7 @@ impl Quantization {
 pub struct TestLayer {
     quantization: Quantization,
     sizes: [usize; 2],
-    along_depth: bool,
+    row_major: bool,
     weights: Values,
     bias: Option<Values>,
     zero_points: Values,
@@ -95,11 +96,12 @@ impl TestLayer {
         quantization: Quantization,
         channels: usize,
         k: usize,
-        along_depth: bool,
+        row_major: bool,
     ) -> TestLayer {
         let Quantization { input, weight, output, percent, per_channel, .. } = quantization;
         let mut any_of = |element| if input == F32 { 0 } else { Values::random(random, element, 1).get(0) };
-        let (input_zero_point, output_zero_point) = (any_of(input) as i32, any_of(output) as i32);
+        let input_zero_point = any_of(input) as i32;
+        let output_zero_point = any_of(output) as i32;
         let zero_points =
             Values::from_fn(I32, if per_channel[0] { channels.max(1) } else { 1 }, |_| match quantization.zero_point {
                 0 => 0,
@@ -110,12 +112,13 @@ impl TestLayer {
         // Half of the layers are uneven, as pruned ones are.
         let spread = random.between(0, 1) * percent;
         let percents: Vec<i64> = (0..channels).map(|_| percent + random.between(-spread, spread)).collect();
-        // A third have bytes that are modest, or all but a few pairs of them.
-        let (narrows, middle) = (random.between(0, 2) == 0 && input != F32, if weight == U8 { 128 } else { 0 });
+        // A third of the layers have non-saturating weights, or weights of which only a few pairs saturate.
+        let narrows = random.between(0, 2) == 0 && input != F32;
+        let middle = if weight == U8 { 128 } else { 0 };
         let reach = random.between(64, 65);
         let narrowed = |value: i64| if narrows { value.clamp(middle - reach, middle + 64) } else { value };
         let weights = Values::from_fn(weight, channels * k, |at| {
-            let channel = if along_depth { at / k } else { at % channels };
+            let channel = if row_major { at / k } else { at % channels };
             let zero_point = zero_points.get(channel % zero_points.count);
             if random.between(0, 99) < percents[channel] { narrowed(values.get(at)) } else { zero_point }
         });
@@ -126,13 +129,13 @@ impl TestLayer {
             }
             _ => Some(Values::random(random, if input == F32 { F32 } else { I32 }, channels)),
         };
-        // Powers of two make ties common, and other scales show a step that was fused or merged.
+        // Powers of two make rounding ties common. The other scales expose an operation that was fused or merged.
         let mut scale = || [1.0, 0.77, 1.3][random.between(0, 2) as usize] / (1 << random.between(5, 15)) as f32;
         let scales = (0..if per_channel[1] { channels.max(1) } else { 1 }).map(|_| scale()).collect();
         TestLayer {
             quantization,
             sizes: [channels, k],
-            along_depth,
+            row_major,
             weights,
             bias,
             zero_points,
@@ -153,13 +156,10 @@ impl TestLayer {
             values: if per_channel[1] { Unaligned::slice(&self.scales) } else { &[] },
             uniform: self.scales[0],
         };
-        let weights = RawWeights {
-            bytes: &self.weights,
-            layout: Layout::dense(weight, self.along_depth, self.sizes),
-            zero_points,
-        };
-        let (bias, output_zero_point) =
-            (Unaligned::slice(self.bias.as_deref().unwrap_or_default()), self.output_zero_point);
+        let weights =
+            RawWeights { bytes: &self.weights, layout: Layout::dense(weight, self.row_major, self.sizes), zero_points };
+        let bias = Unaligned::slice(self.bias.as_deref().unwrap_or_default());
+        let output_zero_point = self.output_zero_point;
         let conversion = Conversion {
             bias,
             scales,
@@ -181,7 +181,8 @@ impl TestLayer {
         )
     }
 
-    /// `input` gives the element that meets each of the channel's weights, or nothing where that is padding.
+    /// Computes one output. `input` returns the element that each of the channel's weights multiplies, or `None` for
+    /// padding.
     pub fn output(&self, channel: usize, input: impl Fn(usize) -> Option<i64>) -> f32 {
         let Quantization { output, round_away, activation, output_scale, .. } = self.quantization;
         let range = match activation {
@@ -191,7 +192,7 @@ impl TestLayer {
         };
         let zero_point = self.zero_points.get(channel % self.zero_points.count);
         let weight = |step| {
-            self.weights.get(if self.along_depth {
+            self.weights.get(if self.row_major {
                 channel * self.sizes[1] + step
             } else {
                 step * self.sizes[0] + channel
@@ -205,7 +206,8 @@ impl TestLayer {
         } else {
             self.scales[channel % self.scales.len()] * sum as f32
         };
-        let (steps, zero) = (real.clamp(range.0, range.1) * (1.0 / output_scale), self.output_zero_point as f32);
+        let steps = real.clamp(range.0, range.1) * (1.0 / output_scale);
+        let zero = self.output_zero_point as f32;
         let rounded = if round_away { (steps + zero).round() } else { steps.round_ties_even() + zero };
         match output {
             I32 => (sum as i32 as f32).max(range.0),

@@ -1,4 +1,4 @@
-//! How an idle worker sleeps.
+//! The primitive on which an idle worker sleeps.
 
 use super::system::Waiter;
 use std::sync::atomic::AtomicI32;
@@ -8,7 +8,7 @@ const ASLEEP: i32 = -1;
 const QUIET: i32 = 0;
 const RUNG: i32 = 1;
 
-/// Wakes one thread. A ring that finds it awake ends its next sleep at once.
+/// Wakes one thread. If the thread is awake when the alarm rings, its next sleep returns at once.
 pub struct Alarm {
     state: AtomicI32,
     waiter: Waiter,
@@ -19,7 +19,7 @@ impl Alarm {
         Alarm { state: AtomicI32::new(QUIET), waiter: Waiter::new() }
     }
 
-    /// Comes before the thread starts, also in a child of `fork`. Returns whether the alarm will work.
+    /// Must be called before the thread starts, and again in a child of `fork`. Returns whether the alarm will work.
     pub fn prepare(&self) -> bool {
         self.state.store(QUIET, Relaxed);
         self.waiter.prepare()
@@ -31,7 +31,7 @@ impl Alarm {
         }
     }
 
-    /// May return without a ring.
+    /// Sleeps until the alarm rings. It may also return spuriously.
     pub fn sleep(&self) {
         if self.state.compare_exchange(QUIET, ASLEEP, Relaxed, Relaxed).is_ok() {
             self.waiter.wait(&self.state, ASLEEP);

@@ -37,7 +37,7 @@ impl FloatMode {
         }
     }
 
-    /// Runs `work`, which must not unwind, in this mode, and gives the thread its own back.
+    /// Runs `work` in this mode, and then restores the thread's own. `work` must not unwind.
     pub fn apply_during<R>(self, work: impl FnOnce() -> R) -> R {
         let own = FloatMode::current();
         if own == self {

@@ -20,7 +20,7 @@ unsafe extern "C" {
     safe fn semaphore_wait(semaphore: u32) -> c_int;
 }
 
-/// A positive number of 32 or 64 bits.
+/// Reads a positive 32-bit or 64-bit value.
 fn sysctl(name: &CStr) -> Option<usize> {
     let (mut value, mut bytes) = (0usize, size_of::<usize>());
     // SAFETY: the name is a C string, and the call writes no more than the size that it is given.
@@ -28,7 +28,8 @@ fn sysctl(name: &CStr) -> Option<usize> {
     (status == 0 && value > 0).then_some(value)
 }
 
-/// The bytes of one core's L1 data cache and of its L2, or 0 where they are unknown. Level 0 is the fastest cores.
+/// Returns the bytes of one core's L1 data cache and of its L2, or 0 where they are unknown. `perflevel0` is the
+/// fastest cores.
 pub fn cache_sizes() -> [usize; 2] {
     [[c"hw.perflevel0.l1dcachesize", c"hw.l1dcachesize"], [c"hw.perflevel0.l2cachesize", c"hw.l2cachesize"]]
         .map(|names| names.into_iter().find_map(sysctl).unwrap_or(0))
@@ -63,10 +64,11 @@ pub(super) fn start_worker<W: Worker>(worker: &'static W) -> bool {
     unsafe { start_thread(W::STACK_BYTES, begin::<W>, std::ptr::from_ref(worker).cast_mut().cast()) }
 }
 
-/// Blocks one thread until it is woken. A Mach semaphore is the one public way that takes no lock on every version.
+/// Blocks one thread until it is woken. A Mach semaphore is the only public primitive that is lock-free on every
+/// version.
 pub struct Waiter {
     semaphore: AtomicU32,
-    /// The process that made it. A child of `fork` inherits none.
+    /// The process that created the semaphore. A child of `fork` does not inherit it.
     made_in: AtomicU32,
 }
 

@@ -1,7 +1,9 @@
-//! Threads, per-thread storage, mappings, the environment and stderr: the only place that knows the operating system.
+//! Threads, per-thread storage, memory mappings, the environment and stderr. No other module calls the operating
+//! system.
 //!
-//! The host may fork, cancel a thread or run out of memory at any moment. So nothing here waits for a lock, is a
-//! cancellation point, or uses `thread_local!`, whose first touch in a loaded library allocates and aborts on failure.
+//! The host may fork, cancel a thread or run out of memory at any moment. So nothing here waits for a lock or is a
+//! cancellation point. Nothing uses `thread_local!` either, because its first use in a dynamically loaded library
+//! allocates, and aborts if that fails.
 
 mod alarm;
 mod float_mode;
@@ -33,9 +35,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory;
 
-/// What one of our threads does, for as long as the process lasts.
+/// The body of one of sparq's threads, which runs until the process exits.
 trait Worker: Sync + 'static {
-    /// ASCII, and at most 15 bytes.
+    /// The thread's name, in at most 15 bytes of ASCII.
     const NAME: &CStr;
     const STACK_BYTES: usize;
 
@@ -51,7 +53,8 @@ pub fn reports_i8mm() -> bool {
     false
 }
 
-/// A value that is computed on first use. Unlike `OnceLock`, it has no state in which a `fork` could strand the child.
+/// A value that is computed on first use. Unlike `OnceLock`, it has no locked state that a child of `fork` could
+/// inherit.
 #[derive(Default)]
 pub struct Cached(AtomicU64);
 
@@ -62,7 +65,7 @@ impl Cached {
         Cached(AtomicU64::new(0))
     }
 
-    /// Threads that race may each compute, and all get the first result to be stored.
+    /// Threads that race may each call `compute`, but all of them get the first result that is stored.
     #[inline]
     pub fn get_or(&self, compute: impl FnOnce() -> u32) -> u32 {
         match self.0.load(Relaxed) {

@@ -1,4 +1,4 @@
-//! What Linux and macOS do alike.
+//! The code that Linux and macOS share.
 
 use super::text::Text;
 use super::{OutOfMemory, system};
@@ -10,7 +10,7 @@ use std::ptr::{NonNull, null_mut};
 
 type Begin = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 
-// The libc crate lacks the first, and wants a safe function for the second's thread.
+// The libc crate lacks `pthread_setcancelstate`, and its `pthread_create` takes only a safe function.
 unsafe extern "C" {
     safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
     fn pthread_create(
@@ -28,7 +28,7 @@ pub fn environment(name: &CStr) -> Option<Text<64>> {
     (!value.is_empty()).then(|| Text::written_by(|text| text.write_all(value.to_bytes())))
 }
 
-/// A clock that never goes back.
+/// Reads a monotonic clock, in microseconds.
 pub fn micros() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes only `time`.
@@ -50,7 +50,7 @@ pub fn write_to_stderr(bytes: &[u8]) {
     without_cancellation(|| unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) });
 }
 
-/// Zeros from the start of a page, which cost memory only where they are written. `bytes` is not 0.
+/// Maps zeroed, page-aligned memory, which becomes resident only where it is written. `bytes` must not be 0.
 pub fn map(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
     // SAFETY: a mapping at an address of the kernel's choice replaces nothing.
@@ -73,7 +73,7 @@ pub unsafe fn forbid_access(pointer: NonNull<u8>, bytes: usize) {
     assert_eq!(unsafe { libc::mprotect(pointer.as_ptr().cast(), bytes, libc::PROT_NONE) }, 0);
 }
 
-/// A key under which each thread may keep a mapping of that size, which is removed when the thread ends.
+/// Creates a key under which each thread may keep a mapping of `BYTES`. The mapping is removed when the thread ends.
 pub fn create_key<const BYTES: usize>() -> Option<usize> {
     unsafe extern "C" fn unmap<const BYTES: usize>(mapping: *mut c_void) {
         // SAFETY: `set_for_thread` requires a mapping of this size, and its thread has ended.
@@ -113,13 +113,16 @@ pub unsafe fn set_for_thread(key: usize, mapping: NonNull<u8>) -> bool {
 pub unsafe fn start_thread(stack_bytes: usize, begin: Begin, argument: *mut c_void) -> bool {
     // SAFETY: attributes and signal sets are plain C data, each set up before its use.
     unsafe {
-        let (mut attributes, mut thread, mut all, mut own) = (zeroed(), zeroed(), zeroed(), zeroed());
+        let mut attributes = zeroed();
+        let mut thread = zeroed();
+        let mut all = zeroed();
+        let mut own = zeroed();
         if libc::pthread_attr_init(&mut attributes) != 0 {
             return false;
         }
         libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
         libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
-        // The thread inherits this, so there is no moment at which it could take the host's signal.
+        // The new thread inherits this mask, so it can never receive one of the host's signals.
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut own);
         let error = pthread_create(&mut thread, &attributes, begin, argument);
@@ -129,7 +132,7 @@ pub unsafe fn start_thread(stack_bytes: usize, begin: Begin, argument: *mut c_vo
     }
 }
 
-/// Lets this thread take the signals of its own faults.
+/// Unblocks the signals that this thread's own faults raise.
 pub fn unblock_faults() {
     // SAFETY: a signal set is plain C data, and is emptied before its use.
     unsafe {

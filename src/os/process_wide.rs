@@ -1,4 +1,4 @@
-//! Scheduling on Windows and macOS, where a new thread takes neither its CPUs nor its priority from its starter.
+//! Scheduling on Windows and macOS, where a new thread inherits neither its CPUs nor its priority from its creator.
 
 use super::{Worker, system};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,7 +16,7 @@ pub fn cpu_quota() -> Option<usize> {
     None
 }
 
-/// Every worker has the default, and so serves any caller.
+/// Every worker has the default priority, and so serves any caller.
 pub struct Priority;
 
 impl Priority {
@@ -43,7 +43,7 @@ impl Resources {
         Resources { cpus_in_mask: cpus, usable_cpus: cpus }
     }
 
-    /// If the worker got a thread, returns that it has the default priority.
+    /// Returns `Some(true)` if the worker started, since it always has the default priority, and `None` if it did not.
     pub(in crate::os) fn spawn<W: Worker>(&self, worker: &'static W) -> Option<bool> {
         system::start_worker(worker).then_some(true)
     }

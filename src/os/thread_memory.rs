@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-/// A mapping for each thread that asks, which starts as zeros and lasts until the thread ends. The field is the system's
-/// key plus one, or 0 until one could be made.
+/// A separate mapping for each thread that asks for one. It starts as zeros, and lasts until the thread ends. The field
+/// is the system's thread-local key plus one, or 0 until a key has been created.
 pub struct ThreadMemory<const BYTES: usize>(AtomicUsize);
 
 impl<const BYTES: usize> ThreadMemory<BYTES> {
@@ -31,7 +31,8 @@ impl<const BYTES: usize> ThreadMemory<BYTES> {
     }
 
     fn create_key(&self) -> Option<usize> {
-        // From now on, threads may run our code as they end. Workers start later still.
+        // From now on, exiting threads may run the key's destructor, so the library must not be unloaded. Workers start
+        // only after this point.
         system::stay_loaded();
         if let Some(key) = system::create_key::<BYTES>()
             && self.0.compare_exchange(0, key + 1, AcqRel, Acquire).is_err()
@@ -44,8 +45,10 @@ impl<const BYTES: usize> ThreadMemory<BYTES> {
 
     #[cold]
     fn map_for_thread(&self) -> Option<NonNull<u8>> {
-        let (key, mapping) = (self.key().or_else(|| self.create_key())?, system::map(BYTES).ok()?);
-        // SAFETY: the key is never deleted, and was made for this size. A mapping that it refuses is unused.
+        let key = self.key().or_else(|| self.create_key())?;
+        let mapping = system::map(BYTES).ok()?;
+        // SAFETY: the key is never deleted, and was created for this size. If storing the mapping fails, nothing has
+        // used it.
         unsafe {
             if !system::set_for_thread(key, mapping) {
                 system::release(mapping, BYTES);

@@ -17,13 +17,13 @@ pub enum Failure {
     Panicked,
 }
 
-/// A limit that only the usable CPUs bound.
+/// The limit that means every usable CPU.
 const EVERY_CPU: usize = usize::MAX;
 
 /// The threads that a call may use.
 #[derive(Clone, Copy)]
 pub struct Threads {
-    /// The most, counting the caller.
+    /// The most threads, including the caller.
     limit: usize,
     host: Option<(ParallelFor, *mut c_void)>,
 }
@@ -51,7 +51,7 @@ impl Threads {
         Threads { host: Some((parallel_for, pool)), ..Threads::own(limit) }
     }
 
-    /// How many threads to use for work that is worth this many. At least 1.
+    /// Returns how many threads to use for work that justifies `worth` of them. It is at least 1.
     #[inline]
     pub fn count_up_to(&self, worth: usize) -> usize {
         match self.limit.min(worth) {
@@ -61,8 +61,8 @@ impl Threads {
         }
     }
 
-    /// Calls `task` once for each index below `tasks`, or at most once if it fails, on up to `count` threads. A panic
-    /// unwinds to the caller if the tasks are not shared, and is [`Failure::Panicked`] if they are.
+    /// Calls `task` once for each index below `tasks`, on up to `count` threads. After a failure, some may not have
+    /// run. A panic unwinds to the caller if only one thread is used, and becomes [`Failure::Panicked`] otherwise.
     #[inline]
     pub fn run(&self, count: usize, tasks: usize, task: impl Fn(usize, Scratch) + Sync) -> Result<(), Failure> {
         if count.min(tasks) <= 1 {
@@ -76,7 +76,7 @@ impl Threads {
         let (next, panicked) = (AtomicUsize::new(0), AtomicBool::new(false));
         let job = Job { task, tasks, batch: (tasks / count / 16).max(1), next, panicked, mode: FloatMode::current() };
         match self.host {
-            // The host's loop probably waits at a cancellation point.
+            // The host's loop probably waits at a cancellation point, so cancellation is deferred.
             // SAFETY: `of_host` requires the loop to return only after every task, so the job outlives them.
             Some((parallel_for, pool)) => system::without_cancellation(|| unsafe {
                 parallel_for(pool, count as i64, Some(work_for_host), (&raw const job).cast_mut().cast())
@@ -86,7 +86,7 @@ impl Threads {
         if job.panicked.into_inner() {
             return Err(Failure::Panicked);
         }
-        // Tasks are left only if no thread had scratch.
+        // Tasks are left over only if no thread could get scratch.
         if job.next.into_inner() < tasks { Err(Failure::OutOfMemory) } else { Ok(()) }
     }
 }
@@ -95,17 +95,19 @@ impl Threads {
 pub(super) struct Job<'a> {
     task: &'a (dyn Fn(usize, Scratch) + Sync),
     tasks: usize,
-    /// How many a thread takes at a time.
+    /// The number of tasks that a thread takes at a time.
     batch: usize,
     next: AtomicUsize,
     panicked: AtomicBool,
-    /// The caller's, so that results do not depend on which thread ran a task.
+    /// The caller's floating-point mode. Every thread adopts it, so that results do not depend on which one ran a task.
     mode: FloatMode,
 }
 
 impl Job<'_> {
-    /// A thread that cannot get scratch leaves the tasks to the others. This never unwinds, since other threads borrow
-    /// the job: its ABI aborts if even the drop of a panic's payload panics.
+    /// Runs tasks until none are left. A thread that cannot get scratch leaves them to the others.
+    ///
+    /// This must never unwind, because other threads borrow the job. So it is `extern "C"`, which aborts if even
+    /// dropping a panic's payload panics.
     pub(super) extern "C" fn work(&self) {
         let take_tasks = |mut scratch: Scratch| {
             while let first = self.next.fetch_add(self.batch, Relaxed)
@@ -129,7 +131,8 @@ unsafe extern "C" fn work_for_host(job: *mut c_void, _: i64) {
 
 #[cfg(test)]
 impl Threads {
-    /// `count` threads, whatever the CPUs: our own workers for 2, and otherwise a host that starts a thread for each.
+    /// Gives `count` threads on any machine: sparq's own workers for 2, and above that a host pool that spawns a thread
+    /// for each.
     pub fn for_test(count: usize) -> Threads {
         unsafe extern "C" fn spawn_each(_: *mut c_void, count: i64, task: Option<Task>, data: *mut c_void) {
             let data = std::sync::atomic::AtomicPtr::new(data);

@@ -1,11 +1,11 @@
-//! Our own worker threads, started when a call first asks for that many, and the count of CPUs that bounds them.
+//! sparq's own thread pool, and the count of usable CPUs that limits it. Workers start when a call first needs them.
 //!
-//! Each worker watches its seat. A caller puts its work on idle seats and starts on it too; when no tasks are left it
-//! takes back the offers that were not picked up. So a call allocates nothing, takes no lock, and never waits for a
-//! worker to wake or to finish another caller's work.
+//! Each worker polls its own mailbox, a [`Seat`]. A caller offers its job to idle seats, and works on the job too. When
+//! no tasks are left, it withdraws the offers that were not picked up. So a call allocates nothing, takes no lock, and
+//! never waits for a worker to wake or to finish another caller's job.
 //!
-//! A child of `fork` knows by its process id that the workers are not its own. A handler could not tell it so: one that
-//! is registered while another thread is forking does not run.
+//! A child of `fork` detects by its process id that the workers are not its own. A `pthread_atfork` handler would not
+//! be reliable, because one that is registered while another thread is forking does not run.
 
 use super::alarm::Alarm;
 use super::system::{self, Priority, Resources};
@@ -18,9 +18,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 const MOST_HELPERS: usize = 255;
-/// Workers of a low priority take seats too, and must leave some for better ones.
+/// Low-priority workers occupy seats too, so there are extra seats for workers of a higher priority.
 const MOST_WORKERS: usize = 4 * MOST_HELPERS;
-/// How long a worker polls before it sleeps. Waking takes about 50 µs, which the layers of a model should not pay.
+/// How long a worker polls before it sleeps. Waking takes about 50 µs, which consecutive layers of a model should not
+/// pay.
 const POLLING_MICROS: u64 = 300;
 const MILLISECOND: u64 = 1000;
 
@@ -36,19 +37,20 @@ struct Seat {
 
 struct Offer {
     job: *const Job<'static>,
-    /// Seats that have finished with this offer, or from which it was taken back.
+    /// The number of seats that have finished with this offer, or from which it was withdrawn.
     settled: AtomicUsize,
 }
 
 static SEATS: [Seat; MOST_WORKERS] = [const { Seat { offer: AtomicPtr::new(IDLE), alarm: Alarm::new() } }; _];
-/// The highest rank of caller that each seat serves: any, or its starter's if it could not take the process's priority.
+/// The highest [`Priority::rank`] of caller that each seat serves. It is `ANY_RANK`, unless the worker could not take
+/// the process's priority. Then it is the rank of the thread that started it.
 static RANKS: [AtomicI32; MOST_WORKERS] = [const { AtomicI32::new(0) }; _];
 const ANY_RANK: i32 = i32::MAX;
 /// How many seats have a worker, in the process whose id is `STARTED_IN`.
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 
-/// The last survey's CPUs, with and without the quota, and when to look for more.
+/// The CPU counts from the last survey, with and without the quota, and the time at which to check for more.
 static USABLE_CPUS: AtomicUsize = AtomicUsize::new(0);
 static CPUS_IN_MASKS: AtomicUsize = AtomicUsize::new(0);
 static NEXT_LOOK: AtomicU64 = AtomicU64::new(0);
@@ -58,8 +60,8 @@ pub fn usable_cpus_up_to(wanted: usize) -> usize {
     wanted.min(if known < wanted && (known == 0 || may_have_more_than(known)) { survey().usable_cpus } else { known })
 }
 
-/// A survey visits every thread, so it waits for a cheap sign that a mask or the quota was lifted. This looks once a
-/// second. Being held to one CPU costs the most, so then every call checks its own mask.
+/// A survey visits every thread, so it runs only after a cheap sign that a mask or the quota has grown. This checks for
+/// one once a second. Being limited to one CPU costs the most, so in that case every call also checks its own mask.
 fn may_have_more_than(known: usize) -> bool {
     let (now, in_masks) = (system::micros(), CPUS_IN_MASKS.load(Relaxed));
     if now < NEXT_LOOK.load(Relaxed) {
@@ -82,7 +84,7 @@ fn survey() -> Resources {
 pub fn share(job: &Job, helpers: usize) {
     let (helpers, process) = (helpers.min(MOST_HELPERS), std::process::id());
     let started = || if STARTED_IN.load(Acquire) == process { STARTED.load(Acquire) } else { 0 };
-    // Asking takes system calls, which only a seat with a rank makes necessary.
+    // Reading the rank takes system calls, so it is done only if some seat is limited to a rank.
     let rank = LazyCell::new(|| Priority::of_this_thread().rank());
     let suits = |number: &usize| RANKS[*number].load(Relaxed) == ANY_RANK || RANKS[*number].load(Relaxed) >= *rank;
     if (0..started()).filter(suits).take(helpers).count() < helpers {
@@ -106,22 +108,24 @@ pub fn share(job: &Job, helpers: usize) {
     }
 }
 
-/// One step of a busy wait, which now and then lets a thread that shares the core run.
+/// One step of a busy wait. It yields now and then, so that a thread on the same core can run.
 fn pause(spins: &mut u32) {
     *spins = spins.wrapping_add(1);
     if spins.is_multiple_of(256) { std::thread::yield_now() } else { spin_loop() }
 }
 
-/// If threads cannot be started, or another caller is starting some, the work is done without them.
+/// Starts workers until `wanted` of them suit the caller. If that fails, or another caller is already starting some,
+/// the job runs without them.
 #[cold]
 fn start(wanted: usize, process: u32) {
-    /// The process in which a thread is here. Any other id is a parent's, and binds nobody.
+    /// The id of the process in which a thread is running this function. Any other id was inherited by `fork`, and is
+    /// ignored.
     static STARTING_IN: AtomicU32 = AtomicU32::new(0);
-    /// Failures in a row, and when to try again.
+    /// The number of consecutive failures, and the time at which to try again.
     static FAILURES: AtomicU32 = AtomicU32::new(0);
     static NEXT_TRY: AtomicU64 = AtomicU64::new(0);
 
-    // The caller's scratch comes first, lest a stack take the last of the address space.
+    // Map the caller's scratch first, so that a worker's stack cannot take the last of the address space.
     if with_scratch(|_| ()).is_err() || STARTING_IN.swap(process, Acquire) == process {
         return;
     }

@@ -4,22 +4,24 @@ use crate::isa::{Arithmetic, Float, Isa, MAX_LANES, kernel, prefetch};
 use crate::pack::{ElementType, Reader, with_element};
 use crate::view::Matrix;
 
-/// Appends the rows of a row-major matrix, without their zeros.
+/// The kernel that appends the non-zeros of a row-major matrix to CSR arrays.
 #[derive(Clone, Copy)]
 pub struct Compressor(pub fn(&Matrix, &mut RowWriter));
 
 impl Compressor {
-    /// Lists the 32-bit elements of a single row that are not zero, and returns their number.
+    /// Lists the non-zeros of a single row as 32-bit values, and returns their number.
     pub fn list_nonzeros(self, row: &Matrix, positions: &mut [u16], values: &mut [u32]) -> usize {
-        let (mut starts, k) = ([0; 2], usize::from(u16::try_from(row.columns).expect("positions have 16 bits")));
-        let (positions, values) = (positions[..k].as_mut_ptr(), values[..k].as_mut_ptr().cast());
-        // SAFETY: the arrays were just cut to one row of this length, and are borrowed beyond the writer's use.
+        let mut starts = [0; 2];
+        let k = usize::from(u16::try_from(row.columns).expect("positions have 16 bits"));
+        let positions = positions[..k].as_mut_ptr();
+        let values = values[..k].as_mut_ptr().cast();
+        // SAFETY: the arrays were just sliced to this row's length, and their borrows outlive the writer.
         self.0(row, &mut unsafe { RowWriter::new(starts.as_mut_ptr(), positions, values, [1, k]) });
         starts[1].into()
     }
 }
 
-/// CSR arrays with 16-bit positions, which are filled a few rows at a time.
+/// Fills CSR arrays that have 16-bit positions, a few rows at a time.
 #[derive(Clone)]
 pub struct RowWriter {
     /// Where the next row's end goes.
@@ -34,7 +36,7 @@ pub struct RowWriter {
 
 impl RowWriter {
     /// # Safety
-    /// While the result is used, it alone reaches `rows + 1` starts, and `rows * k` indices and values.
+    /// While the result is in use, it has exclusive access to `rows + 1` starts, and to `rows * k` indices and values.
     #[inline(always)]
     pub unsafe fn new(starts: *mut u16, indices: *mut u16, values: *mut f32, [rows, k]: [usize; 2]) -> RowWriter {
         // SAFETY: there is at least one start.
@@ -51,9 +53,10 @@ impl RowWriter {
             let RowWriter { end, indices, values, k, mut count, capacity, .. } = *self;
             let first_left = k - k % S::LANES;
             for row in 0..matrix.rows {
-                let (line, mut index) = (matrix.as_ptr().wrapping_add(row * matrix.stride), isa.zero());
-                // SAFETY: the reads add up to the row. There are no more entries than elements read, so a whole vector
-                // read leaves room for a whole vector stored.
+                let line = matrix.as_ptr().wrapping_add(row * matrix.stride);
+                let mut index = isa.zero();
+                // SAFETY: the reads cover exactly the row. There are never more entries than elements read, so after a
+                // whole vector is read there is room to store a whole vector.
                 unsafe {
                     for vector in 0..k / S::LANES {
                         let from = line.add(vector * S::LANES * T::SIZE);

@@ -23,9 +23,9 @@ use crate::view::Matrix;
 /// One level's packers that serve several formats.
 pub struct Kernels {
     pub compressor: Compressor,
-    /// im2col with the channels last.
+    /// The im2col packer for images with the channels last.
     pub patches: im2col::Gatherer,
-    /// im2col with the channels first.
+    /// The im2col packer for images with the channels first.
     pub planes: im2col::Gatherer,
     pub quantizers: quantize::Quantizers,
 }
@@ -50,11 +50,11 @@ impl Kernels {
     }
 }
 
-/// What a packer reads: a matrix, or columns that lie at listed offsets.
+/// The source of a packer: either a strided matrix, or columns at listed offsets.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     matrix: Matrix<'a>,
-    /// If not empty, each column's distance in bytes from the matrix's first.
+    /// Each column's offset in bytes from the matrix's address. It is empty for a strided matrix.
     offsets: &'a [u32],
 }
 
@@ -72,7 +72,7 @@ impl<'a> Block<'a> {
         Block { matrix, offsets }
     }
 
-    /// The block of an operand whose lines are known to be evenly spaced.
+    /// Returns the block as a matrix. The block must not have listed offsets.
     #[inline(always)]
     pub fn strided(self) -> Matrix<'a> {
         assert!(self.offsets.is_empty());
@@ -90,7 +90,7 @@ impl<'a> Block<'a> {
         Block { matrix: self.matrix.block(0..self.matrix.rows, columns), offsets }
     }
 
-    /// The block without any columns past the first `k`.
+    /// Returns the first `k` columns of the block.
     #[inline(always)]
     pub fn trimmed(self, k: usize) -> Self {
         Block { matrix: self.matrix.block(0..self.matrix.rows, 0..k), ..self }

@@ -1,4 +1,4 @@
-//! A dense operand, which lies in memory as a matrix or is gathered a block at a time.
+//! A dense operand, which is either a matrix in memory or is gathered one block at a time, as by im2col.
 
 use super::im2col::{Gatherer, Geometry};
 use crate::os::Scratch;
@@ -6,17 +6,17 @@ use crate::pack::Block;
 use crate::view::{Batch, Element, Matrix};
 use std::ops::Range;
 
-/// Makes blocks of matrices that do not lie in memory as such.
+/// Produces blocks of matrices that are not stored as matrices.
 pub trait Gather: Sync {
     fn element(&self) -> Element;
 
-    /// The images, if the rows are their patches. Some formats read those without im2col.
+    /// Returns the images, if the rows are their im2col patches. Some formats read the images directly.
     fn images(&self) -> Option<&Images<'_>> {
         None
     }
 
-    /// Takes at most one and a half times the block's size from `scratch`, and three cache lines more for each line.
-    /// Rows may go on to a whole word.
+    /// Gathers a block of one item. Its rows may be padded to a whole KR group. It takes from `scratch` at most 1.5
+    /// times the block's size, plus three cache lines for each line.
     fn gather<'s>(&self, item: usize, block: [Range<usize>; 2], scratch: &mut Scratch<'s>) -> Block<'s>;
 }
 
@@ -24,7 +24,7 @@ pub trait Gather: Sync {
 pub struct Images<'a> {
     pub gather: Gatherer,
     pub geometry: Geometry<'a>,
-    /// Of the first group.
+    /// The first input channel of the first group.
     pub first_channel: usize,
     pub channels_last: bool,
 }
@@ -50,7 +50,7 @@ impl Gather for Images<'_> {
     }
 }
 
-/// The operands of equal products.
+/// One operand for each product in a batch.
 pub enum Operands<'a> {
     InPlace(Batch<'a>),
     Gathered(&'a dyn Gather),
@@ -69,7 +69,7 @@ impl<'a> Operands<'a> {
 #[derive(Clone, Copy)]
 pub enum Operand<'a> {
     InPlace(Matrix<'a>),
-    /// One item of a gather.
+    /// A gather, and the number of one of its items.
     Gathered(&'a dyn Gather, usize),
 }
 
@@ -87,7 +87,7 @@ impl<'a> Operand<'a> {
         if let Operand::InPlace(matrix) = self { Some(matrix) } else { None }
     }
 
-    /// The block's rows may go on past the depth, to a whole word.
+    /// Returns a block of the operand. Its rows may run on past `k`, to a whole KR group.
     #[inline(always)]
     pub fn block<'s>(&self, rows: Range<usize>, k: Range<usize>, scratch: &mut Scratch<'s>) -> Block<'s>
     where

@@ -1,21 +1,24 @@
-//! Packing into vectors of words, with one outer index in each lane. For lines along the depth this is a transpose.
+//! Packs a block into NR panels. Each 32-bit lane of a packed vector holds one KR group of one row of the block.
+//!
+//! A KR group is one float, two i16 or four bytes that are consecutive along K. If the source is contiguous along K,
+//! packing is a transpose. Otherwise it interleaves KR source lines.
 
 use super::{Block, ElementType, Reader, with_element};
 use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch};
 use crate::os::CACHE_LINE;
 use crate::view::Matrix;
 
-/// Where packed vectors go. A panel holds `vectors` of them for each word of the depth. Strides are in bytes.
+/// The destination of packing. A panel holds `vectors` vectors for each KR group. Strides are in bytes.
 ///
 /// ```text
-/// panel 0                      panel 1
-///   word 0: [vector 0][vector 1]   [vector 2][vector 3]
-///   word 1: [vector 0][vector 1]   [vector 2][vector 3]
+///               panel 0                 panel 1
+/// KR group 0    [vector 0][vector 1]    [vector 2][vector 3]
+/// KR group 1    [vector 0][vector 1]    [vector 2][vector 3]
 /// ```
 #[derive(Clone, Copy)]
 pub struct Target {
     pub data: *mut u8,
-    /// A power of two.
+    /// This must be a power of two.
     pub vectors: usize,
     pub vector_stride: usize,
     pub word_stride: usize,
@@ -23,26 +26,27 @@ pub struct Target {
 }
 
 impl Target {
-    /// One matrix, with a row of `word_stride` bytes for each word.
+    /// Describes a plain matrix, with one row for each KR group and the given stride.
     #[inline(always)]
     pub fn matrix<S: Isa>(data: *mut u8, word_stride: usize) -> Target {
         Target { data, vectors: 1, vector_stride: 0, word_stride, panel_stride: S::BYTES }
     }
 
     #[inline(always)]
-    pub fn at(&self, vector: usize, word: usize) -> *mut u8 {
-        let (panel, within) = (vector >> self.vectors.trailing_zeros(), vector & (self.vectors - 1));
-        self.data.wrapping_add(panel * self.panel_stride + within * self.vector_stride + word * self.word_stride)
+    pub fn at(&self, vector: usize, group: usize) -> *mut u8 {
+        let panel = vector >> self.vectors.trailing_zeros();
+        let within = vector & (self.vectors - 1);
+        self.data.wrapping_add(panel * self.panel_stride + within * self.vector_stride + group * self.word_stride)
     }
 }
 
-/// Packs a block, adding `shift` to integers. The last word is filled up with zeros; lanes past the block's rows get
+/// Packs a block, adding `shift` to integers. The last KR group is padded with zeros. Lanes past the block's rows get
 /// unspecified values.
 ///
 /// # Safety
 /// The target has room for the block's vectors.
 pub unsafe fn pack_panels<S: Isa, A: Arithmetic>(isa: S, block: &Block, shift: i32, panels: Target) {
-    // SAFETY: both write only the block's vectors, and `T` is its element type or as large.
+    // SAFETY: both functions write only the block's vectors, and `T` has the size of the block's elements.
     unsafe {
         with_element!(A, block.matrix.element, |T| match block.matrix.row_major {
             true => kernel!(isa, transpose::<S, A, T>(isa, block.matrix, shift, panels)),
@@ -57,20 +61,22 @@ pub unsafe fn pack_panels<S: Isa, A: Arithmetic>(isa: S, block: &Block, shift: i
 unsafe fn transpose<S: Isa, A: Arithmetic, T: ElementType>(isa: S, view: Matrix, shift: i32, panels: Target) {
     let (outer, k) = (view.rows, view.columns);
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
-    // Squares are taken along whichever lines are further apart, so that each cache line is finished in one visit.
+    // The inner loop runs along whichever side has its lines further apart, so each cache line is finished in one
+    // visit.
     if const { A::FLOAT } && panels.vectors == 1 && panels.word_stride > view.stride {
         for first in (0..k).step_by(span) {
             let to = panels.at(0, first / A::KR);
-            // The next call will go on along these lines.
-            for word in 0..S::LANES {
+            // Prefetch the continuation of these lines, which the next call will write.
+            for group in 0..S::LANES {
                 for line in 0..outer.div_ceil(CACHE_LINE / 4).min(4) {
-                    prefetch(to.wrapping_add(word * panels.word_stride + 4 * outer + line * CACHE_LINE));
+                    prefetch(to.wrapping_add(group * panels.word_stride + 4 * outer + line * CACHE_LINE));
                 }
             }
             for vector in 0..outer.div_ceil(S::LANES) {
                 let from = view.as_ptr().wrapping_add(vector * S::LANES * view.stride + first * T::SIZE);
                 let to = (to.wrapping_add(vector * panels.panel_stride), panels.word_stride);
-                // SAFETY: the square starts within the matrix, is told what is left of it, and has its vectors in the target.
+                // SAFETY: the square starts within the matrix and is given the sizes that remain. The target has its
+                // vectors.
                 unsafe { transpose_any(isa, &reader, (from, view.stride), outer - vector * S::LANES, k - first, to) };
             }
         }
@@ -90,10 +96,10 @@ unsafe fn transpose<S: Isa, A: Arithmetic, T: ElementType>(isa: S, view: Matrix,
     }
 }
 
-/// [`transpose_square`], with constant sizes for a whole square, which remove its tests for edges.
+/// Calls [`transpose_square`], with constant sizes if the square is whole, which removes its bounds tests.
 ///
 /// # Safety
-/// As for that.
+/// As for [`transpose_square`].
 #[inline(always)]
 unsafe fn transpose_any<S: Isa, A: Arithmetic, T: ElementType>(
     isa: S,
@@ -114,10 +120,11 @@ unsafe fn transpose_any<S: Isa, A: Arithmetic, T: ElementType>(
     }
 }
 
-/// Transposes up to a vector of `count` elements from each of up to `LANES` of `lines` lines. Addresses come with their strides.
+/// Transposes one square: up to `LANES` of the `lines`, and up to a vector of the `count` elements in each. `from` and
+/// `to` are each an address and a stride.
 ///
 /// # Safety
-/// Those elements are readable, and a vector is writable for each of their words.
+/// Those elements are readable, and one vector is writable for each of their KR groups.
 #[inline(always)]
 unsafe fn transpose_square<S: Isa, A: Arithmetic, T: ElementType>(
     isa: S,
@@ -128,7 +135,7 @@ unsafe fn transpose_square<S: Isa, A: Arithmetic, T: ElementType>(
     to: (*mut u8, usize),
 ) {
     let mut square = [isa.zero(); MAX_LANES];
-    // SAFETY: only lines below `lines` are read, and only words of the `count` elements written.
+    // SAFETY: only the first `lines` lines are read, and only the KR groups of the `count` elements are written.
     unsafe {
         for line in 0..S::LANES {
             if line < lines {
@@ -136,9 +143,9 @@ unsafe fn transpose_square<S: Isa, A: Arithmetic, T: ElementType>(
             }
         }
         isa.transpose(&mut square);
-        for word in 0..S::LANES {
-            if word * A::KR < count {
-                isa.store(to.0.add(word * to.1), square[word]);
+        for group in 0..S::LANES {
+            if group * A::KR < count {
+                isa.store(to.0.add(group * to.1), square[group]);
             }
         }
     }
@@ -148,81 +155,85 @@ unsafe fn transpose_square<S: Isa, A: Arithmetic, T: ElementType>(
 /// As for [`pack_panels`], with elements of `T::SIZE` bytes.
 #[inline(always)]
 unsafe fn interleave<S: Isa, A: Arithmetic, T: ElementType>(isa: S, block: Block, shift: i32, panels: Target) {
-    let (view, outer, k) = (block.matrix, block.matrix.rows, block.matrix.columns);
+    let view = block.matrix;
+    let outer = block.matrix.rows;
+    let k = block.matrix.columns;
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
-    // Four words at a time write longer pieces of each panel.
+    // Taking four KR groups at a time writes longer contiguous pieces of each panel.
     let mut done = 0;
     while (done + 4) * A::KR <= k && outer >= 4 * span {
         let mut lines = [[view.as_ptr(); 4]; 4];
-        for word in 0..4 {
+        for group in 0..4 {
             for step in 0..A::KR {
-                lines[word][step] = block.line((done + word) * A::KR + step);
+                lines[group][step] = block.line((done + group) * A::KR + step);
             }
         }
         let mut first = 0;
-        // SAFETY: these four words have all their lines, of `outer` elements, whose vectors the target has.
+        // SAFETY: these four KR groups have all their lines, each of `outer` elements, and the target has their
+        // vectors.
         unsafe {
             while first + span <= outer {
-                for word in 0..4 {
+                for group in 0..4 {
                     interleave_span(
                         isa,
                         &reader,
-                        (lines[word], view.stride),
+                        (lines[group], view.stride),
                         [A::KR, first, span],
-                        (&panels, done + word),
+                        (&panels, done + group),
                     );
                 }
                 first += span;
             }
             if first < outer {
-                for word in 0..4 {
+                for group in 0..4 {
                     interleave_span(
                         isa,
                         &reader,
-                        (lines[word], view.stride),
+                        (lines[group], view.stride),
                         [A::KR, first, outer - first],
-                        (&panels, done + word),
+                        (&panels, done + group),
                     );
                 }
             }
         }
         done += 4;
     }
-    for word in done..k.div_ceil(A::KR) {
-        let steps = (k - word * A::KR).min(A::KR);
+    for group in done..k.div_ceil(A::KR) {
+        let steps = (k - group * A::KR).min(A::KR);
         let mut lines = [view.as_ptr(); 4];
         for step in 0..A::KR {
-            lines[step] = block.line(word * A::KR + step.min(steps - 1));
+            lines[step] = block.line(group * A::KR + step.min(steps - 1));
         }
         let (from, mut first) = ((lines, view.stride), 0);
-        // SAFETY: the lines have `outer` elements, whose vectors the target has. The constant sizes are no larger.
+        // SAFETY: the lines have `outer` elements, and the target has their vectors. The constant sizes are within
+        // those.
         unsafe {
             while steps == A::KR && first + span <= outer {
-                interleave_span(isa, &reader, from, [A::KR, first, span], (&panels, word));
+                interleave_span(isa, &reader, from, [A::KR, first, span], (&panels, group));
                 first += span;
             }
             while first < outer {
-                interleave_span(isa, &reader, from, [steps, first, outer - first], (&panels, word));
+                interleave_span(isa, &reader, from, [steps, first, outer - first], (&panels, group));
                 first += span;
             }
         }
     }
 }
 
-/// Interleaves up to a vector of `count` elements, from the `first` one of `steps` lines that come with their stride.
-/// Constant sizes remove its tests for edges.
+/// Interleaves `steps` lines into one KR group. It takes up to a vector of the `count` elements that start at `first`.
+/// Constant sizes remove its bounds tests.
 ///
 /// # Safety
-/// Those elements are readable, and the target has their vectors at this word.
+/// Those elements are readable, and the target has their vectors at this KR group.
 #[inline(always)]
 unsafe fn interleave_span<S: Isa, A: Arithmetic, T: ElementType>(
     isa: S,
     reader: &Reader<S, A, T>,
     (lines, stride): ([*const u8; 4], usize),
     [steps, first, count]: [usize; 3],
-    (panels, word): (&Target, usize),
+    (panels, group): (&Target, usize),
 ) {
-    /// Short pieces of distant lines are too little for the hardware prefetcher to follow.
+    /// The hardware prefetcher does not follow short reads from lines that are far apart.
     const LINES_AHEAD: usize = 8;
     let mut vectors = [isa.zero(); 4];
     for step in 0..A::KR {
@@ -238,7 +249,7 @@ unsafe fn interleave_span<S: Isa, A: Arithmetic, T: ElementType>(
     for part in 0..A::KR {
         if part * S::LANES < count {
             // SAFETY: the vector starts among those elements.
-            unsafe { isa.store(panels.at(first / S::LANES + part, word), vectors[part]) };
+            unsafe { isa.store(panels.at(first / S::LANES + part, group), vectors[part]) };
         }
     }
 }

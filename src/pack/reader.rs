@@ -1,4 +1,4 @@
-//! Loads that convert an operand's elements to those of an arithmetic.
+//! Vector loads that convert an operand's elements to the type that an arithmetic multiplies.
 
 use crate::isa::{Arithmetic, Isa};
 use crate::view::Element;
@@ -11,7 +11,7 @@ pub trait ElementType: Copy {
 }
 
 pub mod element {
-    macro_rules! sources {
+    macro_rules! element_types {
         ($($name:ident),+) => {$(
             #[derive(Clone, Copy)]
             pub struct $name;
@@ -21,11 +21,11 @@ pub mod element {
             }
         )+};
     }
-    sources!(F32, Bf16, F16, U8, I8, I32);
+    element_types!(F32, Bf16, F16, U8, I8, I32);
 }
 
-/// Evaluates `body` with `T` as the [`ElementType`] of `element` for the arithmetic `A`. Bytes that stay bytes need no sign,
-/// and any word can be moved as an f32.
+/// Evaluates `body` with `T` as the [`ElementType`] of `element` for the arithmetic `A`. To save instantiations, i8 is
+/// read as u8 unless it is widened, and i32 is moved as f32.
 macro_rules! with_element {
     ($A:ty, $element:expr, |$T:ident| $body:expr) => {{
         use $crate::{pack::element, view::Element};
@@ -64,12 +64,12 @@ pub struct Reader<S: Isa, A, T> {
 }
 
 impl<S: Isa, A: Arithmetic, T: ElementType> Reader<S, A, T> {
-    /// Elements in a vector.
+    /// The number of elements in a vector.
     pub const SPAN: usize = S::LANES * A::KR;
     /// How many times larger an element becomes.
     const WIDENING: usize = 4 / A::KR / T::SIZE;
 
-    /// `shift` is added to each integer. Bytes that stay bytes take only 0 and ±128, which changes their signedness.
+    /// `shift` is added to each integer. If bytes are not widened, it must be 0, or ±128 to change their signedness.
     #[inline(always)]
     pub fn new(isa: S, shift: i32) -> Self {
         let shift = isa.splat_u16(if A::KR == 4 { u16::from(shift as u8) * 0x0101 } else { shift as u16 });

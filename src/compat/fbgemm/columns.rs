@@ -1,6 +1,6 @@
-//! A run of the caller's compressed columns. They are the sparse engine's rows, as they are.
+//! A range of the caller's CSC columns. The CSR driver reads them in place, as its rows.
 
-use super::scalar::multiply_singly;
+use super::scalar::multiply_scalar;
 use crate::compat::scans;
 use crate::error::{Result, refuse};
 use crate::formats::csr::{CsrRows, Positions, Rows};
@@ -11,7 +11,7 @@ use crate::pack::Gather;
 use crate::view::{Element, Layout, Matrix, MatrixMut, Unaligned};
 use std::ops::Range;
 
-/// Columns whose starts never fall, and stay within the values.
+/// Columns whose starts never decrease, and stay within the values.
 #[derive(Clone, Copy)]
 pub struct Columns<'a> {
     starts: &'a [Unaligned<i32>],
@@ -19,7 +19,8 @@ pub struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    /// Checks some columns of a matrix with `total` entries. `values` gives those up to an entry, if any are needed.
+    /// Checks some columns of a matrix with `total` entries. `values` borrows the values up to a given entry, and is
+    /// called only if the columns have any.
     #[inline]
     pub fn new(
         level: &Level,
@@ -64,38 +65,39 @@ impl<'a> Columns<'a> {
         self.entries_of(column).map(|entry| i32::from(self.values[entry].get())).fold(0, i32::wrapping_add)
     }
 
-    /// The scalar loop: `locate` finds a row of the dense operand, and `partner` what one of `entries` meets in it.
+    /// Runs the scalar loop. `locate` finds a row of the dense operand, and `input` reads the element of that row that
+    /// an entry multiplies.
     #[inline(always)]
-    pub(super) fn multiply_singly<R: Copy>(
+    pub(super) fn multiply_scalar<R: Copy>(
         &self,
         output: (MatrixMut, bool),
         locate: impl Fn(usize) -> R,
-        partner: impl Fn(&R, usize) -> i32,
+        input: impl Fn(&R, usize) -> i32,
     ) {
         assert!(output.0.columns == self.count());
         // SAFETY: the loop asks only for the entries of columns, and those have values.
         let value = |entry: usize| i32::from(unsafe { self.values.get_unchecked(entry) }.get());
-        multiply_singly(
+        multiply_scalar(
             output,
             |column| self.entries_of(column),
             locate,
-            |row, entry| partner(row, entry).wrapping_mul(value(entry)),
+            |row, entry| input(row, entry).wrapping_mul(value(entry)),
         );
     }
 }
 
-/// Columns with an index below `k` for each entry.
+/// Columns that have a row index below `k` for each entry.
 #[derive(Clone, Copy)]
 pub struct Indexed<'a> {
     columns: Columns<'a>,
-    /// From the first entry on.
+    /// The indices, starting at the columns' first entry.
     indices: &'a [Unaligned<u16>],
     k: usize,
 }
 
 impl<'a> Indexed<'a> {
-    /// `indices` start at the columns' first entry. The depth is as little as they need, since the dense operand's rows
-    /// may be no longer.
+    /// `indices` starts at the columns' first entry. K is the largest index plus one, because the dense operand's rows
+    /// may be no longer than that.
     #[inline]
     pub fn new(level: &Level, columns: Columns<'a>, indices: &'a [Unaligned<u16>]) -> Self {
         let indices = &indices[..columns.entries().len()];
@@ -116,21 +118,22 @@ impl<'a> Indexed<'a> {
         self.k
     }
 
-    /// Whether each column's indices rise, so that no two entries share an element.
+    /// Whether each column's indices strictly increase, which also means that there are no duplicates.
     pub fn is_sorted(&self, level: &Level) -> bool {
         let first = self.columns.entries().start;
         scans::rows_rise(level.isa, self.indices, self.columns.starts.iter().map(|start| start.get() as usize - first))
     }
 
-    /// Sets an output to the product of `a` with the columns, or adds to it, in a scalar loop.
+    /// Multiplies `a` by the columns in a scalar loop. The flag says whether to add to the output.
     #[inline]
-    pub fn multiply_singly(&self, a: &Matrix, output: (MatrixMut, bool)) {
+    pub fn multiply_scalar(&self, a: &Matrix, output: (MatrixMut, bool)) {
         assert!(a.row_major && a.line_bytes() >= self.k && a.rows == output.0.rows);
-        let (data, stride, indices) =
-            (a.as_ptr(), a.stride, self.indices.as_ptr().wrapping_sub(self.columns.entries().start));
-        // SAFETY: each entry has an index, and each of the output's rows has a line of `a` as long as the depth.
-        let partner = |row: &*const u8, entry| unsafe { *row.add((*indices.wrapping_add(entry)).get().into()) }.into();
-        self.columns.multiply_singly(output, |row| data.wrapping_add(row * stride), partner);
+        let data = a.as_ptr();
+        let stride = a.stride;
+        let indices = self.indices.as_ptr().wrapping_sub(self.columns.entries().start);
+        // SAFETY: each entry has an index below K, and each of the output's rows has a row of `a` with K elements.
+        let input = |row: &*const u8, entry| unsafe { *row.add((*indices.wrapping_add(entry)).get().into()) }.into();
+        self.columns.multiply_scalar(output, |row| data.wrapping_add(row * stride), input);
     }
 }
 
@@ -139,22 +142,22 @@ impl CsrRows for Indexed<'_> {
         self.indices.len() as f32 / (self.columns.count() * self.k) as f32
     }
 
-    /// Entries may be in any order, so the depth is one block.
+    /// Entries may be in any order, so K is a single block.
     fn block_end(&self, _: usize, _: usize) -> usize {
         self.k
     }
 
     unsafe fn rows(&self, rows: Range<usize>, _: Range<usize>) -> Rows<'_> {
-        let (starts, entries) =
-            (self.columns.starts[rows.start..=rows.end].as_ptr().cast::<u32>(), self.columns.entries());
+        let starts = self.columns.starts[rows.start..=rows.end].as_ptr().cast::<u32>();
+        let entries = self.columns.entries();
         let arrays =
             (self.indices.as_ptr().wrapping_sub(entries.start).cast(), self.columns.values.as_ptr(), entries.end);
-        // SAFETY: the starts were checked against the values, and the depth was found from the indices.
+        // SAFETY: the starts were checked against the values, and K was computed from the indices.
         unsafe { Rows::new(rows.len(), Positions::Long([starts, starts.wrapping_add(1)]), arrays, 0..self.k, None) }
     }
 }
 
-/// Sorted columns expand to dense lines.
+/// Expands the columns to dense ones. They must be sorted, so that there are no duplicates.
 impl Gather for Indexed<'_> {
     fn element(&self) -> Element {
         Element::I8
@@ -162,8 +165,8 @@ impl Gather for Indexed<'_> {
 
     fn gather<'s>(&self, _: usize, [columns, k]: [Range<usize>; 2], scratch: &mut Scratch<'s>) -> Block<'s> {
         let layout = Layout::dense(Element::I8, true, [columns.len(), k.len().next_multiple_of(4)]);
-        let (lines, first) =
-            (&mut scratch.take::<i8>(layout.extent())[..layout.extent()], self.columns.entries().start);
+        let lines = &mut scratch.take::<i8>(layout.extent())[..layout.extent()];
+        let first = self.columns.entries().start;
         lines.fill(0);
         for (line, column) in lines.chunks_exact_mut(layout.stride).zip(columns) {
             let (entries, line) = (self.columns.entries_of(column), &mut line[..k.len()]);

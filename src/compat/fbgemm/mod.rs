@@ -1,7 +1,8 @@
-//! Dense u8 rows times sparse i8 columns, from the caller's arrays and with nothing kept.
+//! FBGEMM's product of dense u8 rows and sparse i8 columns. It reads the caller's arrays, and keeps nothing between
+//! calls.
 //!
-//! Estimated costs choose among four paths: a scalar loop for nearly empty matrices, gathers for a few rows, the sparse
-//! tile over transposed rows, and the dense engine over expanded columns.
+//! Estimated costs choose among four paths: a scalar loop for nearly empty matrices, CSR's SpMV for a few rows, CSR's
+//! SpMM for many, and the dense format's driver on columns that are expanded as it packs them.
 
 mod columns;
 mod scalar;
@@ -24,25 +25,28 @@ use crate::tasks::{Outputs, Path};
 use crate::view::{Element, Matrix, MatrixMut, blocks, shifted};
 use std::ops::Range;
 
-/// The scratch for one panel, which holds the whole depth.
+/// The scratch for one packed panel, which covers all of K.
 const PANEL_BYTES: usize = 2 << 20;
-/// The most columns at a time, each of which has a sum in the scratch.
+/// The most columns at a time. Each has its sum in the scratch.
 const MOST_COLUMNS: usize = 1 << 14;
-/// The most taps that are numbered at a time.
+/// The most convolution entries whose indices are computed at a time.
 const MOST_ENTRIES: usize = 1 << 18;
 
-/// A block of the product, which is not empty, and whether it is added to.
-pub type Target<'a> = (MatrixMut<'a>, bool);
+/// A non-empty block of the output, and whether the product is added to it.
+pub type OutputBlock<'a> = (MatrixMut<'a>, bool);
 
 #[inline]
-pub fn multiply(level: &Level, a: &Matrix, weights: &Indexed, mut target: Target) -> Result<Path> {
-    let (rows, k, entries) = (a.rows, weights.k(), weights.columns().entries().len());
+pub fn multiply(level: &Level, a: &Matrix, weights: &Indexed, mut target: OutputBlock) -> Result<Path> {
+    let rows = a.rows;
+    let k = weights.k();
+    let entries = weights.columns().entries().len();
     let work = Work { m: rows, n: weights.columns().count(), k, entries };
-    let (vectors, panels) = (work.spmv_cycles(&level.csr.integers), work.spmm_cycles(&level.csr.integers));
-    let by_vector = vectors < panels || k * level.csr.integers.span() > PANEL_BYTES;
-    let sparse = if by_vector { vectors } else { panels };
+    let vectors = work.spmv_cycles(&level.csr.integers);
+    let panels = work.spmm_cycles(&level.csr.integers);
+    let is_spmv = vectors < panels || k * level.csr.integers.span() > PANEL_BYTES;
+    let sparse = if is_spmv { vectors } else { panels };
     if entries == 0 || scalar::cycles(work) < sparse {
-        weights.multiply_singly(a, target);
+        weights.multiply_scalar(a, target);
         return Ok("scalar");
     }
     if expanded_cycles(level, work) < sparse && weights.is_sorted(level) {
@@ -57,59 +61,65 @@ pub fn multiply(level: &Level, a: &Matrix, weights: &Indexed, mut target: Target
         );
     }
     Ok(with_scratch(|scratch| {
-        multiply_sparse(level, (Operand::InPlace(*a), 0..rows), weights, by_vector, target, scratch)
+        multiply_sparse(level, (Operand::InPlace(*a), 0..rows), weights, is_spmv, target, scratch)
     })?)
 }
 
-/// A rough time for the dense product, on weights that it must first expand from their entries and pack.
+/// Estimates the cycles of the dense product, including expanding and packing the weights.
 fn expanded_cycles(level: &Level, Work { m, n, k, entries }: Work) -> f32 {
     let packing = level.dense.get(false, true).packing;
     let vectors = n * packing.k_groups(k) / packing.lanes();
     dense::cycles(packing, m, n, k) + 1.5 * entries as f32 + 3.0 * vectors as f32 + 300.0
 }
 
-/// Unless `by_vector`, a panel of one vector fits `PANEL_BYTES`.
+/// Runs SpMV or SpMM. For SpMM, a panel that is one vector wide must fit `PANEL_BYTES`.
 fn multiply_sparse(
     level: &Level,
     (right, rows): (Operand, Range<usize>),
     weights: &Indexed,
-    by_vector: bool,
-    (mut matrix, accumulate): Target,
+    is_spmv: bool,
+    (mut matrix, accumulate): OutputBlock,
     mut scratch: Scratch,
 ) -> Path {
-    let (sparse, k, post_ops) = (&level.csr.integers, weights.k(), PostOps::Sum(Sum { accumulate, ..Sum::PLAIN }));
-    // A narrower panel keeps a great depth in L2.
+    let sparse = &level.csr.integers;
+    let k = weights.k();
+    let post_ops = PostOps::Sum(Sum { accumulate, ..Sum::PLAIN });
+    // If K is large, a narrower panel still fits L2.
     let panel =
         if 4 * k * sparse.span() > Caches::get().l2 { sparse.span() } else { panel_columns(sparse, rows.len(), k) };
     let mut output = Output { matrix: matrix.reborrow(), epilogue: (&post_ops).into() }.transposed();
-    let needs_sums = !by_vector && sparse.packing.vector_shift(Element::U8) != 0;
+    let needs_sums = !is_spmv && sparse.packing.vector_shift(Element::U8) != 0;
     for columns in blocks(0..weights.columns().count(), MOST_COLUMNS) {
         let mut scratch = scratch.rest();
         let row_sums = &mut scratch.take(columns.len())[..if needs_sums { columns.len() } else { 0 }];
         row_sums.iter_mut().zip(columns.clone()).for_each(|(sum, column)| *sum = weights.columns().sum(column));
         let product = Spmm { kernels: &level.csr, k, right, right_offset: 0, row_sums };
-        for part in blocks(0..rows.len(), if by_vector { rows.len() } else { panel }) {
-            let (block, output) = ([columns.clone(), shifted(&part, rows.start)], output.block(columns.clone(), part));
-            match by_vector {
+        for part in blocks(0..rows.len(), if is_spmv { rows.len() } else { panel }) {
+            let block = [columns.clone(), shifted(&part, rows.start)];
+            let output = output.block(columns.clone(), part);
+            match is_spmv {
                 true => product.multiply_vectors(weights, block, output, scratch.rest()),
                 false => product.multiply_panel(weights, block, output, scratch.rest()),
             }
         }
     }
-    if by_vector { "sparse vectors" } else { "sparse panels" }
+    if is_spmv { "sparse vectors" } else { "sparse panels" }
 }
 
-/// Convolves some output pixels of a channels-last image, whose geometry has a kernel of one tap and whose padding reads
-/// as `zero_point`. The smallest kernel that holds all the weights' taps makes it a product with the image's patches.
+/// Computes some output pixels of a convolution over a channels-last image. `image` describes a 1 x 1 kernel, and
+/// padding reads as `zero_point`.
+///
+/// It finds the smallest kernel that holds all the weights' taps, and multiplies by the im2col patches of that kernel.
 pub fn convolve(
     level: &Level,
     image: &Geometry,
     zero_point: i32,
     pixels: Range<usize>,
     weights: &Tapped,
-    mut target: Target,
+    mut target: OutputBlock,
 ) -> Result<Path> {
-    let (count, entries) = (weights.columns().count(), weights.columns().entries().len());
+    let count = weights.columns().count();
+    let entries = weights.columns().entries().len();
     if entries > MOST_ENTRIES && count > 1 {
         let mut convolve_part = |columns: Range<usize>| {
             let target = (target.0.reborrow().block(0..pixels.len(), columns.clone()), target.1);
@@ -117,21 +127,22 @@ pub fn convolve(
         };
         return convolve_part(0..count / 2).and_then(|_| convolve_part(count / 2..count));
     }
-    let ([kernel_height, kernel_width, group_channels], [[top, _], [left, _], [first_channel, _]]) =
-        (weights.kernel(), weights.bounds());
+    let [kernel_height, kernel_width, group_channels] = weights.kernel();
+    let [[top, _], [left, _], [first_channel, _]] = weights.bounds();
     let k = kernel_height * kernel_width * group_channels;
     let fits = k <= INDEX_RANGE.min(PANEL_BYTES / level.csr.integers.span()) && (1..=MOST_ENTRIES).contains(&entries);
     let work = Work { m: pixels.len(), n: count, k, entries };
-    // The tests at the borders make the scalar loop twice as slow.
+    // The border tests make the scalar loop twice as slow as in a plain product.
     let (true, Ok(padding)) =
         (fits && work.spmm_cycles(&level.csr.integers) < 2.0 * scalar::cycles(work), u8::try_from(zero_point))
     else {
-        weights.convolve_singly(image, zero_point, pixels, target);
+        weights.convolve_scalar(image, zero_point, pixels, target);
         return Ok("scalar");
     };
     let widened =
         |it: Dimension, kernel: usize, first: i16| Dimension { kernel, before: it.before - isize::from(first), ..it };
-    let (height, width) = (widened(image.height, kernel_height, top), widened(image.width, kernel_width, left));
+    let height = widened(image.height, kernel_height, top);
+    let width = widened(image.width, kernel_width, left);
     let sizes = Sizes { group_channels, height, width, padding: u32::from(padding) * 0x0101_0101, ..**image };
     let patches = Images {
         channels_last: true,
@@ -169,16 +180,20 @@ mod tests {
         (starts, indices)
     }
 
-    /// Runs a block at every level, compares it with the sum of `element(row, entry)` times each value, and names the paths.
+    /// Runs a block at every level, compares it with the sum of `element(row, entry)` times each value, and returns the
+    /// paths that were taken.
     fn compare(
         random: &mut Random,
         starts: &[i32],
         rows: Range<usize>,
         element: impl Fn(usize, usize) -> i32,
-        run: impl Fn(&Level, Columns, Target) -> Result<Path>,
+        run: impl Fn(&Level, Columns, OutputBlock) -> Result<Path>,
     ) -> BTreeSet<Path> {
-        let (count, total, accumulate) = (starts.len() - 1, starts[starts.len() - 1], random.between(0, 1) == 1);
-        let (values, stride) = (Values::random(random, Element::I8, total as usize), count + 2);
+        let count = starts.len() - 1;
+        let total = starts[starts.len() - 1];
+        let accumulate = random.between(0, 1) == 1;
+        let values = Values::random(random, Element::I8, total as usize);
+        let stride = count + 2;
         let before = Values::random(random, Element::I32, rows.len() * stride - 2);
         let mut expected: Vec<i64> = (0..before.count).map(|at| before.get(at)).collect();
         for (row, column) in (0..rows.len() * count).map(|at| (at / count, at % count)) {
@@ -247,7 +262,8 @@ mod tests {
             let mut random = Random(seed);
             let (starts, indices) = structure(&mut random, columns, 6 * channels, per_mille, false);
             let array = |element: &dyn Fn(i16) -> i16| indices.iter().map(|&index| element(index as i16)).collect::<Vec<_>>();
-            let (down, across) = (array(&|index| first_tap + index % 2 * dilation), array(&|index| first_tap + index / 2 % 3 * dilation));
+            let down = array(&|index| first_tap + index % 2 * dilation);
+            let across = array(&|index| first_tap + index / 2 % 3 * dilation);
             let planes = array(&|index| index / 6);
             let a = Values::random(&mut random, Element::U8, batch * input[0] * input[1] * channels);
             let element = |row: usize, entry: usize| {
@@ -259,7 +275,8 @@ mod tests {
             };
             let [height, width] = [0, 1].map(|axis| Dimension { input: input[axis], output: output[axis], kernel: 1, stride: stride[axis], dilation: 1, before: padding[axis] });
             let image = Geometry::new(&a, Sizes { element: Element::U8, batch, channels, group_channels: channels, height, width, padding: 0 });
-            let (taps, pixels) = ([&down, &across, &planes].map(|array| Unaligned::slice(array)), batch * output[0] * output[1]);
+            let taps = [&down, &across, &planes].map(|array| Unaligned::slice(array));
+            let pixels = batch * output[0] * output[1];
             compare(&mut random, &starts, pixels / 5..pixels, element, |level, columns, target| {
                 convolve(level, &image, zero_point, pixels / 5..pixels, &Tapped::new(level, columns, taps), target)
             });

@@ -1,24 +1,25 @@
-//! The scalar loop over compressed columns of i8, which has nothing to set up.
+//! The scalar loop over CSC columns of i8. It needs no set-up, so it wins on nearly empty matrices.
 
 use crate::formats::csr::tuning::Work;
 use crate::view::{Element, MatrixMut, blocks};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-/// Rows that share one scan of the columns, and one load of each entry.
-const BAND: usize = 64;
-const TOGETHER: usize = 4;
+/// The rows that share one scan of the columns.
+const MC: usize = 64;
+/// The rows that share one load of each entry.
+const MR: usize = 4;
 
-/// A rough time: a cycle for each multiply-add and each store, and some more to start each column that has entries.
+/// Estimates the cycles: one for each multiply-add and each store, and a few to start each column that has entries.
 pub fn cycles(Work { m, n, entries, .. }: Work) -> f32 {
     let filled = entries.min(n);
     m as f32 * (entries + filled + n / 8) as f32 + m.div_ceil(8) as f32 * (entries + 4 * filled) as f32 + 2.0 * n as f32
 }
 
-/// Sets or adds to a row-major i32 output. `entries` gives a column's entries, `locate` finds a row of the dense operand,
-/// and `product` multiplies an entry by its partner in such a row.
+/// Sets a row-major i32 output, or adds to it. `entries` returns a column's entries, `locate` finds a row of the dense
+/// operand, and `product` multiplies an entry by its element of such a row.
 #[inline]
-pub fn multiply_singly<R: Copy>(
+pub fn multiply_scalar<R: Copy>(
     (mut output, accumulate): (MatrixMut, bool),
     entries: impl Fn(usize) -> Range<usize>,
     locate: impl Fn(usize) -> R,
@@ -26,24 +27,25 @@ pub fn multiply_singly<R: Copy>(
 ) {
     assert!(output.row_major && output.element == Element::I32);
     let (columns, stride) = (output.columns, output.stride);
-    for band in blocks(0..output.rows, BAND) {
-        let first = output.as_mut_ptr().wrapping_add(band.start * stride).cast::<i32>();
-        let mut rows = [MaybeUninit::uninit(); BAND];
-        // SAFETY: only the band's rows and the output's columns are written, and those rows are located before use.
+    for block in blocks(0..output.rows, MC) {
+        let first = output.as_mut_ptr().wrapping_add(block.start * stride).cast::<i32>();
+        let mut rows = [MaybeUninit::uninit(); MC];
+        // SAFETY: only the block's rows and the output's columns are written, and each of `rows` is initialised before
+        // use.
         unsafe {
-            for row in 0..band.len() {
-                rows[row].write(locate(band.start + row));
+            for row in 0..block.len() {
+                rows[row].write(locate(block.start + row));
                 if !accumulate {
                     first.byte_add(row * stride).cast::<u8>().write_bytes(0, 4 * columns);
                 }
             }
-            let rows = rows[..band.len()].assume_init_ref();
+            let rows = rows[..block.len()].assume_init_ref();
             if let [row] = rows {
-                // Testing for empty columns would cost one row more than it saves.
+                // For a single row, testing for empty columns would cost more than it saves.
                 (0..columns).for_each(|at| add_column(&[*row], entries(at), &product, &mut (first.add(at), 0)));
                 continue;
             }
-            let (groups, rest) = rows.as_chunks::<TOGETHER>();
+            let (groups, rest) = rows.as_chunks::<MR>();
             for column in 0..columns {
                 let (entries, mut to) = (entries(column), (first.add(column), stride));
                 if !entries.is_empty() {
@@ -55,7 +57,7 @@ pub fn multiply_singly<R: Copy>(
     }
 }
 
-/// Adds a column's entries for some rows, and moves `to`, an address and its stride in bytes, past them.
+/// Adds one column's products to `ROWS` outputs, and advances `to` past them. `to` is an address and a stride in bytes.
 ///
 /// # Safety
 /// `to` has those rows.

@@ -1,4 +1,4 @@
-//! Compressed columns whose entries name a tap and a channel of a convolution.
+//! CSC columns whose entries each name a tap and an input channel of a convolution.
 
 use super::{Columns, Indexed};
 use crate::compat::scans::{self, TapArrays};
@@ -11,9 +11,9 @@ use std::ops::Range;
 #[derive(Clone, Copy)]
 pub struct Tapped<'a> {
     columns: Columns<'a>,
-    /// From the first entry on.
+    /// The arrays, starting at the columns' first entry.
     arrays: TapArrays<'a>,
-    /// The least and the greatest of each array.
+    /// The minimum and the maximum of each array.
     bounds: [[i16; 2]; 3],
 }
 
@@ -50,7 +50,8 @@ impl<'a> Tapped<'a> {
         )
     }
 
-    /// The columns over the patches of that kernel, which has no more than 2^16 elements.
+    /// Converts each entry's tap and channel to an index into that kernel's im2col patch. The patch must have at most
+    /// 2^16 elements.
     pub fn indexed<'s>(&self, level: &Level, scratch: &mut Scratch<'s>) -> Indexed<'s>
     where
         'a: 's,
@@ -66,10 +67,11 @@ impl<'a> Tapped<'a> {
         Indexed::new(level, self.columns, Unaligned::slice(indices))
     }
 
-    /// Sets an output to the convolution at some pixels, or adds to it, in a scalar loop. The geometry has a kernel of
-    /// one tap, and padding reads as `padding`.
-    pub fn convolve_singly(&self, image: &Geometry, padding: i32, pixels: Range<usize>, output: (MatrixMut, bool)) {
-        let (Sizes { channels, height, width, .. }, first) = (**image, self.columns.entries().start);
+    /// Convolves some output pixels in a scalar loop. The flag says whether to add to the output. `image` describes a 1
+    /// x 1 kernel, and a tap outside the image reads as `padding`.
+    pub fn convolve_scalar(&self, image: &Geometry, padding: i32, pixels: Range<usize>, output: (MatrixMut, bool)) {
+        let Sizes { channels, height, width, .. } = **image;
+        let first = self.columns.entries().start;
         let [least, greatest] = self.bounds[2];
         assert!(self.arrays[2].is_empty() || (least >= 0 && (greatest as usize) < channels));
         let locate = |row: usize| {
@@ -80,7 +82,7 @@ impl<'a> Tapped<'a> {
         };
         let [rows, columns, planes] = self.arrays.map(|array| array.as_ptr().wrapping_sub(first));
         // SAFETY: each entry has a tap and a channel of the image, and only pixels inside the image are read.
-        self.columns.multiply_singly(output, locate, |&(data, top, left), entry| unsafe {
+        self.columns.multiply_scalar(output, locate, |&(data, top, left), entry| unsafe {
             let at = |array: *const Unaligned<i16>| isize::from((*array.wrapping_add(entry)).get());
             let (y, x) = ((top + at(rows)) as usize, (left + at(columns)) as usize);
             if y < height.input && x < width.input {

@@ -1,4 +1,4 @@
-//! The product of gemmlowp's streams, whose offsets multiply the sums of their lines.
+//! The product of two gemmlowp streams, each of which adds a multiple of its lines' sums to the result.
 
 use crate::epilogue::{Epilogue, PostOps};
 use crate::error::Result;
@@ -8,10 +8,10 @@ use crate::os::{Threads, with_staging};
 use crate::tasks::{Outputs, Path};
 use crate::view::{Matrix, MatrixMut, Unaligned, blocks};
 
-/// The most columns that take a constant at a time.
+/// The most columns in one product if a constant must be added, since the constant is passed as a bias array.
 const BIAS_COLUMNS: usize = 1 << 14;
 
-/// Each sum gains `multiplier * (the sum of its line) + addend`.
+/// One operand. Each result gains `multiplier * (the sum of its line) + addend`.
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub lines: Matrix<'a>,
@@ -19,7 +19,7 @@ pub struct Stream<'a> {
     pub addend: i32,
 }
 
-/// Multiplies into an output that is not empty, modulo 2^32. `scale` is for a rule that takes one.
+/// Multiplies into a non-empty output, modulo 2^32. `scale` is used only by an epilogue that scales.
 pub fn multiply(
     level: &Level,
     threads: &Threads,
@@ -27,7 +27,8 @@ pub fn multiply(
     (post_ops, scale): (&PostOps, f32),
     mut output: MatrixMut,
 ) -> Result<Path> {
-    // One stream's multiplier is an offset of the other's elements. Their product adds a term that the addends replace.
+    // One stream's multiplier acts as an offset on the other's elements. Two offsets also add K times their product,
+    // which the constant cancels.
     let offsets = [right.multiplier, left.multiplier];
     let crossed = offsets[0].wrapping_mul(offsets[1]).wrapping_mul(left.lines.columns as i32);
     let constant = left.addend.wrapping_add(right.addend).wrapping_sub(crossed);

@@ -1,4 +1,4 @@
-//! gemmlowp's transforms of arrays, shared among threads.
+//! Runs gemmlowp's element-wise transforms on several threads.
 
 use crate::compat::gemmlowp::Transform;
 use crate::epilogue::{PostOps, Sum};
@@ -9,12 +9,12 @@ use crate::os::{CACHE_LINE, Scratch, Threads};
 use crate::tasks::{Axis, Outputs, Path};
 use crate::view::{Matrix, MatrixMut};
 
-/// The bytes of input and output that pass in a cycle, roughly.
+/// Roughly how many bytes of input and output a transform handles in a cycle.
 const BYTES_PER_CYCLE: f32 = 16.0;
 /// A shorter bias is repeated to this length, so that short rows still fill vectors.
 const SHORTEST_BIAS: usize = 2048;
 
-/// Converts a row that is not empty. With no `input`, it reads the output. A `bias` that is not empty repeats along it.
+/// Converts a non-empty row. Without an `input`, it works in place. A non-empty `bias` is repeated along the row.
 pub fn run(
     level: &Level,
     threads: &Threads,
@@ -26,7 +26,8 @@ pub fn run(
     let cycles = count as f32 * (from.size() + to.size()) as f32 / BYTES_PER_CYCLE;
     let axes = [1, count].map(|size| Axis { most: size.next_multiple_of(CACHE_LINE), unit: CACHE_LINE, overhead: 0 });
     Outputs::new(output, &PostOps::Sum(Sum::PLAIN)).share(threads, cycles, axes, &|mut part, scratch| {
-        let (bias, mut start) = (repeated(bias, part.columns.end, scratch), part.columns.start);
+        let bias = repeated(bias, part.columns.end, scratch);
+        let mut start = part.columns.start;
         while start < part.columns.end {
             let bias = &bias[start.checked_rem(bias.len()).unwrap_or(0)..];
             let end = if bias.is_empty() { part.columns.end } else { part.columns.end.min(start + bias.len()) };
@@ -39,7 +40,7 @@ pub fn run(
     Ok("transform")
 }
 
-/// Whole copies of the bias, for `needed` elements or for `SHORTEST_BIAS`.
+/// Repeats the bias a whole number of times, until it has `needed` elements or `SHORTEST_BIAS`, whichever is less.
 fn repeated<'a>(bias: &'a [u8], needed: usize, mut scratch: Scratch<'a>) -> &'a [u8] {
     let wanted = needed.min(SHORTEST_BIAS);
     if bias.is_empty() || bias.len() >= wanted {
@@ -72,17 +73,17 @@ mod tests {
         })
     }
 
-    /// One element from its definition, as a word.
-    fn plain(transform: Transform, word: u32, added: u8) -> u32 {
-        let value = word as i32 as f32;
+    /// Computes one element's bits from the definition.
+    fn plain(transform: Transform, bits: u32, added: u8) -> u32 {
+        let value = bits as i32 as f32;
         match transform {
-            Transform::Quantize(it) => (((f32::from_bits(word) - it.min) * it.scale + it.offset) as u8).into(),
+            Transform::Quantize(it) => (((f32::from_bits(bits) - it.min) * it.scale + it.offset) as u8).into(),
             Transform::Dequantize(it) => ((value - it.offset) * it.scale + it.min).to_bits(),
             Transform::Requantize { input, output } => {
                 let excess = (value - input.offset) * input.scale + (input.min - output.min);
                 ((excess * output.scale + output.offset).round_ties_even() as u8).into()
             }
-            Transform::MinMax { min, max } => word.max(min.into()).min(max.into()),
+            Transform::MinMax { min, max } => bits.max(min.into()).min(max.into()),
             Transform::BiasAdd { input, bias, output } => {
                 let sum = (value * input.scale + input.min) + (f32::from(added) * bias.scale + bias.min);
                 ((sum - output.min) * output.scale + output.offset) as i32 as u32
@@ -109,13 +110,16 @@ mod tests {
                 Transform::MinMax { min, max },
                 Transform::BiasAdd { input, bias, output },
             ][kind];
-            let (mut random, count, [from, to]) = (Random(seed), rows * columns, transform.elements());
+            let mut random = Random(seed);
+            let count = rows * columns;
+            let [from, to] = transform.elements();
             let values = Values::from_fn(from, count, |_| random.between(-255, 255));
             let biases: Vec<_> = (0..if kind == 4 { columns } else { 0 }).map(|_| random.between(0, 255) as u8).collect();
             for level in Level::supported() {
                 let mut results = Values::from_fn(to, count, |_| 0);
                 let row = |element| Layout::dense(element, true, [1, count]);
-                let (input, output) = (Matrix::new(&values[..], row(from)), MatrixMut::new(&mut results[..], row(to)));
+                let input = Matrix::new(&values[..], row(from));
+                let output = MatrixMut::new(&mut results[..], row(to));
                 run(level, &Threads::for_test(threads), &transform, (Some(input), &biases), output).unwrap();
                 for index in 0..count {
                     let added = biases.get(index % columns).copied().unwrap_or(0);

@@ -1,11 +1,13 @@
-//! gemmlowp's conversions of single elements. Each float operation rounds by itself, so every level gives the same bits.
+//! The kernels of gemmlowp's element-wise transforms. No float operations are fused, so every level gives the same
+//! bits.
 
 use crate::isa::{Isa, kernel, prefetch};
 use crate::os::CACHE_LINE;
 use crate::view::{Element, Matrix, MatrixMut};
 use std::array::from_fn;
 
-/// How a quantized number `q` stands for the real one `(q - offset) * scale + min`. For an output, `scale` is inverted.
+/// A quantized number `q` stands for the real number `(q - offset) * scale + min`. For an output, `scale` is the
+/// reciprocal.
 #[derive(Clone, Copy, Debug)]
 pub struct Affine {
     pub min: f32,
@@ -21,14 +23,14 @@ pub enum Transform {
     Dequantize(Affine),
     /// i32 to u8, rounding to even.
     Requantize { input: Affine, output: Affine },
-    /// u8 to u8. `max` wins if the two cross.
+    /// u8 to u8. If `min` is above `max`, the result is `max`.
     MinMax { min: u8, max: u8 },
     /// u8 and a u8 bias to i32, truncating. Only the output's offset is used.
     BiasAdd { input: Affine, bias: Affine, output: Affine },
 }
 
 impl Transform {
-    /// Of the input, and of the output.
+    /// Returns the element types of the input and of the output.
     #[inline(always)]
     pub fn elements(&self) -> [Element; 2] {
         match self {
@@ -40,7 +42,8 @@ impl Transform {
         }
     }
 
-    /// Converts one row. With no `input`, it reads the output. `biases` has a byte for each element, if there is a bias.
+    /// Converts one row. Without an `input`, it works in place. If there is a bias, `biases` has a byte for each
+    /// element.
     pub(super) fn apply<S: Isa>(&self, isa: S, input: Option<Matrix>, biases: &[u8], output: &mut MatrixMut) {
         let (count, to) = (output.columns, output.as_mut_ptr());
         let (from, source) = input.map_or((to.cast_const(), **output), |input| (input.as_ptr(), *input));
@@ -49,7 +52,7 @@ impl Transform {
         // SAFETY: both rows have `count` elements of this transform's types, and the biases are cut to as many.
         unsafe {
             match *self {
-                Transform::Quantize(output) => kernel!(isa, narrow(isa, Quantize(output), from, to, count)),
+                Transform::Quantize(output) => kernel!(isa, narrow(isa, QuantizeToU8(output), from, to, count)),
                 Transform::Requantize { input, output } => {
                     kernel!(isa, narrow(isa, Requantize { input, output }, from, to, count))
                 }
@@ -86,24 +89,24 @@ impl Affine {
     }
 }
 
-/// Takes words to i32 that saturate to the right bytes.
+/// Converts 32-bit elements to i32 values that give the right bytes when they are saturated.
 trait Narrowing: Copy {
-    fn convert<S: Isa>(self, isa: S, words: S::Vector) -> S::Vector;
+    fn convert<S: Isa>(self, isa: S, values: S::Vector) -> S::Vector;
 }
 
-/// Takes bytes and their biases, both as f32, to words.
+/// Converts bytes and their biases, both given as f32, to 32-bit elements.
 trait Widening: Copy {
     fn convert<S: Isa>(self, isa: S, values: S::Vector, biases: S::Vector) -> S::Vector;
 }
 
 #[derive(Clone, Copy)]
-struct Quantize(Affine);
+struct QuantizeToU8(Affine);
 
-impl Narrowing for Quantize {
+impl Narrowing for QuantizeToU8 {
     #[inline(always)]
-    fn convert<S: Isa>(self, isa: S, words: S::Vector) -> S::Vector {
-        // NaN truncates to 0 or to the least i32, and so does not need replacing.
-        isa.truncate_to_i32(isa.clamp_f32(self.0.quantized(isa, words), isa.zero(), isa.splat_f32(255.0)))
+    fn convert<S: Isa>(self, isa: S, values: S::Vector) -> S::Vector {
+        // NaN truncates to 0 or to `i32::MIN`. Both saturate to 0, so NaN needs no replacing.
+        isa.truncate_to_i32(isa.clamp_f32(self.0.quantized(isa, values), isa.zero(), isa.splat_f32(255.0)))
     }
 }
 
@@ -115,8 +118,8 @@ struct Requantize {
 
 impl Narrowing for Requantize {
     #[inline(always)]
-    fn convert<S: Isa>(self, isa: S, words: S::Vector) -> S::Vector {
-        let excess = Affine { min: self.input.min - self.output.min, ..self.input }.real(isa, isa.i32_to_f32(words));
+    fn convert<S: Isa>(self, isa: S, values: S::Vector) -> S::Vector {
+        let excess = Affine { min: self.input.min - self.output.min, ..self.input }.real(isa, isa.i32_to_f32(values));
         let quantized = isa.replace_nan(self.output.quantized_above_min(isa, excess), isa.zero());
         isa.round_to_i32(isa.clamp_f32(quantized, isa.zero(), isa.splat_f32(255.0)))
     }
@@ -148,22 +151,24 @@ impl Widening for BiasAdd {
 }
 
 /// # Safety
-/// `from` has `count` words, and `to` as many bytes.
+/// `from` has `count` 32-bit elements, and `to` has `count` bytes.
 #[inline(always)]
-unsafe fn narrow<S: Isa>(isa: S, post_ops: impl Narrowing, from: *const u8, to: *mut u8, count: usize) {
-    let (whole, left, mut vectors) = (count - count % S::BYTES, count % S::BYTES, [isa.zero(); 4]);
+unsafe fn narrow<S: Isa>(isa: S, conversion: impl Narrowing, from: *const u8, to: *mut u8, count: usize) {
+    let whole = count - count % S::BYTES;
+    let left = count % S::BYTES;
+    let mut vectors = [isa.zero(); 4];
     // SAFETY: whole vectors end by `whole`, and the last ones are cut to the `left` elements after it.
     unsafe {
         for first in (0..whole).step_by(S::BYTES) {
             for part in 0..4 {
-                vectors[part] = post_ops.convert(isa, isa.load(from.add(4 * first + part * S::BYTES)));
+                vectors[part] = conversion.convert(isa, isa.load(from.add(4 * first + part * S::BYTES)));
             }
             isa.store(to.add(first), isa.narrow_to_u8(vectors));
         }
         if left > 0 {
             for part in 0..left.div_ceil(S::LANES) {
-                let words = isa.load_up_to(from.add(4 * whole + part * S::BYTES), 4 * left - part * S::BYTES);
-                vectors[part] = post_ops.convert(isa, words);
+                let values = isa.load_up_to(from.add(4 * whole + part * S::BYTES), 4 * left - part * S::BYTES);
+                vectors[part] = conversion.convert(isa, values);
             }
             isa.store_partial(to.add(whole), isa.narrow_to_u8(vectors), left);
         }
@@ -171,9 +176,15 @@ unsafe fn narrow<S: Isa>(isa: S, post_ops: impl Narrowing, from: *const u8, to: 
 }
 
 /// # Safety
-/// The values and the biases have `count` bytes each, and `to` has as many words.
+/// The values and the biases have `count` bytes each, and `to` has `count` 32-bit elements.
 #[inline(always)]
-unsafe fn widen<S: Isa>(isa: S, post_ops: impl Widening, [values, biases]: [*const u8; 2], to: *mut u8, count: usize) {
+unsafe fn widen<S: Isa>(
+    isa: S,
+    conversion: impl Widening,
+    [values, biases]: [*const u8; 2],
+    to: *mut u8,
+    count: usize,
+) {
     macro_rules! floats {
         ($bytes:expr) => {
             isa.i32_to_f32(isa.widen_bytes_to_i32::<false>($bytes))
@@ -185,27 +196,30 @@ unsafe fn widen<S: Isa>(isa: S, post_ops: impl Widening, [values, biases]: [*con
         for first in (0..whole).step_by(S::BYTES) {
             for part in 0..4 {
                 let at = first + part * S::LANES;
-                let (values, biases) = (isa.load_part(values.add(at), 4), isa.load_part(biases.add(at), 4));
-                isa.store(to.add(4 * at), post_ops.convert(isa, floats!(values), floats!(biases)));
+                let values = isa.load_part(values.add(at), 4);
+                let biases = isa.load_part(biases.add(at), 4);
+                isa.store(to.add(4 * at), conversion.convert(isa, floats!(values), floats!(biases)));
             }
         }
         for at in (whole..count).step_by(S::LANES) {
             let left = count - at;
-            let (values, biases) = (isa.load_partial(values.add(at), left), isa.load_partial(biases.add(at), left));
-            isa.store_up_to(to.add(4 * at), post_ops.convert(isa, floats!(values), floats!(biases)), 4 * left);
+            let values = isa.load_partial(values.add(at), left);
+            let biases = isa.load_partial(biases.add(at), left);
+            isa.store_up_to(to.add(4 * at), conversion.convert(isa, floats!(values), floats!(biases)), 4 * left);
         }
     }
 }
 
-/// Each cache line is read before it is written, so the compiler vectorises it even if the two arrays are one.
+/// Each cache line is read before it is written, so the compiler vectorises the loop even if it runs in place.
 ///
 /// # Safety
 /// Both have `count` bytes.
 #[inline(always)]
 unsafe fn clamp([min, max]: [u8; 2], from: *const u8, to: *mut u8, count: usize) {
-    /// So little arithmetic waits on L2.
+    /// With so little arithmetic, the loop would wait for L2 without prefetching.
     const LINES_AHEAD: usize = 16;
-    let (from_lines, to_lines) = (from.cast::<[u8; CACHE_LINE]>(), to.cast::<[u8; CACHE_LINE]>());
+    let from_lines = from.cast::<[u8; CACHE_LINE]>();
+    let to_lines = to.cast::<[u8; CACHE_LINE]>();
     // SAFETY: the lines and then the single bytes add up to `count`, and neither needs alignment.
     unsafe {
         for line in 0..count / CACHE_LINE {

@@ -1,11 +1,12 @@
-//! A copy of some rows of a grid of slices, in the order that the engine walks them.
+//! A copy of some rows of libxsmm's slices, in the order in which the CSR driver reads them.
 //!
-//! A panel that is less deep than a slice searches for its end in each row, and reads short pieces that lie far apart.
-//! Several panels repay doing that once.
+//! If a block of K is shorter than a slice, each panel must search every row for the block's end, and then reads short
+//! pieces that lie far apart. When several panels read the same rows, it is cheaper to do that once and copy the
+//! pieces.
 //!
 //! ```text
-//! starts[block][row]    the row's first entry in that block; one more element ends the last
-//! indices, values       each block's entries in one piece
+//! starts[block][row]    the row's first entry in that block of K; a last element marks the end
+//! indices, values       each block's entries are contiguous
 //! ```
 
 use super::SliceWalk;
@@ -15,26 +16,26 @@ use crate::levels::Level;
 use crate::os::Scratch;
 use std::ops::Range;
 
-/// The scratch that a copy may take. The rest is enough for the engine.
+/// The most scratch that a copy may take. The rest is enough for the CSR driver.
 const MOST_BYTES: usize = 5 << 19;
 const ENTRY_BYTES: usize = size_of::<u16>() + size_of::<f32>();
 
 pub struct SliceCopy<'a> {
     density: f32,
-    slice_depth: usize,
+    slice_k: usize,
     rows: Range<usize>,
     block_ends: &'a [usize],
     entries: Entries<'a>,
 }
 
 impl<'a> SliceCopy<'a> {
-    /// How many rows a copy is likely to hold.
+    /// Estimates how many rows fit in a copy.
     pub fn most_rows(slices: &SliceWalk, line_bytes: usize) -> usize {
         let entries = slices.density() * slices.grid().k as f32;
-        MOST_BYTES * 7 / 8 / (ENTRY_BYTES * entries as usize + 4 * slices.depth_blocks(line_bytes).count())
+        MOST_BYTES * 7 / 8 / (ENTRY_BYTES * entries as usize + 4 * slices.k_blocks(line_bytes).count())
     }
 
-    /// Copies `rows` for panels with such lines, unless they are too many for the scratch.
+    /// Copies `rows` for panels whose lines take `line_bytes`. Returns `None` if they do not fit the scratch.
     pub fn copy(
         level: &Level,
         slices: &SliceWalk,
@@ -42,12 +43,13 @@ impl<'a> SliceCopy<'a> {
         line_bytes: usize,
         scratch: &mut Scratch<'a>,
     ) -> Option<Self> {
-        let count = slices.depth_blocks(line_bytes).count();
+        let count = slices.k_blocks(line_bytes).count();
         let room = MOST_BYTES.checked_sub(count.checked_mul(size_of::<usize>() + 4 * rows.len())?)? / ENTRY_BYTES;
-        let (block_ends, starts) = (&mut scratch.take(count)[..count], scratch.take(count * rows.len() + 1));
+        let block_ends = &mut scratch.take(count)[..count];
+        let starts = scratch.take(count * rows.len() + 1);
         starts[0] = 0;
         let mut entries = Entries { rows: 0, starts, indices: scratch.take(room), values: scratch.take(room) };
-        for (k, end) in slices.depth_blocks(line_bytes).zip(&mut *block_ends) {
+        for (k, end) in slices.k_blocks(line_bytes).zip(&mut *block_ends) {
             let mut row = rows.start;
             while row < rows.end {
                 // SAFETY: the blocks come from the slices in rising order, and all their rows go through the kernel.
@@ -57,10 +59,10 @@ impl<'a> SliceCopy<'a> {
             }
             *end = k.end;
         }
-        Some(SliceCopy { density: slices.density(), slice_depth: slices.grid().slice_depth, rows, block_ends, entries })
+        Some(SliceCopy { density: slices.density(), slice_k: slices.grid().slice_k, rows, block_ends, entries })
     }
 
-    /// The number of the block that holds a step of the depth.
+    /// Returns the number of the block that holds an index of K.
     fn block_at(&self, step: usize) -> usize {
         self.block_ends.partition_point(|&end| end <= step)
     }
@@ -78,16 +80,17 @@ impl CsrRows for SliceCopy<'_> {
 
     unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
         assert!(self.rows.start <= rows.start && rows.end <= self.rows.end);
-        let (Entries { rows: all, starts, indices, values }, first) = (&self.entries, k.start % self.slice_depth);
+        let Entries { rows: all, starts, indices, values } = &self.entries;
+        let first = k.start % self.slice_k;
         let own = starts[self.block_at(k.start) * self.rows.len() + rows.start - self.rows.start..].as_ptr();
-        let (positions, arrays) =
-            (Positions::Long([own, own.wrapping_add(1)]), (indices.as_ptr(), values.as_ptr(), starts[*all] as usize));
+        let positions = Positions::Long([own, own.wrapping_add(1)]);
+        let arrays = (indices.as_ptr(), values.as_ptr(), starts[*all] as usize);
         // SAFETY: `copy` wrote these rows' starts, and their entries within this block of a slice.
         unsafe { Rows::new(rows.len(), positions, arrays, first..first + k.len(), None) }
     }
 }
 
-/// Arrays that rows are copied to. The first `rows + 1` starts and `starts[rows]` entries are in use.
+/// The arrays that rows are copied to. The first `rows + 1` starts and the first `starts[rows]` entries are in use.
 struct Entries<'a> {
     rows: usize,
     starts: &'a mut [u32],
@@ -98,16 +101,16 @@ struct Entries<'a> {
 impl Entries<'_> {
     fn append<S: Isa>(&mut self, isa: S, rows: &Rows) -> Option<()> {
         let (from_indices, from_values, from_total) = rows.float_arrays();
-        let (starts, room) =
-            (&mut self.starts[self.rows..][..=rows.count()], self.indices.len().min(self.values.len()));
+        let starts = &mut self.starts[self.rows..][..=rows.count()];
+        let room = self.indices.len().min(self.values.len());
         let (indices, values) = (self.indices.as_mut_ptr(), self.values.as_mut_ptr());
         self.rows += rows.count();
         kernel!(isa, {
             let (rows, mut total) = (*rows, starts[0] as usize);
             for row in 0..rows.count() {
                 rows.prefetch_after::<Float>(row);
-                // SAFETY: each row is taken once. Nothing past the source's total is read, and the room was checked for
-                // the entries and the excess of the last two vectors.
+                // SAFETY: each row is taken once. Nothing past the source's total is read. The room was checked for the
+                // row's entries, plus the two vectors by which the last stores may overshoot.
                 unsafe {
                     let (start, end) = rows.take::<S, Float>(isa, row);
                     let length = end.saturating_sub(start);

@@ -1,9 +1,13 @@
-//! Sparse f32 times dense f32 or bf16, in blocks that the caller's own threads run.
+//! libxsmm's spmdm: a sparse f32 matrix A times a dense f32 or bf16 matrix B, in blocks that the caller's own threads
+//! run.
+//!
+//! A *band* is a range of the rows of A and C. A compute block is one band, by one or more panels of the columns of B
+//! and C.
 
 mod copy;
 mod slices;
 
-pub use slices::{Slice, SliceGrid, Slices, Storage};
+pub use slices::{Slice, SliceGrid, SliceStorage, Slices};
 
 use crate::epilogue::{Activation, Blend, Output, PostOps};
 use crate::error::Result;
@@ -19,13 +23,14 @@ use copy::SliceCopy;
 use slices::SliceWalk;
 use std::ops::Range;
 
-/// Each band of rows packs the dense operand again, which fewer rows would not repay.
+/// Each band packs the dense operand again, which does not pay for fewer rows than this.
 const FEWEST_BAND_ROWS: usize = 4 * TILE_ROWS;
-/// How many panels repay a contiguous copy of the slices that they read, and how many share one at most.
-const FEWEST_PANELS_TO_STREAM: usize = 6;
-const MOST_PANELS_TO_STREAM: usize = 32;
+/// The fewest panels for which a [`SliceCopy`] pays.
+const FEWEST_PANELS_TO_COPY: usize = 6;
+/// The most panels that share one [`SliceCopy`].
+const MOST_PANELS_TO_COPY: usize = 32;
 
-/// The shape of a product, and how its output is cut into blocks. Blocks are numbered along each band of rows first.
+/// The shape of a product, and how its output is cut into compute blocks. The blocks are numbered in row-major order.
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub grid: SliceGrid,
@@ -37,14 +42,16 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(level: &Level, rows: usize, columns: usize, k: usize, threads: usize) -> Plan {
-        let (grid, panel) = (SliceGrid::new(rows, k), panel_columns(&level.csr.floats, columns, k));
+        let grid = SliceGrid::new(rows, k);
+        let panel = panel_columns(&level.csr.floats, columns, k);
         let mut bands = grid.rows.div_ceil(block_rows(panel)).max(1);
-        // Narrower blocks and then more bands, until the threads' shares are equal or small.
+        // Try narrower blocks and then more bands, until the blocks divide evenly among the threads or each thread has
+        // many.
         let uneven = |blocks: usize| !blocks.is_multiple_of(threads) && blocks / 8 < threads;
-        let block_columns = (FEWEST_PANELS_TO_STREAM..=MOST_PANELS_TO_STREAM)
+        let block_columns = (FEWEST_PANELS_TO_COPY..=MOST_PANELS_TO_COPY)
             .rev()
             .map(|panels| even_block_size(columns, panels * panel, panel))
-            .find(|&width| width >= FEWEST_PANELS_TO_STREAM * panel && !uneven(bands * columns.div_ceil(width)))
+            .find(|&width| width >= FEWEST_PANELS_TO_COPY * panel && !uneven(bands * columns.div_ceil(width)))
             .unwrap_or(panel);
         let column_blocks = columns.div_ceil(block_columns);
         while uneven(bands * column_blocks) && (bands + 1) * FEWEST_BAND_ROWS <= grid.rows {
@@ -58,20 +65,21 @@ impl Plan {
         self.grid.rows.div_ceil(self.block_rows) * self.column_blocks
     }
 
-    /// The rows and columns of a block, if it exists.
+    /// Returns the rows and columns of a block, if it exists.
     #[inline]
     pub fn block(&self, number: u32) -> Option<(Range<usize>, Range<usize>)> {
         let across = self.column_blocks as u32;
         let (band, panel) = if number < across { (0, number) } else { (number.checked_div(across)?, number % across) };
-        let (row, column) = (band as usize * self.block_rows, panel as usize * self.block_columns);
+        let row = band as usize * self.block_rows;
+        let column = panel as usize * self.block_columns;
         (row < self.grid.rows).then(|| {
             (row..self.grid.rows.min(row + self.block_rows), column..self.columns.min(column + self.block_columns))
         })
     }
 }
 
-/// One block of `C = A * B + beta * C`. B has the block's columns, and C is just the block.
-pub struct Block<'a> {
+/// One block of `C = A * B + beta * C`. `b` has only the block's columns, and `c` is only the block.
+pub struct ComputeBlock<'a> {
     pub a: Slices<'a>,
     pub rows: Range<usize>,
     pub b: Matrix<'a>,
@@ -79,10 +87,11 @@ pub struct Block<'a> {
     pub c: MatrixMut<'a>,
 }
 
-impl Block<'_> {
+impl ComputeBlock<'_> {
     #[inline(always)]
     pub fn compute(self, level: &Level, plan: &Plan) -> Result<Path> {
-        let (&Block { a, ref rows, b, beta, .. }, sparse) = (&self, &level.csr.floats);
+        let &ComputeBlock { a, ref rows, b, beta, .. } = &self;
+        let sparse = &level.csr.floats;
         let is_small = plan.grid.count() == 1
             && b.rows <= MOST_VECTORS * sparse.packing.lanes()
             && b.columns * b.stride <= Caches::get().l1 / 2;
@@ -95,7 +104,9 @@ impl Block<'_> {
 
     #[inline(never)]
     fn compute_blocked(self, level: &Level, plan: &Plan, mut scratch: Scratch) -> Path {
-        let (Block { a, rows, b, beta, mut c }, k, mut scratch) = (self, plan.grid.k, scratch.rest());
+        let ComputeBlock { a, rows, b, beta, mut c } = self;
+        let k = plan.grid.k;
+        let mut scratch = scratch.rest();
         let post_ops = PostOps::F32(Blend { alpha: 1.0, beta }, Activation::None);
         let mut output = Output { matrix: c.reborrow(), epilogue: (&post_ops).into() };
         if k == 0 {
@@ -116,7 +127,7 @@ impl Block<'_> {
     }
 }
 
-/// Computes a block, one panel at a time. The order of summation is the same with or without a stream.
+/// Computes a block, one panel at a time. The order of summation is the same with or without a [`SliceCopy`].
 fn multiply_panels(
     level: &Level,
     product: &Spmm,
@@ -126,19 +137,19 @@ fn multiply_panels(
     mut scratch: Scratch,
 ) -> Path {
     let (columns, mut path) = (output.matrix.columns, "panels");
-    let band_rows = (columns >= FEWEST_PANELS_TO_STREAM * panel
+    let band_rows = (columns >= FEWEST_PANELS_TO_COPY * panel
         && slices.block_end(0, 4 * panel) < slices.block_end(0, 0))
     .then(|| SliceCopy::most_rows(slices, 4 * panel))
     .filter(|&most| most >= FEWEST_BAND_ROWS)
     .map(|most| even_block_size(rows.len(), most, TILE_ROWS));
     for band in blocks(0..rows.len(), band_rows.unwrap_or(rows.len())) {
         let (rows, mut scratch) = (shifted(&band, rows.start), scratch.rest());
-        let stream = band_rows.and_then(|_| SliceCopy::copy(level, slices, rows.clone(), 4 * panel, &mut scratch));
+        let copy = band_rows.and_then(|_| SliceCopy::copy(level, slices, rows.clone(), 4 * panel, &mut scratch));
         for columns in blocks(0..columns, panel) {
             let mut weights: &dyn CsrRows = slices;
-            // Shorter lines have deeper blocks than the stream.
-            if let Some(stream) = stream.as_ref().filter(|_| level.csr.floats.packing.padded(columns.len()) == panel) {
-                (weights, path) = (stream, "streamed panels");
+            // A narrower last panel uses longer blocks of K than the copy was made for.
+            if let Some(copy) = copy.as_ref().filter(|_| level.csr.floats.packing.padded(columns.len()) == panel) {
+                (weights, path) = (copy, "streamed panels");
             }
             let output = output.block(band.clone(), columns.clone());
             product.multiply_panel(weights, [rows.clone(), columns], output, scratch.rest());
@@ -183,7 +194,7 @@ mod tests {
                 let compute = |(rows, columns): (Range<usize>, Range<usize>)| {
                     let b = b.matrix([n, k], b_transposed, 0).block(columns.clone(), 0..k);
                     let c = c.matrix_mut([m, n], !c_transposed, 0).block(rows.clone(), columns);
-                    Block { a, rows, b, beta, c }.compute(level, &plan).unwrap()
+                    ComputeBlock { a, rows, b, beta, c }.compute(level, &plan).unwrap()
                 };
                 (0..plan.block_count() as u32).map(|number| plan.block(number).unwrap()).map(compute).collect()
             });
@@ -217,16 +228,16 @@ mod tests {
         }
     }
 
-    /// Two slices each way, deeper than any L1, and a last panel that is too narrow for the stream.
+    /// The shape has two slices each way, a K too long for any L1, and a last panel that is too narrow to use the copy.
     #[test]
-    fn wide_products_stream_their_slices() {
+    fn wide_products_copy_their_slices() {
         for paths in check((49, 387, 2600), 30, [false; 5], (0.0, 1, 1)) {
             assert_eq!(paths, ["streamed panels"]);
         }
     }
 
     #[test]
-    fn a_stream_refuses_more_entries_than_its_scratch_holds() {
+    fn a_copy_refuses_more_entries_than_its_scratch_holds() {
         let (m, k) = (256, 2048);
         let (a, grid) = (Values::from_fn(Element::F32, m * k, |_| 1), SliceGrid::new(m, k));
         for level in Level::supported() {

@@ -1,8 +1,8 @@
-//! libxsmm's format: a grid of CSR slices with 16-bit positions.
+//! libxsmm's format for A: a grid of CSR slices with 16-bit positions.
 //!
-//! Our slices are short and wide. They are built from long runs of A, and a sparse row stays in one piece however few
-//! non-zeros it has. Where a panel is less deep than a slice, a cursor for each row finds the panel's entries, so the
-//! public arrays are all that compute reads.
+//! sparq makes the slices short and wide. They are then built from long contiguous runs of A, and a sparse row stays in
+//! one piece however few non-zeros it has. If a block of K is shorter than a slice, a cursor for each row finds the
+//! block's entries. So the compute step reads only the public arrays, which a caller may also fill itself.
 
 use crate::compat::scans;
 use crate::error::Result;
@@ -28,63 +28,59 @@ pub struct Slice {
     values: *mut f32,
 }
 
-/// How a `rows` by `k` matrix is cut. Slices are numbered down each column of the grid first.
+/// How a `rows` by `k` matrix is cut into slices. The slices are numbered in column-major order.
 #[derive(Clone, Copy)]
 pub struct SliceGrid {
     pub rows: usize,
     pub k: usize,
     pub slice_rows: usize,
-    pub slice_depth: usize,
+    pub slice_k: usize,
     pub row_slices: usize,
-    pub depth_slices: usize,
+    pub k_slices: usize,
 }
 
 impl SliceGrid {
     pub fn new(rows: usize, k: usize) -> SliceGrid {
         let most = usize::from(u16::MAX);
-        let slice_depth = even_block_size(k, most / TILE_ROWS, MAX_LANES).min(k.max(1));
-        let slice_rows = even_block_size(rows, most / slice_depth, TILE_ROWS).min(rows.max(1));
-        SliceGrid {
-            rows,
-            k,
-            slice_rows,
-            slice_depth,
-            row_slices: rows.div_ceil(slice_rows),
-            depth_slices: k.div_ceil(slice_depth),
-        }
+        let slice_k = even_block_size(k, most / TILE_ROWS, MAX_LANES).min(k.max(1));
+        let slice_rows = even_block_size(rows, most / slice_k, TILE_ROWS).min(rows.max(1));
+        SliceGrid { rows, k, slice_rows, slice_k, row_slices: rows.div_ceil(slice_rows), k_slices: k.div_ceil(slice_k) }
     }
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.row_slices * self.depth_slices
+        self.row_slices * self.k_slices
     }
 
-    /// The rows and the depth that a slice covers.
+    /// Returns the rows and the range of K that a slice covers.
     #[inline]
     pub fn extent(&self, number: usize) -> (Range<usize>, Range<usize>) {
-        let (row, k) = (number % self.row_slices * self.slice_rows, number / self.row_slices * self.slice_depth);
-        (row..self.rows.min(row + self.slice_rows), k..self.k.min(k + self.slice_depth))
+        let row = number % self.row_slices * self.slice_rows;
+        let k = number / self.row_slices * self.slice_k;
+        (row..self.rows.min(row + self.slice_rows), k..self.k.min(k + self.slice_k))
     }
 }
 
-/// The memory of a grid of slices: one mapping, with room for every element of A, of which only the pages that non-zeros
-/// are written to cost memory. Until they are filled, the slices are empty. Both pointers are null if there are none.
+/// The memory of a grid of slices. It is one mapping with room for every element of A, but only the pages that
+/// non-zeros are written to become resident. The slices start empty. Both pointers are null if there are no slices.
 ///
 /// ```text
 /// [slices][each slice's row starts][each slice's values, then its indices]
 /// ```
-pub struct Storage {
+pub struct SliceStorage {
     pub slices: *mut Slice,
     pub end: *mut u8,
 }
 
-impl Storage {
-    pub fn allocate(grid: &SliceGrid) -> Result<Storage> {
-        let (count, capacity) = (grid.count(), (grid.slice_rows * grid.slice_depth).next_multiple_of(CACHE_LINE));
+impl SliceStorage {
+    pub fn allocate(grid: &SliceGrid) -> Result<SliceStorage> {
+        let count = grid.count();
+        let capacity = (grid.slice_rows * grid.slice_k).next_multiple_of(CACHE_LINE);
         if count == 0 {
-            return Ok(Storage { slices: null_mut(), end: null_mut() });
+            return Ok(SliceStorage { slices: null_mut(), end: null_mut() });
         }
-        let (starts, entry_bytes) = (grid.slice_rows + 1, capacity * (size_of::<f32>() + size_of::<u16>()));
+        let starts = grid.slice_rows + 1;
+        let entry_bytes = capacity * (size_of::<f32>() + size_of::<u16>());
         let table_bytes =
             count.checked_mul(size_of::<Slice>() + 2 * starts).ok_or(OutOfMemory)?.next_multiple_of(CACHE_LINE);
         let total =
@@ -97,7 +93,7 @@ impl Storage {
                 let row_starts = slices.add(count).cast::<u16>().add(number * starts);
                 slices.add(number).write(Slice { row_starts, indices: values.add(capacity).cast(), values });
             }
-            Ok(Storage { slices, end: slices.byte_add(total).cast() })
+            Ok(SliceStorage { slices, end: slices.byte_add(total).cast() })
         }
     }
 
@@ -115,7 +111,7 @@ impl Slice {
     /// Fills the slice with a block of A.
     ///
     /// # Safety
-    /// The slice has room for all the block's elements, at most 65535, and nothing else uses it.
+    /// The block has at most 65535 elements. The slice has room for all of them, and nothing else uses it.
     #[inline]
     pub unsafe fn fill(self, level: &Level, block: &Matrix) -> Result {
         let (compress, (rows, k)) = (level.pack.compressor.0, (block.rows, block.columns));
@@ -144,8 +140,8 @@ pub struct Slices<'a> {
 
 impl<'a> Slices<'a> {
     /// # Safety
-    /// The grid came from `SliceGrid::new`. For `'a`, nothing changes its slices, whose row starts never fall and whose
-    /// entries exist and lie within their blocks.
+    /// The grid came from `SliceGrid::new`. Nothing changes the slices during `'a`. Their row starts never decrease,
+    /// and their entries exist and lie within their blocks.
     #[inline(always)]
     pub unsafe fn new(grid: &'a SliceGrid, slices: *const Slice) -> Self {
         let first = if grid.count() == 0 { std::ptr::dangling() } else { slices };
@@ -153,11 +149,12 @@ impl<'a> Slices<'a> {
         Slices { grid, slices: unsafe { std::slice::from_raw_parts(first, grid.count()) } }
     }
 
-    /// One slice's row starts and its indices.
+    /// Returns one slice's row starts and its indices.
     #[inline(always)]
     fn arrays(&self, number: usize, height: usize) -> (&'a [u16], &'a [Unaligned<u16>]) {
         let slice = self.slices[number];
-        // SAFETY: the slice has that height and as many entries as its last start says. With none, its indices may be null.
+        // SAFETY: the slice has that height, and as many entries as its last start says. If it has none, its indices
+        // may be null, so they are not touched.
         unsafe {
             let starts = std::slice::from_raw_parts(slice.row_starts, height + 1);
             (
@@ -171,21 +168,21 @@ impl<'a> Slices<'a> {
         }
     }
 
-    /// Some rows of the first slice, whole.
+    /// Returns some whole rows of the first slice.
     #[inline(always)]
     pub fn first_rows(&self, rows: Range<usize>) -> Rows<'a> {
-        let ((starts, indices), slice) = (self.arrays(0, self.grid.slice_rows), self.slices[0]);
-        let (own, arrays) = (
-            starts[rows.start..=rows.end].as_ptr(),
-            (slice.indices.cast_const(), slice.values.cast_const(), indices.len()),
-        );
+        let (starts, indices) = self.arrays(0, self.grid.slice_rows);
+        let slice = self.slices[0];
+        let own = starts[rows.start..=rows.end].as_ptr();
+        let arrays = (slice.indices.cast_const(), slice.values.cast_const(), indices.len());
         // SAFETY: the starts are the slice's, and its indices lie within its block.
         unsafe {
-            Rows::new(rows.len(), Positions::Short([own, own.wrapping_add(1)]), arrays, 0..self.grid.slice_depth, None)
+            Rows::new(rows.len(), Positions::Short([own, own.wrapping_add(1)]), arrays, 0..self.grid.slice_k, None)
         }
     }
 
-    /// The engine's walk over some rows, for panels whose lines have at most so many bytes. There is at least one slice.
+    /// Prepares some rows for the CSR driver, for panels whose lines take at most `line_bytes`. The grid must not be
+    /// empty.
     pub fn walk(
         self,
         level: &Level,
@@ -195,7 +192,8 @@ impl<'a> Slices<'a> {
     ) -> SliceWalk<'a> {
         const SAMPLES: usize = 16;
         let (grid, mut entries, mut elements) = (self.grid, 0, 0);
-        // The same sample for every block, so that the order of summation does not depend on how rows are shared out.
+        // Every compute block takes the same sample, so that the order of summation does not depend on how the rows are
+        // divided.
         for number in (0..grid.count()).step_by(grid.count().div_ceil(SAMPLES)) {
             let (rows, k) = grid.extent(number);
             (entries, elements) = (entries + self.arrays(number, rows.len()).1.len(), elements + rows.len() * k.len());
@@ -208,21 +206,22 @@ impl<'a> Slices<'a> {
             let (first, last) = (usize::from(starts[0]), usize::from(starts[starts.len() - 1]));
             scans::rows_rise(level.isa, &indices[first..last], starts.iter().map(|&start| usize::from(start) - first))
         };
-        // A caller may have filled the slices in any order, and only rising indices can be searched.
+        // A caller may have filled the slices in any order, and only sorted indices can be searched.
         let downs = rows.start / grid.slice_rows..rows.end.div_ceil(grid.slice_rows);
-        let searches = panel_k(line_bytes, density, true) / 4 * 4 < grid.slice_depth.next_multiple_of(4)
-            && (0..grid.depth_slices).all(|across| downs.clone().all(|down| rises(across * grid.row_slices + down)));
+        let searches = panel_k(line_bytes, density, true) / 4 * 4 < grid.slice_k.next_multiple_of(4)
+            && (0..grid.k_slices).all(|across| downs.clone().all(|down| rises(across * grid.row_slices + down)));
         let cursors = Cell::from_mut(&mut scratch.take(rows.len())[..rows.len()]).as_slice_of_cells();
         SliceWalk { slices: self, density, searches, cursors, first_row: rows.start }
     }
 }
 
+/// Some rows of the slices, as the CSR driver reads them.
 pub struct SliceWalk<'a> {
     slices: Slices<'a>,
     density: f32,
-    /// Blocks of the depth may be parts of slices.
+    /// Whether a block of K may be only part of a slice, so that its end must be searched for.
     searches: bool,
-    /// For each row from `first_row` on, where the last depth block ended.
+    /// The position at which the previous block of K ended, for each row from `first_row` on.
     cursors: &'a [Cell<u16>],
     first_row: usize,
 }
@@ -232,8 +231,8 @@ impl SliceWalk<'_> {
         self.slices.grid
     }
 
-    /// The blocks of the depth, for panels with such lines.
-    pub fn depth_blocks(&self, line_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    /// Returns the blocks of K, for panels whose lines take `line_bytes`.
+    pub fn k_blocks(&self, line_bytes: usize) -> impl Iterator<Item = Range<usize>> {
         let block_from = move |start| (start < self.grid().k).then(|| start..self.block_end(start, line_bytes));
         std::iter::successors(block_from(0), move |block| block_from(block.end))
     }
@@ -245,8 +244,8 @@ impl CsrRows for SliceWalk<'_> {
     }
 
     fn block_end(&self, start: usize, line_bytes: usize) -> usize {
-        let first = start - start % self.grid().slice_depth;
-        let end = self.grid().k.min(first + self.grid().slice_depth);
+        let first = start - start % self.grid().slice_k;
+        let end = self.grid().k.min(first + self.grid().slice_k);
         if self.searches {
             end.min(start + even_block_size(end - first, panel_k(line_bytes, self.density, true), 4))
         } else {
@@ -256,22 +255,23 @@ impl CsrRows for SliceWalk<'_> {
 
     unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
         let grid = self.grid();
-        let (down, across) = (rows.start as u32 / grid.slice_rows as u32, k.start as u32 / grid.slice_depth as u32);
-        let (top, origin) = (down as usize * grid.slice_rows, across as usize * grid.slice_depth);
-        let (number, height) =
-            (across as usize * grid.row_slices + down as usize, grid.slice_rows.min(grid.rows - top));
-        let ((starts, indices), slice) = (self.slices.arrays(number, height), self.slices.slices[number]);
+        let down = rows.start as u32 / grid.slice_rows as u32;
+        let across = k.start as u32 / grid.slice_k as u32;
+        let top = down as usize * grid.slice_rows;
+        let origin = across as usize * grid.slice_k;
+        let number = across as usize * grid.row_slices + down as usize;
+        let height = grid.slice_rows.min(grid.rows - top);
+        let (starts, indices) = self.slices.arrays(number, height);
+        let slice = self.slices.slices[number];
         let count = rows.end.min(top + height) - rows.start;
-        let (own, cuts) = (
-            starts[rows.start - top..].as_ptr(),
-            self.cursors[rows.start - self.first_row..][..count].as_ptr().cast::<u16>(),
-        );
+        let own = starts[rows.start - top..].as_ptr();
+        let cuts = self.cursors[rows.start - self.first_row..][..count].as_ptr().cast::<u16>();
         let positions = Positions::Short([if k.start > origin { cuts } else { own }, own.wrapping_add(1)]);
         let search = Search { limit: (k.end - origin) as u16, cuts: cuts.cast_mut() };
-        let search = (k.end < grid.k.min(origin + grid.slice_depth)).then_some(search);
+        let search = (k.end < grid.k.min(origin + grid.slice_k)).then_some(search);
         let arrays = (slice.indices.cast_const(), slice.values.cast_const(), indices.len());
-        // SAFETY: a block is a whole slice unless the indices rise. Then the last block's search left the cursors at this
-        // block's first entries, and this one's cuts off those past it.
+        // SAFETY: a block is a whole slice unless the indices are sorted. If they are, the previous block's search left
+        // the cursors at this block's first entries, and this block's search cuts off the entries past its end.
         unsafe { Rows::new(count, positions, arrays, k.start - origin..k.end - origin, search) }
             .scattered_if(k.start > origin)
     }

@@ -1,12 +1,15 @@
-//! The sparse engine's loop nest. Where there are too few columns for its tile, each is a vector to gather from.
+//! The CSR driver. It runs SpMM over panels of the dense operand or, if M is too small for that, SpMV on each vector.
+//!
+//! The sparse matrix is the left operand. So in this folder a *row* is an output channel (along N), and a *column* is
+//! one of the M input vectors. A *line* holds all of a panel's columns at one index of K. The SpMM loop nest is:
 //!
 //! ```text
-//! for each panel of columns            as wide as the tile
-//!   for each block of the depth        packed into lines; the format chooses how deep
-//!     for each strip of rows           unfinished sums wait in scratch
+//! for each panel of columns      as wide as the micro-kernel
+//!   for each block of K          packed into lines; the sparse matrix chooses the block's length
+//!     for each tile of rows      partial sums stay in scratch until the last block
 //! ```
 
-use super::kernels::Line;
+use super::kernels::DenseVector;
 use super::tuning::{
     COLLIDING_TILE_ROWS, TILE_ROWS, Work, block_rows, fewest_uses_to_pack, looks_up_inputs, panel_columns,
 };
@@ -19,35 +22,38 @@ use crate::tasks::{Axis, Outputs, Part, Path};
 use crate::view::{Element, Layout, Matrix, MatrixMut, blocks, part_if_any, shifted};
 use std::ops::Range;
 
-/// A sparse format, as the engine walks it.
+/// A sparse matrix that the driver can read as CSR rows, one block of K at a time.
 pub trait CsrRows {
-    /// The share of elements that are stored.
+    /// The fraction of the elements that are stored.
     fn density(&self) -> f32;
 
-    /// The end of the depth block that begins at `start`, given the bytes in a line. With no bytes, the block is as deep
-    /// as the format allows, and its indices start from 0.
+    /// Returns the end of the block of K that begins at `start`, given the bytes in a packed line. If `line_bytes` is
+    /// 0, the block is as long as the format allows, and its indices start from 0.
     fn block_end(&self, start: usize, line_bytes: usize) -> usize;
 
-    /// The entries within `k` of the first of `rows`: at least one row, and at most all.
+    /// Returns the entries within `k` of a leading part of `rows`, which has at least one row.
     ///
     /// # Safety
-    /// `k` is a block. Since the last that began at 0, each before it has gone through a kernel for these rows.
+    /// `k` is a block that `block_end` gave. These rows have gone through a micro-kernel for every earlier block, in
+    /// order from 0, because an implementation may keep a cursor for each row.
     unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_>;
 }
 
-/// The dense operand, and what is known of the weights' rows. The depth is not zero.
+/// One sparse-by-dense product, apart from the sparse matrix and the output. K is not zero.
 #[derive(Clone, Copy)]
 pub struct Spmm<'a> {
     pub kernels: &'a Kernels,
     pub k: usize,
+    /// The dense operand, as an M by K matrix.
     pub right: Operand<'a>,
-    /// Added to each integer of the right operand.
+    /// This is added to each integer of the dense operand. It is the negated zero point.
     pub right_offset: i32,
-    /// The sum of each of the output's rows of weights. May be empty if the right operand has no offset once packed.
+    /// The sum of each row of weights, for zero-point compensation. It may be empty if the packed operand has no
+    /// offset.
     pub row_sums: &'a [i32],
 }
 
-/// Computes the outputs, whose rows are channels. `product` gives each item's, with the row sums of all the weights.
+/// Computes the outputs, each N by M. `product` returns the product of one batch item, with the row sums of all groups.
 pub fn multiply<'a>(
     threads: &Threads,
     weights: &(dyn CsrRows + Sync),
@@ -55,32 +61,34 @@ pub fn multiply<'a>(
     product: &(dyn Fn(usize) -> Spmm<'a> + Sync),
     outputs: Outputs,
 ) -> Result<Path> {
-    let (first, groups, channels, pixels) =
-        (product(0), outputs.groups, outputs.matrices.rows, outputs.matrices.columns);
-    let (spmv, spmm) = (work.spmv_cycles(first.sparse()), work.spmm_cycles(first.sparse()));
-    let by_vector = first.right.in_place().is_some_and(|matrix| matrix.row_major) && spmv < spmm;
-    // Panels are the same for any number of threads, since their width sets the order of summation.
-    let panel = if by_vector { pixels } else { panel_columns(first.sparse(), pixels, first.k) };
-    let rows = Axis { most: block_rows(if by_vector { 1 } else { panel }), unit: TILE_ROWS, overhead: 0 };
+    let first = product(0);
+    let groups = outputs.groups;
+    let Layout { rows: n, columns: m, .. } = *outputs.matrices;
+    let spmv = work.spmv_cycles(first.micro_kernels());
+    let spmm = work.spmm_cycles(first.micro_kernels());
+    let is_spmv = first.right.in_place().is_some_and(|matrix| matrix.row_major) && spmv < spmm;
+    // The panel width must not depend on the number of threads, because it sets the order of summation.
+    let panel = if is_spmv { m } else { panel_columns(first.micro_kernels(), m, first.k) };
+    let rows = Axis { most: block_rows(if is_spmv { 1 } else { panel }), unit: TILE_ROWS, overhead: 0 };
     let columns = Axis { most: panel, unit: panel, overhead: (4.0 / weights.density().max(0.01)) as usize };
-    let cycles = outputs.matrices.count() as f32 * if by_vector { spmv } else { spmm };
+    let cycles = outputs.matrices.count() as f32 * if is_spmv { spmv } else { spmm };
     outputs.share(threads, cycles, [rows, columns], &|Part { item, rows, columns, output }, scratch| {
-        let (product, rows) = (product(item), shifted(&rows, item % groups * channels));
+        let (product, rows) = (product(item), shifted(&rows, item % groups * n));
         let product = Spmm { row_sums: part_if_any(product.row_sums, rows.clone()), ..product };
-        if by_vector {
+        if is_spmv {
             product.multiply_vectors(weights, [rows, columns], output, scratch);
         } else {
             product.multiply_panel(weights, [rows, columns], output, scratch);
         }
     })?;
-    Ok(if by_vector { "sparse vectors" } else { "sparse panels" })
+    Ok(if is_spmv { "sparse vectors" } else { "sparse panels" })
 }
 
-/// How a format walks one panel.
+/// A format's choices for the loop nest of one panel.
 pub struct PanelPlan<'a> {
-    /// These pack the lines.
-    pub sparse: &'a MicroKernels,
-    /// The dense operand, if the micro-kernel reads it where it lies.
+    /// The kernels that pack the lines.
+    pub micro_kernels: &'a MicroKernels,
+    /// The dense operand, if the micro-kernel reads it in place instead of a packed copy.
     pub in_place: Option<Matrix<'a>>,
     /// The rows that the micro-kernel takes at a time.
     pub tile_rows: usize,
@@ -90,23 +98,23 @@ pub struct PanelPlan<'a> {
 
 /// One call of a micro-kernel within a panel.
 pub struct Tile<'a> {
-    /// They count from the first of the panel's rows.
+    /// The rows, counted from the first row of the panel.
     pub rows: Range<usize>,
     pub k: Range<usize>,
     /// The dense operand's block, with a line for each step of `k`.
     pub lines: &'a Matrix<'a>,
     /// The accumulators. They hold the sums over the earlier blocks of K, and have room for `tile_rows` rows.
     pub sums: &'a mut [u32],
-    /// If there is one, the finished sums go there and not to `sums`.
+    /// If this is set, the micro-kernel stores its final sums here instead of in `sums`.
     pub output: Option<MatrixMut<'a>>,
 }
 
 impl Spmm<'_> {
-    fn sparse(&self) -> &MicroKernels {
+    fn micro_kernels(&self) -> &MicroKernels {
         self.kernels.get(self.right.element().is_float())
     }
 
-    /// The loop nest of one panel, which sliced ELL shares. `block_end` gives the end of the block of K that has this start.
+    /// Runs the loop nest of one panel, which sliced ELL shares. `block_end` maps the start of a block of K to its end.
     #[inline(always)]
     pub fn for_each_tile(
         &self,
@@ -116,10 +124,10 @@ impl Spmm<'_> {
         block_end: impl Fn(usize) -> usize,
         mut multiply: impl FnMut(Tile),
     ) {
-        let PanelPlan { sparse, in_place, tile_rows, writes_output } = *plan;
+        let PanelPlan { micro_kernels, in_place, tile_rows, writes_output } = *plan;
         let (height, width) = (output.matrix.rows, columns.len());
-        let stride = sparse.packing.padded(width);
-        let offset = self.right_offset - sparse.packing.vector_shift(self.right.element());
+        let stride = micro_kernels.packing.padded(width);
+        let offset = self.right_offset - micro_kernels.packing.vector_shift(self.right.element());
         let of_columns = Compensation { offset: offset.into(), ..Compensation::default() };
         let is_raw = writes_output && output.fusion([&Compensation::default(), &of_columns]) == Fusion::Raw;
         // The epilogue takes no more rows at a time than this.
@@ -137,7 +145,7 @@ impl Spmm<'_> {
             let is_last = k.end == self.k;
             let lines = match in_place {
                 Some(panel) => panel.block(0..width, k.clone()),
-                None => pack_lines(sparse, &self.right, columns.clone(), k.clone(), scratch.rest()),
+                None => pack_lines(micro_kernels, &self.right, columns.clone(), k.clone(), scratch.rest()),
             };
             for rows in blocks(0..height, tile_rows) {
                 let sums = &mut sums[if is_one_block { 0 } else { rows.start * stride }..];
@@ -157,7 +165,7 @@ impl Spmm<'_> {
         }
     }
 
-    /// Computes `rows` of one panel of `columns`. With several blocks of K, there are at most `block_rows`.
+    /// Computes `rows` of one panel of `columns` by SpMM. If K has several blocks, `rows` is at most `block_rows` long.
     pub fn multiply_panel(
         &self,
         weights: &dyn CsrRows,
@@ -166,21 +174,25 @@ impl Spmm<'_> {
         scratch: Scratch,
     ) {
         let (width, narrow) = (columns.len(), &self.kernels.narrow_floats);
-        // Shorter lines take less of L1.
-        let sparse =
-            if self.right.element().is_float() && width <= narrow.packing.lanes() { narrow } else { self.sparse() };
-        let (line_bytes, stride) = (sparse.line_bytes(width), sparse.packing.padded(width));
+        // A narrow panel uses the narrower vectors, because shorter lines take less of L1.
+        let micro_kernels = if self.right.element().is_float() && width <= narrow.packing.lanes() {
+            narrow
+        } else {
+            self.micro_kernels()
+        };
+        let line_bytes = micro_kernels.line_bytes(width);
+        let stride = micro_kernels.packing.padded(width);
         let block_end = |start| weights.block_end(start, line_bytes);
 
         let uses = rows.len() as f32 * weights.density();
         let panel = self.right.in_place().map(|matrix| matrix.block(columns.clone(), 0..self.k));
-        let distant = panel.filter(|panel| !panel.row_major);
-        let in_place = distant.filter(|panel| {
-            sparse.reads_in_place(panel) && uses < fewest_uses_to_pack(panel, line_bytes, block_end(0))
+        let unpacked = panel.filter(|panel| !panel.row_major);
+        let in_place = unpacked.filter(|panel| {
+            micro_kernels.reads_in_place(panel) && uses < fewest_uses_to_pack(panel, line_bytes, block_end(0))
         });
         let collides = !output.matrix.row_major && lines_collide(output.matrix.stride);
         let tile_rows = if collides { COLLIDING_TILE_ROWS } else { TILE_ROWS };
-        let plan = PanelPlan { sparse, in_place, tile_rows, writes_output: true };
+        let plan = PanelPlan { micro_kernels, in_place, tile_rows, writes_output: true };
 
         self.for_each_tile(&plan, (columns, output), scratch, block_end, |mut tile| {
             let (k, mut done) = (tile.k, 0);
@@ -189,8 +201,8 @@ impl Spmm<'_> {
                 // SAFETY: the blocks come from the format in rising order, and all their rows go through the micro-kernel.
                 let entries = unsafe { weights.rows(shifted(&(row..tile.rows.end), rows.start), k.clone()) };
                 let (sums, sizes) = (&mut tile.sums[done * stride..], [entries.count(), stride]);
-                // Distant lines miss the caches and the TLB, so they are fetched behind the arithmetic: the next block
-                // of the right operand, and in the end the output.
+                // Lines that are far apart miss the caches and the TLB, so the micro-kernel prefetches them while it
+                // computes. It fetches the next block of the dense operand or, in the last block, the output.
                 let mut micro_kernel;
                 if let Some(output) = &mut tile.output {
                     let to = output.reborrow().block(done..done + sizes[0], 0..width);
@@ -205,17 +217,17 @@ impl Spmm<'_> {
                     if k.start > 0 {
                         micro_kernel = micro_kernel.accumulating();
                     }
-                    if let Some(panel) = distant.filter(|_| row < k.len().min(self.k - k.end)) {
+                    if let Some(panel) = unpacked.filter(|_| row < k.len().min(self.k - k.end)) {
                         micro_kernel.upcoming = (panel.line(k.end + row).as_ptr(), panel.stride);
                     }
                 }
-                (sparse.multiply)(&micro_kernel);
+                (micro_kernels.multiply)(&micro_kernel);
                 done += sizes[0];
             }
         });
     }
 
-    /// Computes `rows` of `columns`, one column at a time. The right operand is row-major and in place.
+    /// Computes `rows` of `columns` by SpMV, one column at a time. The dense operand must be row-major and in place.
     pub fn multiply_vectors(
         &self,
         weights: &dyn CsrRows,
@@ -223,13 +235,17 @@ impl Spmm<'_> {
         output: Output,
         mut scratch: Scratch,
     ) {
-        let (sparse, Some(right)) = (self.sparse(), self.right.in_place()) else { unreachable!() };
-        let gathers =
-            if looks_up_inputs(sparse, self.k, weights.density()) { &sparse.look_ups } else { &sparse.gathers };
-        let (mut line, sums, mut output) =
-            (Line::new(&mut scratch), scratch.take::<u32>(rows.len()), output.transposed());
+        let (micro_kernels, Some(right)) = (self.micro_kernels(), self.right.in_place()) else { unreachable!() };
+        let gathers = if looks_up_inputs(micro_kernels, self.k, weights.density()) {
+            &micro_kernels.look_ups
+        } else {
+            &micro_kernels.gathers
+        };
+        let mut vector = DenseVector::new(&mut scratch);
+        let sums = scratch.take::<u32>(rows.len());
+        let mut output = output.transposed();
         output.matrix = output.matrix.simplified();
-        let pixel = Compensation {
+        let of_input = Compensation {
             offset: (self.right_offset - gathers.packing.vector_shift(right.element)).into(),
             ..Compensation::default()
         };
@@ -238,37 +254,39 @@ impl Spmm<'_> {
             let mut k = 0..0;
             while k.end < self.k {
                 k = k.end..weights.block_end(k.end, 0);
-                (gathers.pack)(&right.block(column..column + 1, k.clone()), &mut line, scratch.rest());
+                (gathers.pack)(&right.block(column..column + 1, k.clone()), &mut vector, scratch.rest());
                 let mut row = rows.start;
                 while row < rows.end {
-                    // SAFETY: the blocks come from the format in rising order, and all their rows go through the kernel.
+                    // SAFETY: the blocks come from the format in rising order, and all their rows go through the
+                    // micro-kernel.
                     let entries = unsafe { weights.rows(row..rows.end, k.clone()) };
-                    (gathers.add)(&entries, &line, &mut sums[row - rows.start..]);
+                    (gathers.add)(&entries, &vector, &mut sums[row - rows.start..]);
                     row += entries.count();
                 }
             }
-            let channels = Compensation { sums: self.row_sums, ..Compensation::default() };
-            let mut tile = Accumulators { rows: pixel, columns: channels, k: self.k, ..Accumulators::plain(sums, 0) };
+            let of_weights = Compensation { sums: self.row_sums, ..Compensation::default() };
+            let mut tile =
+                Accumulators { rows: of_input, columns: of_weights, k: self.k, ..Accumulators::plain(sums, 0) };
             (self.kernels.epilogue.write)(&mut tile, &mut output.block(index..index + 1, 0..rows.len()));
         }
     }
 }
 
-/// Packs a block of the dense operand into lines that adjoin.
+/// Packs a block of the dense operand into contiguous lines.
 fn pack_lines<'s>(
-    sparse: &MicroKernels,
+    micro_kernels: &MicroKernels,
     operand: &Operand,
     columns: Range<usize>,
     k: Range<usize>,
     mut scratch: Scratch<'s>,
 ) -> Matrix<'s> {
-    /// So that an operand which gathers its blocks, and the two passes over bytes, work in L1.
+    /// Packing this many lines at a time keeps im2col, and the two passes that transpose bytes, within L1.
     const LINES_AT_ONCE: usize = 128;
-    let stride = sparse.line_bytes(columns.len());
+    let stride = micro_kernels.line_bytes(columns.len());
     let lines = scratch.take::<u8>(k.len().next_multiple_of(4) * stride);
     for part in blocks(k.clone(), LINES_AT_ONCE) {
         let block = operand.block(columns.clone(), part.clone(), &mut scratch.rest()).trimmed(part.len());
-        (sparse.pack_lines)(&block, &mut lines[(part.start - k.start) * stride..], stride);
+        (micro_kernels.pack_lines)(&block, &mut lines[(part.start - k.start) * stride..], stride);
     }
     Matrix::new(&*lines, Layout::dense(Element::U8, false, [stride, k.len()]))
 }

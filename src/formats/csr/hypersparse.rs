@@ -1,7 +1,7 @@
 //! Plain CSR with 32-bit indices, for a linear layer whose channels have fewer non-zeros than K has blocks.
 //!
-//! Packing the input, or marking where each channel enters each block, would then cost more than the product. So each
-//! non-zero reads its input where it lies, and memory and time follow the non-zeros.
+//! Packing the input, or recording where each channel enters each block, would then cost more than the product. So each
+//! non-zero reads its input in place, and both memory and time are proportional to the number of non-zeros.
 
 use super::tuning::MOST_KC;
 use crate::buffer::Buffer;
@@ -15,16 +15,16 @@ use crate::tasks::{Axis, Part, Path};
 use crate::view::{Element, Matrix, Number, Unaligned, blocks, shifted};
 use std::ops::Range;
 
-/// The rows that share each load of an entry.
+/// The rows of input that share each load of an entry.
 const MR: usize = 4;
 /// The channels in an accumulator tile.
 const TILE_COLUMNS: usize = 256;
 
 pub struct Hypersparse {
     epilogue: epilogue::Kernels,
-    /// Each channel's first entry. One more element ends the last channel.
+    /// The position of each channel's first entry. A last element marks the end of the last channel.
     starts: Buffer<u32>,
-    /// An entry is its index along K, and the bits of an f32 or of an i32 less its zero point.
+    /// Each entry is an index along K and a weight. The weight is an f32, or an i32 with its zero point subtracted.
     entries: Buffer<[u32; 2]>,
 }
 

@@ -1,7 +1,8 @@
-//! CSR weights on the left, times a dense operand on the right. The public name is `Format::Compressed`.
+//! The CSR format: sparse weights on the left, times a dense operand on the right. Its public name is
+//! `Format::Compressed`.
 //!
 //! With many rows of input, the lanes run along M over a packed panel (SpMM). With few, they run along a channel's
-//! non-zeros and gather the input (SpMV).
+//! non-zeros and gather the input (SpMV). [`packing`] describes the layout.
 
 mod driver;
 mod hypersparse;
@@ -22,7 +23,7 @@ use packing::CsrWeights;
 
 pub struct Kernels {
     pub floats: MicroKernels,
-    /// With vectors of at most 256 bits.
+    /// The float kernels with vectors of at most 256 bits, for narrow panels.
     pub narrow_floats: MicroKernels,
     pub integers: MicroKernels,
     pub epilogue: epilogue::Kernels,

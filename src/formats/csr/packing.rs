@@ -1,12 +1,13 @@
-//! The compressed format: CSR with a table of where each row crosses into each block of the depth.
+//! Packs weights as CSR, with a table of the position at which each row enters each block of K.
 //!
 //! ```text
-//! cuts[block][row]    the row's first entry in that block; one more block holds the rows' ends
-//! indices, values     each row's entries in one piece, so that blocks can be joined for narrow panels
+//! cuts[block][row]    the row's first entry in that block; a last, extra block holds the rows' ends
+//! indices, values     each row's entries are contiguous, so a narrow panel can join several blocks
 //! ```
 //!
-//! An index is the depth modulo 2^16, and no block crosses a multiple of that. An integer weight, less its zero point,
-//! is stored as one i8 or as several at the same index.
+//! An index is the position along K modulo 2^16, and no block crosses a multiple of 2^16. An integer weight is stored
+//! with its zero point subtracted. If the difference does not fit an i8, it is split into several entries with the same
+//! index.
 
 use super::tuning::{MOST_KC, Work, panel_k, widest_panel};
 use super::{CsrRows, INDEX_RANGE, Kernels, Positions, Rows, Spmm, driver};
@@ -30,12 +31,12 @@ pub struct CsrWeights {
     cuts: Buffer<u32>,
     indices: Buffer<u16>,
     values: Buffer<u8>,
-    /// For integers, the sum of each row.
+    /// The sum of each row of integers, for zero-point compensation. It is empty for floats.
     sums: Buffer<i32>,
 }
 
 impl CsrWeights {
-    /// The entries that weights with so many non-zeros take.
+    /// Counts the entries: one for each non-zero, and more for an integer that does not fit an i8.
     pub fn entries(request: &Request) -> Result<usize> {
         let Request { weights: source, nonzeros, compressor, .. } = *request;
         let (layout, mut entries) = (source.layout(), nonzeros);
@@ -57,7 +58,8 @@ impl CsrWeights {
         let (k, is_float) = (layout.columns, layout.element.is_float());
         let line_bytes = kernels.get(is_float).line_bytes(widest_panel(kernels.get(is_float), k));
         let density = entries as f32 / (layout.rows * k) as f32;
-        // Blocks in which most rows are empty would cost more in cuts than in entries. The deepest lines fit the scratch.
+        // If most rows of a block were empty, the cuts would outweigh the entries, so very sparse weights get longer
+        // blocks. `MOST_KC` keeps the packed panel within the scratch.
         let most = panel_k(line_bytes, density, is_float).max((density.recip() as usize).min(MOST_KC));
         if k > INDEX_RANGE { 1 << most.ilog2() } else { even_block_size(k, most, 4) }
     }
@@ -67,16 +69,17 @@ impl CsrWeights {
         4 * cuts + entries * if layout.element.is_float() { 6 } else { 3 }
     }
 
-    /// The weights are not empty, and take that many entries.
+    /// The weights must not be empty, and `entries` is the result of [`Self::entries`].
     pub fn new(kernels: &'static Kernels, request: &Request, entries: usize) -> Result<CsrWeights> {
         let Request { weights: source, compressor, .. } = *request;
         let layout @ Layout { rows, columns: k, element, .. } = source.layout();
         u32::try_from(entries).map_err(|_| OutOfMemory)?;
         let (is_float, kc) = (element.is_float(), Self::kc(kernels, &layout, entries));
         let mut cuts = Buffer::zeroed((k.div_ceil(kc) + 1) * rows)?;
-        let (mut indices, mut values) =
-            (Buffer::zeroed(entries)?, Buffer::zeroed(entries * if is_float { 4 } else { 1 })?);
-        let (mut sums, mut next) = (Buffer::<i32>::zeroed(if is_float { 0 } else { rows })?, 0);
+        let mut indices = Buffer::zeroed(entries)?;
+        let mut values = Buffer::zeroed(entries * if is_float { 4 } else { 1 })?;
+        let mut sums = Buffer::<i32>::zeroed(if is_float { 0 } else { rows })?;
+        let mut next = 0;
         with_scratch(|mut scratch| {
             let mut scratch = scratch.rest();
             let mut list = List::new(compressor, PIECE_K, is_float, &mut scratch);
@@ -145,10 +148,13 @@ impl CsrRows for CsrWeights {
 
     unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
         let cuts = |at: usize| self.cuts[at.div_ceil(self.kc) * self.rows..][..self.rows][rows.clone()].as_ptr();
-        let (positions, first) = (Positions::Long([cuts(k.start), cuts(k.end)]), k.start % INDEX_RANGE);
-        let (indices, values, total, range) =
-            (self.indices.as_ptr(), self.values.as_ptr(), self.indices.len(), first..first + k.len());
-        // SAFETY: `new` wrote, between the cuts at a block's ends, the entries of that block, with values of this type.
+        let positions = Positions::Long([cuts(k.start), cuts(k.end)]);
+        let first = k.start % INDEX_RANGE;
+        let indices = self.indices.as_ptr();
+        let values = self.values.as_ptr();
+        let total = self.indices.len();
+        let range = first..first + k.len();
+        // SAFETY: `new` wrote each block's entries between the cuts at its two ends, with values of this type.
         let rows = unsafe {
             match self.is_float {
                 true => Rows::new(rows.len(), positions, (indices, values.cast::<f32>(), total), range, None),

@@ -1,6 +1,6 @@
 //! Sliced ELL, for float weights and many rows of input. The public name is `Format::Bundles`.
 //!
-//! It is CSR's SpMM with another micro-kernel, so its driver is CSR's loop nest. [`kernel`] describes the layout.
+//! Its driver is the loop nest of CSR's SpMM, with another micro-kernel. [`kernel`] describes the layout.
 
 mod kernel;
 mod packing;
@@ -15,12 +15,12 @@ use crate::isa::{Arithmetic, Caches, Isa};
 use crate::os::Threads;
 use crate::tasks::{Axis, Part, Path};
 use crate::view::{Layout, Matrix, even_block_size};
-use kernel::{BLOCK_OUTPUTS, MOST_VECTORS, Slices};
+use kernel::{BLOCK_OUTPUTS, MOST_VECTORS, SliceBlock};
 use packing::EllWeights;
 
 pub struct Kernels {
-    multiply: fn(&Slices, &Matrix, &mut [u32], bool),
-    /// They pack the input and apply the epilogue.
+    multiply: fn(&SliceBlock, &Matrix, &mut [u32], bool),
+    /// CSR's kernels pack the input and apply the epilogue.
     csr: csr::Kernels,
 }
 
@@ -41,7 +41,8 @@ impl Kernels {
         self.csr.floats.packing.lanes()
     }
 
-    /// The block of K. Its widest panel leaves a quarter of L1 free, and an index within it fits a byte.
+    /// Returns the length of a block of K. Its widest panel leaves a quarter of L1 free, and an index within it fits a
+    /// byte.
     fn kc(&self, k: usize) -> usize {
         let line_bytes = 4 * MOST_VECTORS * self.lanes();
         even_block_size(k, (Caches::get().l1 * 3 / 4 / line_bytes).min(u8::MAX.into()), 16)
@@ -87,7 +88,7 @@ impl PackedWeights for EllWeights {
         outputs.transposed().share(threads, cycles, axes, &|Part { item, rows, columns, output }, scratch| {
             let product = Spmm { kernels: &kernels.csr, k, right: inputs.item(item), right_offset: 0, row_sums: &[] };
             let plan = PanelPlan {
-                sparse: &kernels.csr.floats,
+                micro_kernels: &kernels.csr.floats,
                 in_place: None,
                 tile_rows: BLOCK_OUTPUTS,
                 writes_output: false,

@@ -1,9 +1,9 @@
-//! The slice format, which `kernels::slice` describes, and its builder.
+//! Packs weights as sliced ELL, in the layout that [`super::kernel`] describes.
 //!
-//! Every array is in the order `[group][block of channels][block of the k][slice]`.
+//! Every array is in the order `[group][block of N][block of K][slice]`.
 
 use super::Kernels;
-use super::kernel::{BLOCK_OUTPUTS, Head, SLICE_OUTPUTS, Slices};
+use super::kernel::{BLOCK_OUTPUTS, Head, SLICE_OUTPUTS, SliceBlock};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::formats::source::List;
@@ -14,11 +14,11 @@ use crate::view::{Element, blocks};
 pub struct EllWeights {
     pub kernels: &'static Kernels,
     element: Element,
-    /// In a group.
+    /// The output channels of one group.
     channels: usize,
     k: usize,
     pub kc: usize,
-    /// Each block's first head and first entry; one more element ends the last.
+    /// Each block's first head and first entry. A last element marks the end of the last block.
     firsts: Buffer<[usize; 2]>,
     heads: Buffer<Head>,
     indices: Buffer<u8>,
@@ -26,14 +26,17 @@ pub struct EllWeights {
 }
 
 impl EllWeights {
-    /// The blocks, the heads and the most entries of weights with so many non-zeros.
+    /// Returns the number of blocks, the number of heads, and an upper bound on the number of entries.
     fn counts(kernels: &Kernels, request: &Request) -> [usize; 3] {
-        let (Request { groups, nonzeros, .. }, layout) = (*request, request.weights.layout());
-        let (channels, depth_blocks) = (layout.rows / groups, layout.columns.div_ceil(kernels.kc(layout.columns)));
+        let Request { groups, nonzeros, .. } = *request;
+        let layout = request.weights.layout();
+        let channels = layout.rows / groups;
+        let k_blocks = layout.columns.div_ceil(kernels.kc(layout.columns));
         let channel_blocks = groups * channels.div_ceil(BLOCK_OUTPUTS);
-        // Sorted lengths telescope, so each but the first of a block's lanes is padded by no more than its depth.
+        // The lengths are sorted, so their differences telescope: over a whole block, the second and the third lane are
+        // each padded by no more than the block's length in K.
         let padding = (SLICE_OUTPUTS - 1) * nonzeros.min(channel_blocks * layout.columns);
-        [channel_blocks * depth_blocks, groups * channels.div_ceil(SLICE_OUTPUTS) * depth_blocks, nonzeros + padding]
+        [channel_blocks * k_blocks, groups * channels.div_ceil(SLICE_OUTPUTS) * k_blocks, nonzeros + padding]
     }
 
     pub fn size(kernels: &Kernels, request: &Request) -> Size {
@@ -42,13 +45,17 @@ impl EllWeights {
         Size { entries, bytes: blocks * size_of::<[usize; 2]>() + heads * size_of::<Head>() + entries * entry_bytes }
     }
 
-    /// The weights are floats, and not empty.
+    /// The weights must be floats, and not empty.
     pub fn new(kernels: &'static Kernels, request: &Request) -> Result<EllWeights> {
         let Request { weights: source, groups, compressor, .. } = *request;
         let layout = source.layout();
-        let ([count, heads, entries], element, k) = (Self::counts(kernels, request), layout.element, layout.columns);
+        let [count, heads, entries] = Self::counts(kernels, request);
+        let element = layout.element;
+        let k = layout.columns;
         let (channels, kc) = (layout.rows / groups, kernels.kc(k));
-        let (firsts, heads, indices) = (Buffer::zeroed(count + 1)?, Buffer::zeroed(heads)?, Buffer::zeroed(entries)?);
+        let firsts = Buffer::zeroed(count + 1)?;
+        let heads = Buffer::zeroed(heads)?;
+        let indices = Buffer::zeroed(entries)?;
         let values = Buffer::zeroed(2 + entries * element.size())?;
         let mut ell = EllWeights { kernels, element, channels, k, kc, firsts, heads, indices, values };
         with_scratch(|mut scratch| {
@@ -73,10 +80,10 @@ impl EllWeights {
         Ok(ell)
     }
 
-    /// Writes one block from a head and an entry on, with values of `SIZE` bytes, and tells where it ends.
+    /// Writes one block, starting at the given head and entry, and returns where it ends. Each value has `SIZE` bytes.
     fn append<const SIZE: usize>(&mut self, lists: &[List], [mut head, mut entry]: [usize; 2]) -> [usize; 2] {
         let element = self.element;
-        // A counting sort, with the longest first.
+        // This is a counting sort by length, with the longest list first.
         let (mut order, mut ranks) = ([0; BLOCK_OUTPUTS], [0u8; 257]);
         lists.iter().for_each(|list| ranks[256 - list.count] += 1);
         (1..ranks.len()).for_each(|length| ranks[length] += ranks[length - 1]);
@@ -113,15 +120,16 @@ impl EllWeights {
         self.indices.len()
     }
 
-    /// The slices of one group's block of channels and block of K, both given by their numbers.
-    pub fn block(&self, group: usize, [down, across]: [usize; 2]) -> Slices<'_> {
-        let k = self.kc.min(self.k.checked_sub(across * self.kc).expect("the block exists"));
-        let number = (group * self.channels.div_ceil(BLOCK_OUTPUTS) + down) * self.k.div_ceil(self.kc) + across;
+    /// Returns the slices of one block, given its group and its block numbers along N and K.
+    pub fn block(&self, group: usize, [n_block, k_block]: [usize; 2]) -> SliceBlock<'_> {
+        let k = self.kc.min(self.k.checked_sub(k_block * self.kc).expect("the block exists"));
+        let number = (group * self.channels.div_ceil(BLOCK_OUTPUTS) + n_block) * self.k.div_ceil(self.kc) + k_block;
         let ([head, entry], [end, _]) = (self.firsts[number], self.firsts[number + 1]);
         assert!(k > 0);
-        // SAFETY: `append` wrote this block's entries from there on, from lists of that depth, and zeros for padding.
+        // SAFETY: `append` wrote this block's entries from `entry` on. Its indices are below `k`, and its padding is
+        // zero.
         unsafe {
-            Slices::new(
+            SliceBlock::new(
                 self.element,
                 k,
                 &self.heads[head..end],

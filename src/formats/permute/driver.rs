@@ -1,10 +1,12 @@
-//! The loop nest of the window format.
+//! The driver of the permute-indexed format.
 //!
 //! ```text
-//! for each band of pixels              read in place if the tile can, and otherwise packed
-//!   for each block of channels         its steps stay in L2
-//!     for each tile of pixels          through the tile and its fused output stage, or back into order and then a pass
+//! for each block of M        read in place if the micro-kernel can, and packed otherwise
+//!   for each block of N      its weights stay in L2
+//!     for each MR rows       the micro-kernel runs, with the epilogue fused or as a separate pass
 //! ```
+//!
+//! If packing sorted the channels, the separate pass first puts the accumulators back in order.
 
 use super::kernel::{Destination, MR, MicroKernels, Steps};
 use super::{Kernels, SORTED_OUTPUTS};
@@ -17,84 +19,94 @@ use crate::tasks::{Axis, Outputs, Part, Path};
 use crate::view::{Element, Matrix, MatrixMut, blocks, part_if_any, shifted};
 use std::ops::Range;
 
-/// The pixels in a strip for an output whose lines are channels, and the fewest in a band of such an input.
-const TRANSPOSED_PIXELS: usize = 64;
+/// The rows of an accumulator tile if the output has its channels first. A block of M is then at least this long.
+const TRANSPOSED_TILE_ROWS: usize = 64;
 
-/// Whether a band of the input fits the scratch.
+/// Whether a packed block of the input fits the scratch.
 pub fn fits(element: Element, k: usize, channels_last: bool) -> bool {
     if channels_last { k * element.size() <= 1 << 16 } else { !element.is_float() && k <= 1 << 13 }
 }
 
-pub struct Product<'a> {
+/// Everything that one run reads.
+pub struct Driver<'a> {
     pub kernels: &'a Kernels,
     pub k: usize,
     pub inputs: Operands<'a>,
-    /// Added to each integer of the input.
+    /// This is added to each integer of the input. It is the negated zero point.
     pub input_offset: i32,
-    /// Each group's channels take whole sheaves.
+    /// The packed weights. Each group's channels are padded to whole panels.
     pub steps: Steps<'a>,
-    /// Empty, or each channel's lane among those of its block.
+    /// Each channel's position within its sorted block. It is empty if the channels were not sorted.
     pub places: &'a [u8],
-    /// For integers, the sum of each channel's weights.
+    /// The sum of each channel's integer weights, for zero-point compensation.
     pub sums: &'a [i32],
 }
 
-impl Product<'_> {
-    /// Computes outputs that have a row for each pixel, and are not empty.
+impl Driver<'_> {
+    /// Computes the outputs, which are M by N and not empty.
     pub fn multiply(&self, threads: &Threads, cycles: f32, outputs: Outputs) -> Result<Path> {
-        let (element, groups, channels) = (self.inputs.item(0).element(), outputs.groups, outputs.matrices.columns);
-        let permute = self.kernels.get(element.is_float());
-        // Whole tiles keep the order of summation the same for any number of threads.
-        let pixels = Axis { most: usize::MAX / 2, unit: MR, overhead: 16 };
-        let unit = if self.places.is_empty() { 4 * permute.form.lanes } else { SORTED_OUTPUTS };
-        let axes = [pixels, Axis { most: usize::MAX / 2, unit, overhead: 2 }];
+        let element = self.inputs.item(0).element();
+        let groups = outputs.groups;
+        let channels = outputs.matrices.columns;
+        let micro_kernels = self.kernels.get(element.is_float());
+        // Splitting M at multiples of MR keeps the order of summation the same for any number of threads.
+        let along_m = Axis { most: usize::MAX / 2, unit: MR, overhead: 16 };
+        let unit = if self.places.is_empty() { 4 * micro_kernels.step_layout.nr } else { SORTED_OUTPUTS };
+        let axes = [along_m, Axis { most: usize::MAX / 2, unit, overhead: 2 }];
         outputs.share(threads, cycles, axes, &|part, scratch| {
-            self.multiply_part(permute, [part.item % groups, channels], part, scratch)
+            self.multiply_part(micro_kernels, [part.item % groups, channels], part, scratch)
         })?;
         Ok("sparse windows")
     }
 
-    fn multiply_part(&self, permute: &MicroKernels, [group, channels]: [usize; 2], part: Part, mut scratch: Scratch) {
-        let (Part { item, rows: pixels, columns, mut output }, lanes) = (part, permute.form.lanes);
+    fn multiply_part(
+        &self,
+        micro_kernels: &MicroKernels,
+        [group, channels]: [usize; 2],
+        part: Part,
+        mut scratch: Scratch,
+    ) {
+        let Part { item, rows, columns, mut output } = part;
+        let nr = micro_kernels.step_layout.nr;
         let operand = self.inputs.item(item);
         let shift = match operand.element() {
-            Element::I8 if permute.takes_unsigned => 128,
-            Element::U8 if !permute.takes_unsigned => -128,
+            Element::I8 if micro_kernels.takes_unsigned => 128,
+            Element::U8 if !micro_kernels.takes_unsigned => -128,
             _ => 0,
         };
         let compensation = Compensation { offset: (self.input_offset - shift).into(), ..Compensation::default() };
         let fusion = output.fusion([&compensation, &Compensation::default()]);
-        let tile_rows = if output.matrix.row_major { MR } else { TRANSPOSED_PIXELS };
-        let band_rows = (Caches::get().l2 / 4 / (self.k * operand.element().size()) / tile_rows)
-            .clamp(1, 256 / tile_rows)
+        let tile_rows = if output.matrix.row_major { MR } else { TRANSPOSED_TILE_ROWS };
+        let mc = (Caches::get().l2 / 4 / (self.k * operand.element().size()) / tile_rows).clamp(1, 256 / tile_rows)
             * tile_rows;
         let [sums, ordered] = [(); 2].map(|_| scratch.take::<u32>(tile_rows * SORTED_OUTPUTS));
-        for band_pixels in blocks(0..pixels.len(), band_rows) {
-            let band = self.band(permute, &operand, shifted(&band_pixels, pixels.start), shift, scratch.rest());
+        for m_block in blocks(0..rows.len(), mc) {
+            let input = self.input_rows(micro_kernels, &operand, shifted(&m_block, rows.start), shift, scratch.rest());
             for block in blocks(0..columns.len(), SORTED_OUTPUTS) {
-                let (own, panels) = (shifted(&block, columns.start), block.len().div_ceil(lanes));
-                let first = group * channels.div_ceil(lanes) + own.start / lanes;
-                let (steps, own) = (self.steps.panels(first..first + panels), shifted(&own, group * channels));
-                let is_in_order = self.places.is_empty() && block.len() == panels * lanes;
-                // One short vector of bytes at a time would be slower to write than a strip.
-                let fills_stores = output.matrix.element.size() * lanes >= 32;
+                let (own, panels) = (shifted(&block, columns.start), block.len().div_ceil(nr));
+                let first = group * channels.div_ceil(nr) + own.start / nr;
+                let steps = self.steps.panels(first..first + panels);
+                let own = shifted(&own, group * channels);
+                let is_in_order = self.places.is_empty() && block.len() == panels * nr;
+                // A fused epilogue that stores only a few bytes at a time would be slower than a separate pass.
+                let fills_stores = output.matrix.element.size() * nr >= 32;
                 if is_in_order && fills_stores && fusion == Fusion::Fused {
                     let compensations =
                         [compensation, Compensation { sums: part_if_any(self.sums, own), ..Compensation::default() }];
                     self.multiply_fused(
-                        permute,
-                        (&band, &steps),
+                        micro_kernels,
+                        (&input, &steps),
                         &compensations,
-                        output.block(band_pixels.clone(), block),
+                        output.block(m_block.clone(), block),
                     );
                     continue;
                 }
-                for tile in blocks(0..band.rows, tile_rows) {
-                    let mut output = output.block(shifted(&tile, band_pixels.start), block.clone());
+                for tile in blocks(0..input.rows, tile_rows) {
+                    let mut output = output.block(shifted(&tile, m_block.start), block.clone());
                     if is_in_order && fusion == Fusion::Raw {
-                        (permute.multiply)(
+                        (micro_kernels.multiply)(
                             &steps,
-                            &band.block(tile, 0..band.columns),
+                            &input.block(tile, 0..input.columns),
                             Destination::Sums(output.matrix),
                         );
                         continue;
@@ -105,9 +117,9 @@ impl Product<'_> {
                             [rows.len(), SORTED_OUTPUTS],
                             SORTED_OUTPUTS,
                         );
-                        (permute.multiply)(
+                        (micro_kernels.multiply)(
                             &steps,
-                            &band.block(shifted(&rows, tile.start), 0..band.columns),
+                            &input.block(shifted(&rows, tile.start), 0..input.columns),
                             Destination::Sums(to),
                         );
                     }
@@ -119,50 +131,50 @@ impl Product<'_> {
 
     fn multiply_fused(
         &self,
-        permute: &MicroKernels,
-        (band, steps): (&Matrix, &Steps),
+        micro_kernels: &MicroKernels,
+        (input, steps): (&Matrix, &Steps),
         compensations: &[Compensation; 2],
         mut output: Output,
     ) {
-        for tile in blocks(0..band.rows, FUSED_SIZES[0] / 2) {
+        for tile in blocks(0..input.rows, FUSED_SIZES[0] / 2) {
             let output = output.block(tile.clone(), 0..output.matrix.columns);
             self.kernels.epilogue.fused(compensations, self.k, output, |fused| {
                 for rows in blocks(0..tile.len(), MR) {
-                    let input = band.block(shifted(&rows, tile.start), 0..band.columns);
-                    (permute.multiply)(steps, &input, Destination::Fused(fused, rows.start));
+                    let input = input.block(shifted(&rows, tile.start), 0..input.columns);
+                    (micro_kernels.multiply)(steps, &input, Destination::Fused(fused, rows.start));
                 }
             });
         }
     }
 
-    /// Some pixels of the input, as rows that reach every window.
-    fn band<'s>(
+    /// Returns some rows of the input, packed if need be. Each is long enough for every window to be loaded.
+    fn input_rows<'s>(
         &self,
-        permute: &MicroKernels,
+        micro_kernels: &MicroKernels,
         operand: &Operand<'s>,
-        pixels: Range<usize>,
+        rows: Range<usize>,
         shift: i32,
         mut scratch: Scratch<'s>,
     ) -> Matrix<'s> {
-        let block = operand.block(pixels.clone(), 0..self.k, &mut scratch).trimmed(self.k);
+        let block = operand.block(rows.clone(), 0..self.k, &mut scratch).trimmed(self.k);
         let layout = *block.layout();
-        let collides = lines_collide(layout.stride) && pixels.len() > MR / 2;
+        let collides = lines_collide(layout.stride) && rows.len() > MR / 2;
         if shift == 0 && layout.row_major && self.k >= self.steps.reach() && !collides {
             return block.strided();
         }
-        (permute.pack_rows)(
+        (micro_kernels.pack_rows)(
             &block,
             shift,
-            scratch.take(pixels.len() * row_stride(self.k.div_ceil(permute.form.slots))),
+            scratch.take(rows.len() * row_stride(self.k.div_ceil(micro_kernels.step_layout.slots))),
             scratch,
         )
     }
 
-    /// Takes a strip of some channels' sums through the output stage.
+    /// Puts a tile's accumulators back in channel order, and applies the epilogue.
     fn epilogue(
         &self,
         [sums, ordered]: [&mut [u32]; 2],
-        pixels: Compensation,
+        of_input: Compensation,
         channels: Range<usize>,
         output: &mut Output,
     ) {
@@ -175,6 +187,6 @@ impl Product<'_> {
         }
         let columns = Compensation { sums: part_if_any(self.sums, channels), ..Compensation::default() };
         let plain = Accumulators::plain(if places.is_empty() { sums } else { ordered }, SORTED_OUTPUTS);
-        (self.kernels.epilogue.write)(&mut Accumulators { rows: pixels, columns, k: self.k, ..plain }, output);
+        (self.kernels.epilogue.write)(&mut Accumulators { rows: of_input, columns, k: self.k, ..plain }, output);
     }
 }

@@ -1,16 +1,18 @@
-//! The window tile: sparse weights with a lane for each output, which serves any number of rows.
+//! The permute-indexed micro-kernel. Each lane accumulates one output channel, so it serves any number of rows.
 //!
-//! A *step* has, for each output of a *sheaf*, that output's next few non-zeros within one window of neighbouring inputs:
-//! four of 8 bits, or one float. Each row's window is permuted to meet them. Unused slots have a weight of zero.
+//! The weights are cut into panels of NR channels, and each panel is a list of *steps*. A step names a *window* of
+//! consecutive inputs, and holds each channel's next non-zeros within that window: four 8-bit weights, or one float.
+//! The micro-kernel loads each row's window, and permutes it so that every weight meets its input. Unused slots have a
+//! weight of zero. Steps are stored in pairs, which share the bytes of their indices.
 //!
-//! A sheaf is one vector of outputs. Where a window is as long as a cache line it is two, which share the load: that
-//! straddles two lines, and takes as long as the arithmetic of both.
+//! NR is one vector of channels, or two if a window is as long as a cache line. Loading such a window straddles two
+//! cache lines, and takes as long as the arithmetic of both vectors that share it.
 //!
 //! ```text
-//! ends[sheaf]       where its pairs of steps end; one more element, first, is where they start
-//! weights[step]     its vectors, or halves of them for 16-bit floats
-//! indices[pair]     see `StepForm::put_indices`
-//! starts[step]      the window's first input
+//! ends[panel + 1]   the end of the panel's pairs of steps; ends[0] is the start of the first panel
+//! weights[step]     NR lanes of weights; 16-bit floats stay 16 bits wide
+//! indices[pair]     each weight's offset in its window, packed by `StepLayout::put_indices`
+//! starts[step]      the position along K of the window's first input
 //! ```
 
 use crate::epilogue::Fused;
@@ -21,40 +23,43 @@ use crate::pack::{ElementType, Reader, element, pack_rows};
 use crate::view::{Element, Matrix, MatrixMut};
 use std::ops::Range;
 
-/// The most rows in a tile.
+/// The most rows in an accumulator tile.
 pub const MR: usize = 8;
-/// The most outputs in a sheaf.
+/// The most output channels in a panel.
 pub const MOST_NR: usize = 2 * MAX_LANES;
 
-/// How a level lays out the steps of floats or of integers.
+/// The layout of a step at one ISA level, for floats or for integers.
 #[derive(Clone, Copy, PartialEq)]
-pub struct StepForm {
-    /// Outputs in a sheaf.
-    pub lanes: usize,
-    /// Weights in each lane.
+pub struct StepLayout {
+    /// The output channels in a panel.
+    pub nr: usize,
+    /// The weights in each lane.
     pub slots: usize,
-    /// Inputs in a window.
+    /// The inputs in a window.
     pub window: usize,
-    /// The first two weights of a lane must add up to within 128 of zero, and so must the last two.
+    /// Whether the dot product adds pairs in 16 bits, with saturation. If so, the first two weights of a lane must add
+    /// up to at most 128 in magnitude, and so must the last two.
     pub is_paired: bool,
 }
 
-impl StepForm {
-    /// Whether an index has four bits, and not six.
+impl StepLayout {
+    /// Whether an index has four bits. Otherwise it has six.
     #[inline(always)]
     const fn has_nibbles(&self) -> bool {
         self.window <= 16
     }
 
-    /// The bytes of weights in a step, and of indices in a pair.
+    /// Returns the bytes of weights in a step, and the bytes of indices in a pair of steps.
     #[inline(always)]
     pub const fn bytes(&self, element: Element) -> [usize; 2] {
-        let slots = self.lanes * self.slots;
+        let slots = self.nr * self.slots;
         [slots * element.size(), if self.has_nibbles() { slots } else { slots / 2 * 3 }]
     }
 
-    /// Adds a step's indices to those of its pair, which start as zeros. Nibbles share a byte for each slot, whose low half
-    /// is the first step's. With six bits, a pair's first three vectors of indices lend their top bits to the fourth.
+    /// Merges a step's indices into those of its pair, which start as zeros.
+    ///
+    /// Four-bit indices share one byte for each slot, with the first step's in the low half. With six-bit indices, a
+    /// pair has four vectors of them, and the fourth is stored in the top two bits of the other three.
     #[inline(always)]
     pub fn put_indices(&self, pair: &mut [u8], is_second: bool, indices: &[u8]) {
         if self.has_nibbles() || !is_second {
@@ -68,24 +73,25 @@ impl StepForm {
         }
     }
 
-    const fn of<S: Isa>(is_float: bool) -> StepForm {
+    const fn of<S: Isa>(is_float: bool) -> StepLayout {
         let (slots, window) = if is_float { (1, S::FLOAT_WINDOW) } else { (4, S::BYTE_WINDOW) };
         let vectors = if window * 4 / slots == CACHE_LINE { 2 } else { 1 };
-        StepForm { lanes: vectors * S::LANES, slots, window, is_paired: !is_float && S::PAIRS_SATURATE }
+        StepLayout { nr: vectors * S::LANES, slots, window, is_paired: !is_float && S::PAIRS_SATURATE }
     }
 }
 
+/// Where the micro-kernel puts its accumulators.
 pub enum Destination<'a> {
     Sums(MatrixMut<'a>),
-    /// With the tile's first row in it.
+    /// A fused epilogue, and the row of its output at which the tile starts.
     Fused(&'a Fused<'a>, usize),
 }
 
 pub struct MicroKernels {
-    pub form: StepForm,
-    /// Integers must be unsigned, and otherwise signed.
+    pub step_layout: StepLayout,
+    /// Whether integer inputs must be unsigned. Otherwise they must be signed.
     pub takes_unsigned: bool,
-    /// Makes whole sheaves of sums, for up to `MR` rows.
+    /// Computes whole panels of sums, for up to `MR` rows.
     pub multiply: fn(&Steps, &Matrix, Destination),
     pub pack_rows: for<'a> fn(&Block, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
 }
@@ -97,7 +103,7 @@ impl MicroKernels {
         // SAFETY: these run only through the result, and so on a CPU that has `S`.
         unsafe {
             MicroKernels {
-                form: StepForm::of::<S>(FLOAT),
+                step_layout: StepLayout::of::<S>(FLOAT),
                 takes_unsigned: S::PAIRS_SATURATE || matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned),
                 multiply: |steps, rows, sums| match steps.element {
                     Element::F32 if FLOAT => multiply::<S, element::F32>(S::assume(), steps, rows, sums),
@@ -115,12 +121,12 @@ impl MicroKernels {
     }
 }
 
-/// The steps of some sheaves of outputs.
+/// The steps of some consecutive panels.
 #[derive(Clone, Copy)]
 pub struct Steps<'a> {
-    form: StepForm,
+    step_layout: StepLayout,
     element: Element,
-    /// No window ends after this many inputs.
+    /// Every window ends within this many inputs.
     reach: usize,
     ends: &'a [u32],
     arrays: [&'a [u8]; 2],
@@ -131,17 +137,18 @@ impl<'a> Steps<'a> {
     /// `arrays` are the weights and the indices.
     ///
     /// # Safety
-    /// The ends never fall, the arrays have all their pairs in this form, and no window ends after `reach` inputs.
+    /// `ends` never decreases, the arrays hold all those pairs in this layout, and every window ends within `reach`
+    /// inputs.
     #[inline(always)]
     pub unsafe fn new(
-        form: StepForm,
+        step_layout: StepLayout,
         element: Element,
         reach: usize,
         ends: &'a [u32],
         arrays: [&'a [u8]; 2],
         starts: &'a [u16],
     ) -> Self {
-        Steps { form, element, reach, ends, arrays, starts }
+        Steps { step_layout, element, reach, ends, arrays, starts }
     }
 
     #[inline(always)]
@@ -158,9 +165,9 @@ impl<'a> Steps<'a> {
 #[inline(always)]
 fn multiply<S: Isa, T: ElementType>(isa: S, steps: &Steps, rows: &Matrix, sums: Destination) {
     let input_size = if T::SIZE == 1 { 1 } else { 4 };
-    assert!(steps.form == const { StepForm::of::<S>(T::SIZE > 1) });
+    assert!(steps.step_layout == const { StepLayout::of::<S>(T::SIZE > 1) });
     assert!(rows.row_major && rows.line_bytes() >= steps.reach * input_size);
-    let columns = (steps.ends.len() - 1) * steps.form.lanes;
+    let columns = (steps.ends.len() - 1) * steps.step_layout.nr;
     let to = match sums {
         Destination::Sums(mut sums) => {
             assert!(sums.row_major && sums.rows == rows.rows && sums.line_bytes() >= 4 * columns);
@@ -172,37 +179,40 @@ fn multiply<S: Isa, T: ElementType>(isa: S, steps: &Steps, rows: &Matrix, sums: 
             ((std::ptr::null_mut(), 0), Some((fused, top)))
         }
     };
-    // SAFETY: the form, the rows and the sums were just checked.
-    with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { sweep::<S, T, ROWS>(isa, *steps, *rows, to) }))
+    // SAFETY: the assertions above checked the layout, the rows and the destination.
+    with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { micro_kernel::<S, T, ROWS>(isa, *steps, *rows, to) }))
 }
 
 /// # Safety
-/// The steps are this ISA's and hold `T`. There are `ROWS` rows that reach every window, and a fused stage, or
-/// else sums, for each sheaf.
+/// The steps have this ISA's layout and hold `T`. The input has `ROWS` rows, and each covers every window. The fused
+/// epilogue, or else the matrix of sums, has room for every panel.
 #[inline(always)]
-unsafe fn sweep<S: Isa, T: ElementType, const ROWS: usize>(
+unsafe fn micro_kernel<S: Isa, T: ElementType, const ROWS: usize>(
     isa: S,
     steps: Steps,
     input: Matrix,
     ((to, stride), fused): ((*mut u8, usize), Option<(&Fused, usize)>),
 ) {
-    let (form, is_float) = (const { StepForm::of::<S>(T::SIZE > 1) }, T::SIZE > 1);
-    let ([step_bytes, index_bytes], first) = (form.bytes(T::ELEMENT), steps.ends[0] as usize);
-    let (vectors, mut rows) = (form.lanes / S::LANES, [input.as_ptr(); ROWS]);
+    let step_layout = const { StepLayout::of::<S>(T::SIZE > 1) };
+    let is_float = T::SIZE > 1;
+    let [step_bytes, index_bytes] = step_layout.bytes(T::ELEMENT);
+    let first = steps.ends[0] as usize;
+    let (vectors, mut rows) = (step_layout.nr / S::LANES, [input.as_ptr(); ROWS]);
     for row in 0..ROWS {
         rows[row] = in_register(input.as_ptr().wrapping_add(row * input.stride));
     }
-    // With few sums each step of a pair has its own, or it would wait for the other's multiply-adds.
+    // A small tile gives each step of a pair its own accumulators, to hide the latency of the multiply-adds.
     let sets = if ROWS * vectors <= 4 { 2 } else { 1 };
     // SAFETY: the arrays have every pair up to the last end, and each window lies within the rows.
     unsafe {
-        let (mut weights, mut indices) =
-            (steps.arrays[0].as_ptr().add(2 * first * step_bytes), steps.arrays[1].as_ptr().add(first * index_bytes));
+        let mut weights = steps.arrays[0].as_ptr().add(2 * first * step_bytes);
+        let mut indices = steps.arrays[1].as_ptr().add(first * index_bytes);
         let mut starts = steps.starts.as_ptr().add(2 * first);
         for (panel, &end) in steps.ends[1..].iter().enumerate() {
-            let (mut sums, end) = ([[[isa.zero(); 2]; ROWS]; 2], steps.starts.as_ptr().add(2 * end as usize));
+            let mut sums = [[[isa.zero(); 2]; ROWS]; 2];
+            let end = steps.starts.as_ptr().add(2 * end as usize);
             while starts < end {
-                // A few rows run at the memory's pace.
+                // With few rows the micro-kernel is bound by memory, so it prefetches the weights.
                 if ROWS <= 4 {
                     for line in 0..(2 * step_bytes).div_ceil(CACHE_LINE) {
                         prefetch(weights.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
@@ -249,40 +259,46 @@ unsafe fn sweep<S: Isa, T: ElementType, const ROWS: usize>(
             let Some((fused, top)) = fused else {
                 for row in 0..ROWS {
                     for vector in 0..vectors {
-                        isa.store(to.add(row * stride + 4 * panel * form.lanes + vector * S::BYTES), sums[row][vector]);
+                        isa.store(
+                            to.add(row * stride + 4 * panel * step_layout.nr + vector * S::BYTES),
+                            sums[row][vector],
+                        );
                     }
                 }
                 continue;
             };
-            if const { StepForm::of::<S>(T::SIZE > 1).lanes > S::LANES } {
-                fused.write::<S, ROWS, 2>(isa, (sums, is_float), (top, panel * form.lanes));
+            if const { StepLayout::of::<S>(T::SIZE > 1).nr > S::LANES } {
+                fused.write::<S, ROWS, 2>(isa, (sums, is_float), (top, panel * step_layout.nr));
             } else {
                 let mut firsts = [[isa.zero()]; ROWS];
                 for row in 0..ROWS {
                     firsts[row] = [sums[row][0]];
                 }
-                fused.write::<S, ROWS, 1>(isa, (firsts, is_float), (top, panel * form.lanes));
+                fused.write::<S, ROWS, 1>(isa, (firsts, is_float), (top, panel * step_layout.nr));
             }
         }
     }
 }
 
-/// The indices of a pair, for each step and vector. They keep any high bits that a look-up ignores.
+/// Unpacks a pair's indices, for each step and vector. High bits that the permute ignores are not cleared.
 ///
 /// # Safety
-/// The pair is readable, and in this ISA's form for `T`.
+/// The pair is readable, and has this ISA's layout for `T`.
 #[inline(always)]
 unsafe fn unpack_indices<S: Isa, T: ElementType>(isa: S, pair: *const u8) -> [[S::Vector; 2]; 2] {
-    let (form, mut picks) = (const { StepForm::of::<S>(T::SIZE > 1) }, [[isa.zero(); 2]; 2]);
+    let step_layout = const { StepLayout::of::<S>(T::SIZE > 1) };
+    let mut picks = [[isa.zero(); 2]; 2];
     // SAFETY: each load is one of the pieces that `put_indices` wrote.
     unsafe {
-        if !form.has_nibbles() {
-            let (a, b, c) = (isa.load(pair), isa.load(pair.add(S::BYTES)), isa.load(pair.add(2 * S::BYTES)));
+        if !step_layout.has_nibbles() {
+            let a = isa.load(pair);
+            let b = isa.load(pair.add(S::BYTES));
+            let c = isa.load(pair.add(2 * S::BYTES));
             let low = isa.select_bits(0x0303_0303, isa.shift_right_i32(a, 6), isa.shift_right_i32(b, 4));
             return [[a, b], [c, isa.select_bits(0x0F0F_0F0F, low, isa.shift_right_i32(c, 2))]];
         }
-        for vector in 0..form.lanes / S::LANES {
-            let from = pair.add(vector * S::LANES * form.slots);
+        for vector in 0..step_layout.nr / S::LANES {
+            let from = pair.add(vector * S::LANES * step_layout.slots);
             let both =
                 if T::SIZE > 1 { isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4)) } else { isa.load(from) };
             for step in 0..2 {

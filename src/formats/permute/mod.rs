@@ -13,9 +13,9 @@ use crate::epilogue;
 use crate::error::Result;
 use crate::isa::Isa;
 use kernel::MicroKernels;
-use packing::{PermuteWeights, Plan};
+use packing::{PackingPlan, PermuteWeights};
 
-/// The channels that are sorted together, which are also the columns of an accumulator tile.
+/// The number of output channels that are sorted together. It is also the width of the driver's accumulator tile.
 const SORTED_OUTPUTS: usize = 256;
 
 pub struct Kernels {
@@ -57,13 +57,13 @@ impl SparseFormat for Kernels {
         if !driver::fits(request.layer.input, request.layer.k, request.channels_last) {
             return Ok(None);
         }
-        let plan = Plan::at_best(self, request);
+        let plan = PackingPlan::lower_bound(self, request);
         let plan = if exact { plan.sorted_if_it_pays(request.weights).counted(request)? } else { plan };
         Ok(Some(Size { entries: plan.pairs, bytes: plan.bytes() }))
     }
 
     fn pack(&'static self, request: &Request, size: Size) -> Result<Box<dyn PackedWeights>> {
-        let mut plan = Plan::at_best(self, request).sorted_if_it_pays(request.weights);
+        let mut plan = PackingPlan::lower_bound(self, request).sorted_if_it_pays(request.weights);
         plan.pairs = size.entries;
         Ok(try_box(PermuteWeights::new(self, request, plan)?)?)
     }

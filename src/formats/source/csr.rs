@@ -1,4 +1,4 @@
-//! A caller's CSR weights, checked and put in order, from which any format is built.
+//! Weights that the caller gave as CSR. They are validated and sorted here, and any format can be packed from them.
 
 use super::{List, PIECE_K, PerChannel, RawWeights, WeightSource};
 use crate::buffer::Buffer;
@@ -23,7 +23,8 @@ impl Indices<'_> {
     }
 }
 
-/// Each row's non-zeros in rising order. An entry is its column, above the bits of an f32 or of an i32 less its zero point.
+/// Each row's non-zeros, sorted by column. An entry has its column in the high 32 bits and its value in the low 32. The
+/// value is an f32, or an i32 with its zero point subtracted.
 pub struct Csr<'a> {
     layout: Layout,
     zero_points: PerChannel<'a, i32>,
@@ -32,7 +33,8 @@ pub struct Csr<'a> {
 }
 
 impl<'a> Csr<'a> {
-    /// The starts have an element for each row and one more. The other arrays have `count`.
+    /// `starts` has an element for each row and one more. `columns` and `values` have `count` elements. Duplicate
+    /// entries are summed after subtracting the zero point.
     pub fn new(
         layout: Layout,
         zero_points: PerChannel<'a, i32>,
@@ -54,15 +56,17 @@ impl<'a> Csr<'a> {
             entries: Buffer::zeroed(starts.get(rows) as usize)?,
         };
         for row in 0..rows {
-            let (given, zero_point) = (starts.get(row) as usize..starts.get(row + 1) as usize, zero_points.get(row));
+            let given = starts.get(row) as usize..starts.get(row + 1) as usize;
+            let zero_point = zero_points.get(row);
             if !element.is_float() && !element.holds(zero_point) {
                 refuse!(
                     Unsupported,
                     "weight_zero_points[{row}] = {zero_point} stands for absent entries, and is no {element:?}"
                 );
             }
-            // Each entry's number keeps repeated ones in their order, in which floats are added.
-            let (first, entries) = (given.start, &mut csr.entries[csr.starts[row]..][..given.len()]);
+            // The sort key ends with the entry's position, so duplicate floats are summed in the order given.
+            let first = given.start;
+            let entries = &mut csr.entries[csr.starts[row]..][..given.len()];
             require!(u32::try_from(given.len()).is_ok(), "row_starts[{row}] starts a row of 2^32 entries or more");
             for (entry, at) in entries.iter_mut().zip(given) {
                 let column = columns.get(at);
@@ -75,7 +79,10 @@ impl<'a> Csr<'a> {
             entries.sort_unstable();
             let (mut kept, mut next) = (0, 0);
             while next < entries.len() {
-                let (column, mut float, mut integer, mut at) = (entries[next] >> 32, 0.0, 0, first);
+                let column = entries[next] >> 32;
+                let mut float = 0.0;
+                let mut integer = 0;
+                let mut at = first;
                 while next < entries.len() && entries[next] >> 32 == column {
                     (at, next) = (first + entries[next] as u32 as usize, next + 1);
                     let bits = element.word(&values[at * element.size()..]);
@@ -102,7 +109,7 @@ impl<'a> Csr<'a> {
         Ok(csr)
     }
 
-    /// The non-zeros of the channel that has most.
+    /// Returns the largest number of non-zeros in any channel.
     pub fn longest_row(&self) -> usize {
         self.starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0)
     }
@@ -141,7 +148,8 @@ impl WeightSource for Csr<'_> {
     }
 
     fn with_dense(&self, work: &mut dyn FnMut(&RawWeights) -> Result) -> Result {
-        let (mut bytes, size) = (Buffer::<u8>::zeroed(self.layout.extent())?, self.layout.element.size());
+        let mut bytes = Buffer::<u8>::zeroed(self.layout.extent())?;
+        let size = self.layout.element.size();
         for (channel, line) in bytes.chunks_exact_mut(self.layout.stride.max(1)).enumerate() {
             let zero_point = self.zero_points.get(channel) as u32;
             line.fill(zero_point as u8);

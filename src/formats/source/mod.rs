@@ -13,38 +13,43 @@ use crate::pack::Compressor;
 use crate::view::{Layout, Matrix};
 use std::ops::Range;
 
-/// The most of the depth that is listed at a time.
+/// The longest piece of K whose non-zeros are listed at a time.
 pub const PIECE_K: usize = 2048;
-/// The most i8 that one integer takes: sparse formats serve only those within 512 of zero.
+/// The most i8 entries that one integer is split into. The sparse formats take only weights within 512 of their zero
+/// point.
 const MOST_PARTS: usize = 5;
 
+/// Weights in whatever form the caller gave them.
 pub trait WeightSource {
-    /// As if the weights were dense, with a row for each output channel.
+    /// The layout that the weights would have if they were dense: N by K.
     fn layout(&self) -> Layout;
 
     fn nonzeros(&self, channel: usize) -> usize;
 
-    /// Whether all of a channel's weights are floats or, less their zero point, sure to be i8.
+    /// Whether each of a channel's weights is sure to take one entry: it is a float, or an i8 once its zero point is
+    /// subtracted.
     fn fits_one_entry(&self, channel: usize) -> bool;
 
-    /// Whether they are known to be bytes that are [`NonSaturating`](crate::isa::NonSaturating) once they are signed.
+    /// Whether the weights are known to be bytes that, once made signed, suit
+    /// [`NonSaturating`](crate::isa::NonSaturating).
     fn is_non_saturating(&self) -> bool {
         false
     }
 
-    /// Lists the non-zeros within `k`, each as one entry.
+    /// Lists a channel's non-zeros within `k`, as one entry each.
     fn list(&self, channel: usize, k: Range<usize>, list: &mut List);
 
-    /// Lends the weights as a dense matrix.
+    /// Calls `work` with the weights as a dense matrix.
     fn with_dense(&self, work: &mut dyn FnMut(&RawWeights) -> Result) -> Result;
 
-    /// The next piece of K, from `from` on and of at most `PIECE_K`, in which the channel may have non-zeros.
+    /// Returns the next piece of K, at or after `from`, in which the channel may have non-zeros. It is at most
+    /// `PIECE_K` long.
     fn next_piece(&self, _channel: usize, from: usize) -> Option<Range<usize>> {
         let k = self.layout().columns;
         (from < k).then(|| from..k.min(from + PIECE_K))
     }
 
-    /// The wrapping sum of each channel's integers, less their zero point.
+    /// Returns the wrapping sum of each channel's integers, with their zero point subtracted.
     fn totals(&self, compressor: Compressor) -> Result<Buffer<i32>> {
         let mut totals = Buffer::<i32>::zeroed(self.layout().rows)?;
         with_scratch(|mut scratch| {
@@ -65,36 +70,37 @@ pub trait WeightSource {
     }
 }
 
-/// The pieces of K that hold all of a channel's non-zeros.
+/// Returns pieces of K that together hold all of a channel's non-zeros.
 pub fn pieces(source: &(impl WeightSource + ?Sized), channel: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::successors(source.next_piece(channel, 0), move |last| source.next_piece(channel, last.end))
 }
 
-/// Entries in rising order of position, which counts from the start of their piece. A value is an f32, or an i32.
+/// The non-zeros of one piece of a channel, sorted by their position within the piece. Each value is an f32 or an i32.
 pub struct List<'a> {
     compressor: Compressor,
     pub count: usize,
-    /// Both have room for four more.
+    /// This and `values` have room for four elements past `count`.
     pub positions: &'a mut [u16],
     pub values: &'a mut [u32],
-    /// Room for a piece with its zeros.
+    /// A buffer for one piece in dense form.
     pub spare: &'a mut [u32],
 }
 
 impl<'a> List<'a> {
-    /// For pieces up to this depth.
+    /// Makes a list for pieces that are up to `k` long.
     pub fn new(compressor: Compressor, k: usize, is_float: bool, scratch: &mut Scratch<'a>) -> Self {
         let room = k * if is_float { 1 } else { MOST_PARTS } + 4;
         List { compressor, count: 0, positions: scratch.take(room), values: scratch.take(room), spare: scratch.take(k) }
     }
 
-    /// Lists a single row of floats, or if there is none so many words of the spare room.
+    /// Lists the non-zeros of a single row of floats or, if `row` is `None`, of the first `k` elements of `spare`.
     pub fn compress(&mut self, row: Option<Matrix>, k: usize) {
         let row = row.unwrap_or_else(|| Matrix::words(&*self.spare, [1, k], 0));
         self.count = self.compressor.list_nonzeros(&row, self.positions, self.values);
     }
 
-    /// Lists a piece of a channel. An integer that is no i8 becomes several at the same position.
+    /// Lists a piece of a channel. An integer that does not fit an i8 is split into several entries at the same
+    /// position.
     pub fn fill(&mut self, source: &dyn WeightSource, channel: usize, k: Range<usize>) {
         source.list(channel, k, self);
         if source.fits_one_entry(channel) {
@@ -102,7 +108,8 @@ impl<'a> List<'a> {
         }
         let parts =
             |value: u32| (value as i32).unsigned_abs().div_ceil(if (value as i32) < 0 { 128 } else { 127 }) as usize;
-        let (whole, mut next) = (self.count, self.values[..self.count].iter().map(|&value| parts(value)).sum());
+        let whole = self.count;
+        let mut next = self.values[..self.count].iter().map(|&value| parts(value)).sum();
         self.count = next;
         for entry in (0..whole).rev() {
             let (position, mut left) = (self.positions[entry], self.values[entry] as i32);

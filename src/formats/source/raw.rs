@@ -1,4 +1,4 @@
-//! A layer's weights as the caller holds them.
+//! Dense weights, borrowed from the caller.
 
 use super::{List, WeightSource};
 use crate::error::Result;
@@ -9,7 +9,7 @@ use std::ops::Range;
 /// A value for each output channel, or one for all.
 #[derive(Clone, Copy)]
 pub struct PerChannel<'a, T> {
-    /// Empty if every channel has `uniform`.
+    /// This is empty if every channel has the value `uniform`.
     pub values: &'a [Unaligned<T>],
     pub uniform: T,
 }
@@ -36,13 +36,14 @@ impl<T: Number> PerChannel<'_, T> {
 }
 
 impl PerChannel<'_, i32> {
-    /// Whether any weight of the type is a float or, less this channel's zero point, an i8.
+    /// Whether this channel's zero point is the middle of the type's range, so that subtracting it from a byte gives an
+    /// i8. It holds for floats too, whose zero point is 0.
     pub fn centres(&self, channel: usize, element: Element) -> bool {
         self.get(channel) == if element == Element::U8 { 128 } else { 0 }
     }
 }
 
-/// A matrix without gaps, with a row for each output channel.
+/// A contiguous N by K matrix of weights.
 #[derive(Clone, Copy)]
 pub struct RawWeights<'a> {
     pub bytes: &'a [u8],
@@ -56,7 +57,8 @@ impl<'a> RawWeights<'a> {
         Matrix::new(self.bytes, self.layout)
     }
 
-    /// Calls `visit` with the depth and the bits of some of a channel's weights: an f32, or an i32 less its zero point.
+    /// Calls `visit` for a channel's weights within `k`, with each one's index along K and its bits. The bits are an
+    /// f32, or an i32 with its zero point subtracted.
     #[inline(always)]
     pub fn for_each(&self, channel: usize, k: Range<usize>, mut visit: impl FnMut(usize, u32)) {
         self.walk(
@@ -68,10 +70,12 @@ impl<'a> RawWeights<'a> {
         );
     }
 
-    /// The same for `count` weights that are a step apart, in channels and in depth, and are visited by their number.
+    /// Like `for_each`, for `count` weights from `first` on that are `step` apart. Both are given as `[channel, k]`.
+    /// `visit` receives each weight's number, from 0.
     #[inline(always)]
     pub fn walk(&self, first: [usize; 2], step: [usize; 2], count: usize, mut visit: impl FnMut(usize, u32)) {
-        let (start, distance) = (self.layout.offset(first[0], first[1]), self.layout.offset(step[0], step[1]));
+        let start = self.layout.offset(first[0], first[1]);
+        let distance = self.layout.offset(step[0], step[1]);
         let RawWeights { bytes, zero_points, .. } = *self;
         macro_rules! each {
             ($element:ident) => {
@@ -100,14 +104,15 @@ impl WeightSource for RawWeights<'_> {
     }
 
     fn nonzeros(&self, channel: usize) -> usize {
-        /// Counters of one byte fill a vector best.
+        /// One-byte counters vectorize best, so this counts in chunks that cannot overflow them.
         fn count<T: Number>(line: &[u8], test: impl Fn(T) -> bool) -> usize {
             let in_piece = |piece: &[Unaligned<T>]| {
                 piece.iter().fold(0u8, |count, value| count.wrapping_add(test(value.get()).into()))
             };
             Unaligned::slice(line).chunks(224).map(|piece| usize::from(in_piece(piece))).sum()
         }
-        let (Layout { element, columns, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        let Layout { element, columns, row_major, .. } = self.layout;
+        let zero_point = self.zero_points.get(channel);
         if !row_major {
             let mut total = 0;
             self.for_each(channel, 0..columns, |_, bits| {
@@ -142,7 +147,8 @@ impl WeightSource for RawWeights<'_> {
     }
 
     fn list(&self, channel: usize, k: Range<usize>, list: &mut List) {
-        let (Layout { element, row_major, .. }, zero_point) = (self.layout, self.zero_points.get(channel));
+        let Layout { element, row_major, .. } = self.layout;
+        let zero_point = self.zero_points.get(channel);
         let row = self.matrix().block(channel..channel + 1, k.clone());
         if !row_major {
             self.for_each(channel, k.clone(), |step, bits| list.spare[step - k.start] = bits);

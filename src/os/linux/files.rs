@@ -1,4 +1,4 @@
-//! What the kernel tells through /proc and /sys. Nothing here allocates.
+//! Reads /proc and /sys. Nothing here allocates.
 
 use crate::os::posix::without_cancellation;
 use crate::os::text::Text;
@@ -6,7 +6,7 @@ use libc::{c_int, pid_t};
 use std::ffi::CStr;
 use std::io::Write;
 
-/// Gives `read` a descriptor of the file or directory.
+/// Opens a file or directory, and calls `read` with its descriptor.
 fn with_file<R>(path: &CStr, read: impl FnOnce(c_int) -> Option<R>) -> Option<R> {
     // SAFETY: the path is a C string, and the descriptor that is closed is the one that was opened here.
     without_cancellation(|| unsafe {
@@ -17,7 +17,7 @@ fn with_file<R>(path: &CStr, read: impl FnOnce(c_int) -> Option<R>) -> Option<R>
     })
 }
 
-/// The start of one of the kernel's files, which come whole in a single read.
+/// Reads the start of one of the kernel's files, for which a single read is enough.
 fn read_text<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a str> {
     // SAFETY: the call writes only the buffer.
     let bytes =
@@ -25,7 +25,7 @@ fn read_text<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a str> {
     Some(buffer[..bytes].utf8_chunks().next()?.valid())
 }
 
-/// `opendir` would allocate.
+/// Calls `visit` with the id of each thread of the process. It avoids `opendir`, which allocates.
 pub fn for_each_thread(mut visit: impl FnMut(pid_t)) {
     const LENGTH_AT: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
     const NAME_AT: usize = std::mem::offset_of!(libc::dirent64, d_name);
@@ -45,7 +45,7 @@ pub fn for_each_thread(mut visit: impl FnMut(pid_t)) {
     });
 }
 
-/// The whole CPUs of the tightest quota on the process's cgroup and its ancestors, in either version of cgroups.
+/// Returns the tightest CPU quota on the process's cgroup and its ancestors, in whole CPUs. It reads cgroup v1 and v2.
 pub fn cpu_quota() -> Option<usize> {
     let quota_of_hierarchy = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
@@ -55,7 +55,7 @@ pub fn cpu_quota() -> Option<usize> {
             let path = Text::<1024>::written_by(|path| write!(path, "/sys/fs/cgroup/{mount}{directory}/{file}"));
             read_text(&path, &mut [0; 64])?.split_whitespace().nth(field)?.parse::<usize>().ok()
         };
-        // No quota is "max" or -1, and neither parses.
+        // An unlimited quota reads as "max" or -1, and neither parses.
         let quota = |directory: &str| match mount {
             "" => number(directory, "cpu.max", 0)?.checked_div(number(directory, "cpu.max", 1)?),
             _ => number(directory, "cpu.cfs_quota_us", 0)?.checked_div(number(directory, "cpu.cfs_period_us", 0)?),
@@ -66,7 +66,7 @@ pub fn cpu_quota() -> Option<usize> {
     read_text(c"/proc/self/cgroup", &mut [0; 4096])?.lines().filter_map(quota_of_hierarchy).min()
 }
 
-/// The bytes of a CPU's data cache at that level.
+/// Returns the size in bytes of a CPU's data cache at this level.
 pub fn cache_size(cpu: c_int, level: usize) -> Option<usize> {
     let number = |index: usize, file: &str| {
         let path =

@@ -14,14 +14,14 @@ use std::sync::atomic::AtomicI32;
 
 pub(super) const CANCEL_DISABLE: c_int = 1;
 
-/// The bytes of one core's L1 data cache and of its L2, or 0 where they are unknown. Asking is slow.
+/// Returns the bytes of one core's L1 data cache and of its L2, or 0 where they are unknown. The query is slow.
 pub fn cache_sizes() -> [usize; 2] {
     // SAFETY: the call takes no argument.
     let cpu = unsafe { libc::sched_getcpu() }.max(0);
     [1, 2].map(|level| cache_size_from_libc(level).or_else(|| files::cache_size(cpu, level)).unwrap_or(0))
 }
 
-/// Only glibc on x86 knows it, but then it needs no /sys.
+/// Only glibc on x86 knows the size, but there it works without /sys.
 fn cache_size_from_libc(level: usize) -> Option<usize> {
     #[cfg(target_env = "gnu")]
     // SAFETY: `sysconf` takes no pointer.
@@ -31,7 +31,7 @@ fn cache_size_from_libc(level: usize) -> Option<usize> {
     (sizes[level - 1] > 0).then_some(sizes[level - 1] as usize)
 }
 
-/// Like [`map`], but the memory never comes a huge page at a time.
+/// Like [`map`], but without transparent huge pages, so that only the small pages that are touched become resident.
 pub fn reserve(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     let mapping = map(bytes)?;
     // SAFETY: the range is the new mapping, and this advice changes no contents.
@@ -39,7 +39,7 @@ pub fn reserve(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     Ok(mapping)
 }
 
-/// The linker's `-z nodelete` does this.
+/// There is nothing to do, because the library is linked with `-z nodelete`.
 pub fn stay_loaded() {}
 
 /// Blocks one thread while a word has some value.
@@ -64,7 +64,8 @@ impl Waiter {
 }
 
 fn futex(word: &AtomicI32, operation: c_int, value: i32) {
-    let (operation, no_timeout) = (operation | libc::FUTEX_PRIVATE_FLAG, null::<libc::timespec>());
+    let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+    let no_timeout = null::<libc::timespec>();
     // SAFETY: waiting and waking only read the word, which is borrowed.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, no_timeout) };
 }

@@ -1,4 +1,4 @@
-//! Each thread's CPUs and priority, and workers that start with the process's.
+//! Reads each thread's affinity mask and priority, and starts workers with those of the process as a whole.
 
 use super::files::{cpu_quota, for_each_thread};
 use crate::os::Worker;
@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The id by which the scheduler's calls know their caller.
+/// The thread id that means the calling thread in the scheduler's system calls.
 const THIS_THREAD: pid_t = 0;
 
 fn main_thread() -> pid_t {
@@ -25,7 +25,7 @@ static KNOWN_MASK: [AtomicUsize; MASK_WORDS] = [const { AtomicUsize::new(0) }; _
 struct Mask([usize; MASK_WORDS]);
 
 impl Mask {
-    /// Empty if the thread has ended.
+    /// Returns a thread's mask, which is empty if the thread has ended.
     fn of(thread: pid_t) -> Mask {
         let mut mask = Mask([0; _]);
         // SAFETY: the call writes no more than the size that it is given.
@@ -62,7 +62,7 @@ pub struct Priority {
 }
 
 impl Priority {
-    /// These are system calls, because libc's wrappers confuse a nice value of -1 with a failure, or are missing.
+    /// This makes raw system calls, because libc's wrappers are missing or confuse a nice value of -1 with a failure.
     fn of(thread: pid_t) -> Option<Priority> {
         let mut real_time: c_int = 0;
         // SAFETY: the only pointer is to the kernel's `sched_param`, which is one int.
@@ -82,7 +82,7 @@ impl Priority {
         Priority::of(THIS_THREAD).unwrap_or_default()
     }
 
-    /// 0 for the default, and greater for a thread that the scheduler favours more.
+    /// Returns 0 for the default priority, and more for a thread that the scheduler favours more.
     pub fn rank(self) -> i32 {
         match self.policy {
             libc::SCHED_OTHER => -2 * self.nice,
@@ -92,7 +92,7 @@ impl Priority {
         }
     }
 
-    /// Rising takes a privilege.
+    /// Gives the calling thread this priority, and returns whether that worked. Raising it needs a privilege.
     fn adopt(self) -> bool {
         let own = Priority::of_this_thread();
         // SAFETY: the only pointer is to the kernel's `sched_param`, which is one int.
@@ -105,13 +105,13 @@ impl Priority {
     }
 }
 
-/// What the process as a whole may use. Linux keeps masks and priorities for each thread, so the process's mask is the
-/// union of theirs, and its priority is the one nearest to the default.
+/// The CPUs and the priority of the process as a whole. Linux keeps both for each thread, so the mask here is the union
+/// of the threads' masks, and the priority is the one nearest to the default.
 pub struct Resources {
     mask: Mask,
     priority: Priority,
     pub cpus_in_mask: usize,
-    /// Those of the mask, up to the quota. At least 1.
+    /// The CPUs in the mask, limited by the cgroup quota. It is at least 1.
     pub usable_cpus: usize,
 }
 
@@ -132,11 +132,11 @@ impl Resources {
         Resources { mask, priority, cpus_in_mask, usable_cpus }
     }
 
-    /// Starts the worker on a thread that has this mask and priority, not the caller's, and that takes no signal but
-    /// those of its own faults. If there is such a thread, returns whether it could take the priority.
+    /// Starts the worker on a thread with this mask and priority, instead of the caller's. The thread blocks every
+    /// signal except those of its own faults. Returns whether it got the priority, or `None` if it did not start.
     pub(in crate::os) fn spawn<W: Worker>(&self, worker: &'static W) -> Option<bool> {
-        // SAFETY: the semaphore is set up before its use. The launch outlives the new thread's use of it, which ends
-        // with the post that this waits for.
+        // SAFETY: the semaphore is initialised before use. The new thread stops using `launch` when it posts the
+        // semaphore, and this waits for that.
         without_cancellation(|| unsafe {
             let mut semaphore = MaybeUninit::uninit();
             let (settled, has_priority) = (semaphore.as_mut_ptr(), Cell::new(None));

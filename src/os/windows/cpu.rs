@@ -5,7 +5,7 @@ use windows_sys::Win32::System::SystemInformation::{
 };
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessAffinityMask};
 
-/// The bytes of the first core's L1 data cache and of its L2, or 0 where they are unknown. Asking is slow.
+/// Returns the bytes of the first core's L1 data cache and of its L2, or 0 where they are unknown. The query is slow.
 pub fn cache_sizes() -> [usize; 2] {
     // The list covers one group, of up to 64 processors, each with a core and a few caches.
     let mut list = [SYSTEM_LOGICAL_PROCESSOR_INFORMATION::default(); 8 * 64];
@@ -19,7 +19,8 @@ pub fn cache_sizes() -> [usize; 2] {
     })
 }
 
-/// Those in the process's mask, or a whole group if it spans several and so has none.
+/// Counts the CPUs in the process's mask. A process that spans several processor groups has no mask, and gets one whole
+/// group.
 pub fn cpu_count() -> usize {
     let mut mask = 0usize;
     // SAFETY: the call writes only its two masks.

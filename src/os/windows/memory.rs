@@ -1,4 +1,5 @@
-//! Mappings, and the keys under which threads keep theirs. Only fiber-local storage tells when a thread ends.
+//! Memory mappings, and per-thread keys for them. The keys are fiber-local storage, because only that has a callback
+//! when a thread ends.
 
 use crate::os::OutOfMemory;
 use std::ffi::c_void;
@@ -8,8 +9,8 @@ use windows_sys::Win32::System::Memory::{
 };
 use windows_sys::Win32::System::Threading::{FLS_OUT_OF_INDEXES, FlsAlloc, FlsFree, FlsGetValue, FlsSetValue};
 
-/// Zeros from the start of a page, which become resident only where they are touched. All count against the system's
-/// commit limit. `bytes` is not 0.
+/// Maps zeroed, page-aligned memory, which becomes resident only where it is touched. All of it counts against the
+/// system's commit limit. `bytes` must not be 0.
 pub fn map(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     // SAFETY: a mapping at an address of the system's choice replaces nothing.
     NonNull::new(unsafe { VirtualAlloc(null(), bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) }.cast())
@@ -34,7 +35,7 @@ pub unsafe fn forbid_access(pointer: NonNull<u8>, bytes: usize) {
     assert_ne!(unsafe { VirtualFree(pointer.as_ptr().cast(), bytes, MEM_DECOMMIT) }, 0);
 }
 
-/// A key under which each thread may keep a mapping of that size, which is removed when the thread ends.
+/// Creates a key under which each thread may keep a mapping of `BYTES`. The mapping is removed when the thread ends.
 pub fn create_key<const BYTES: usize>() -> Option<usize> {
     unsafe extern "system" fn unmap<const BYTES: usize>(mapping: *const c_void) {
         if let Some(mapping) = NonNull::new(mapping.cast_mut()) {

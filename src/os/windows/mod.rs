@@ -30,7 +30,7 @@ pub fn environment(name: &CStr) -> Option<Text<64>> {
     (!value.is_empty()).then(|| Text::written_by(|text| text.write_all(value)))
 }
 
-/// A clock that never goes back.
+/// Reads a monotonic clock, in microseconds.
 pub fn micros() -> u64 {
     let (mut ticks, mut per_second) = (0, 1);
     // SAFETY: each call writes only its argument.

@@ -9,12 +9,12 @@ use windows_sys::Win32::System::Threading::{
     CreateThread, INFINITE, STACK_SIZE_PARAM_IS_A_RESERVATION, SetThreadDescription, WaitOnAddress, WakeByAddressSingle,
 };
 
-/// Windows cancels no thread.
+/// Windows has no thread cancellation.
 pub fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// This does not wait for the thread, which cannot begin while a DLL's initialiser is calling us.
+/// This does not wait for the thread, because no thread can start while a DLL's initialiser is calling sparq.
 pub(in crate::os) fn start_worker<W: Worker>(worker: &'static W) -> bool {
     unsafe extern "system" fn begin<W: Worker>(worker: *mut c_void) -> u32 {
         // SAFETY: the argument is the static worker.

@@ -1,17 +1,21 @@
-//! Packs a block of the dense operand into the sparse tile's lines, one for each step of the depth.
+//! Packs a block of the dense operand for the SpMM micro-kernel, as one line for each index of K.
 
 use crate::isa::{Arithmetic, Float, Isa, Packing, Quads, kernel};
 use crate::pack::{Block, Reader, Target, element, pack_panels};
 
-/// Bytes end up in the order that [`Arithmetic::interleave`] turns into consecutive columns.
+/// Packs a block into lines that are `stride` bytes apart. Bytes are stored in the order that
+/// [`Arithmetic::interleave`] turns into consecutive columns.
 pub fn pack<S: Isa, A: Arithmetic>(isa: S, block: &Block, room: &mut [u8], stride: usize) {
     type Bytes = Quads<false>;
     let layout = *block.layout();
-    let (columns, k, shift) = (layout.rows, layout.columns, Packing::of::<S, A>().vector_shift(layout.element));
+    let columns = layout.rows;
+    let k = layout.columns;
+    let shift = Packing::of::<S, A>().vector_shift(layout.element);
     let vectors = columns.div_ceil(if A::FLOAT { S::LANES } else { S::BYTES });
     assert!(layout.element.is_float() == A::FLOAT && vectors * S::BYTES <= stride);
-    let (isa, to) = (isa.base(), room[..k.next_multiple_of(4).saturating_mul(stride)].as_mut_ptr());
-    // SAFETY: the room has the block's whole vectors for each line, and whole words of lines.
+    let isa = isa.base();
+    let to = room[..k.next_multiple_of(4).saturating_mul(stride)].as_mut_ptr();
+    // SAFETY: `room` has K lines, rounded up to a multiple of four, and each holds the block's whole vectors.
     unsafe {
         if const { A::FLOAT } {
             pack_panels::<_, Float>(isa, block, 0, Target::matrix::<S>(to, stride));
@@ -26,19 +30,20 @@ pub fn pack<S: Isa, A: Arithmetic>(isa: S, block: &Block, room: &mut [u8], strid
                 }
             })
         } else {
-            // Transpose whole words, each four vectors into the four lines that they will then be unzipped to.
+            // Transpose KR groups of four bytes. Each four vectors of groups land in the four lines that they are then
+            // de-interleaved into.
             let panels =
                 Target { data: to, vectors: 4, vector_stride: stride, word_stride: 4 * stride, panel_stride: S::BYTES };
             pack_panels::<_, Bytes>(isa, block, shift, panels);
             kernel!(isa, {
-                for word in 0..k.div_ceil(4) {
+                for group in 0..k.div_ceil(4) {
                     for vector in 0..vectors {
-                        let first = panels.at(4 * vector, word);
-                        let mut words = [isa.zero(); 4];
+                        let first = panels.at(4 * vector, group);
+                        let mut groups = [isa.zero(); 4];
                         for line in 0..4 {
-                            words[line] = isa.load(first.add(line * stride));
+                            groups[line] = isa.load(first.add(line * stride));
                         }
-                        let bytes = Bytes::deinterleave(isa, words);
+                        let bytes = Bytes::deinterleave(isa, groups);
                         for line in 0..4 {
                             isa.store(first.add(line * stride), bytes[line]);
                         }

@@ -1,4 +1,4 @@
-//! The sparse kernels of one arithmetic: compressed rows on the left, times a dense operand on the right.
+//! CSR's micro-kernels for one arithmetic. They multiply sparse rows on the left by a dense operand on the right.
 
 mod lines;
 mod rows;
@@ -7,7 +7,7 @@ mod spmv;
 
 pub use rows::{Positions, Rows, Search};
 pub use spmm::{MOST_VECTORS, MicroKernel};
-pub use spmv::{Gathers, INDEX_RANGE, Line};
+pub use spmv::{DenseVector, Gathers, INDEX_RANGE};
 
 use crate::isa::{Arithmetic, Isa, Packing, Pairs};
 use crate::pack::Block;
@@ -15,13 +15,17 @@ use crate::view::{Element, Matrix};
 
 pub struct MicroKernels {
     pub packing: Packing,
-    /// The bytes that `look_ups` holds in registers, or 0 if it is no more than `gathers`.
+    /// The size of the table that `look_ups` holds in registers. It is 0 if `look_ups` is the same as `gathers`.
     pub table_bytes: usize,
+    /// The SpMM micro-kernel.
     pub multiply: fn(&MicroKernel),
-    /// Packs a block into lines of the given bytes. There is room for its depth, rounded up to four.
+    /// Packs a block into lines with the given stride in bytes. The buffer has room for K rounded up to a multiple of
+    /// four.
     pub pack_lines: fn(&Block, &mut [u8], usize),
-    /// Single loads gain nothing from a wide vector, and would fill more of it in vain at the end of each row.
+    /// SpMV that gathers each input with a scalar load. It uses narrow vectors, because scalar loads gain nothing from
+    /// wide ones, and more lanes would be wasted at the end of each row.
     pub gathers: Gathers,
+    /// SpMV that looks up nearby inputs with a permute instruction, where the ISA has one.
     pub look_ups: Gathers,
 }
 
@@ -44,13 +48,13 @@ impl MicroKernels {
         }
     }
 
-    /// Columns in one vector of a line.
+    /// The number of columns in one vector of a line.
     #[inline(always)]
     pub fn span(&self) -> usize {
         self.packing.lanes() * if self.packing.is_float() { 1 } else { 4 }
     }
 
-    /// The bytes in a packed line of so many columns.
+    /// The bytes in a packed line with this many columns.
     #[inline(always)]
     pub fn line_bytes(&self, columns: usize) -> usize {
         if self.packing.is_float() {
@@ -60,7 +64,7 @@ impl MicroKernels {
         }
     }
 
-    /// Whether the tile can read this block of the dense operand where it is.
+    /// Whether the micro-kernel can read this block of the dense operand without packing.
     #[inline(always)]
     pub fn reads_in_place(&self, block: &Matrix) -> bool {
         block.element == Element::F32 && !block.row_major && self.packing.padded(block.rows) == block.rows

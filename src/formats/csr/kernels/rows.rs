@@ -1,19 +1,19 @@
-//! A few compressed rows, as the tiles read them from any format.
+//! A view of a few CSR rows, through which the micro-kernels read any sparse matrix.
 
 use crate::isa::{Arithmetic, Isa, prefetch};
 use crate::os::CACHE_LINE;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Where rows start, and where they end, in the arrays of entries.
+/// The arrays of the rows' starts and of their ends, as positions in the arrays of entries.
 #[derive(Clone, Copy)]
 pub enum Positions {
-    /// Only for floats.
+    /// Only rows of floats may have 16-bit positions.
     Short([*const u16; 2]),
     Long([*const u32; 2]),
 }
 
-/// `count` sparse rows, at least one, of f32 or of i8.
+/// A view of `count` sparse rows of f32 or i8. There is at least one row.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub(super) count: usize,
@@ -23,24 +23,25 @@ pub struct Rows<'a> {
     pub(super) is_float: bool,
     /// How many entries the arrays hold.
     pub(super) total: usize,
-    /// The least index that the rows may have, and how many may follow from there.
+    /// Every index is in `first_index..first_index + k`.
     pub(super) first_index: usize,
     pub(super) k: usize,
-    /// There are gaps between the rows, which the hardware prefetcher would not cross. Any search makes some.
+    /// Whether there are gaps between the rows, which the hardware prefetcher would not cross. A search always leaves
+    /// gaps.
     pub(super) scattered: bool,
     pub(super) search: Option<Search>,
     borrow: PhantomData<&'a [u8]>,
 }
 
-/// Cuts rows with rising indices short, at their first index of `limit` or more.
+/// Tells the micro-kernel to end each row at its first index of `limit` or more. The rows' indices must be sorted.
 #[derive(Clone, Copy)]
 pub struct Search {
     pub limit: u16,
-    /// Receives where each row was cut, and is as valid as the starts. It may be the array of starts.
+    /// Receives the position at which each row was cut. It has an element for each row, and may be the array of starts.
     pub cuts: *mut u16,
 }
 
-/// Neighbouring indices from one load, since loads are what limits every sparse loop.
+/// Four consecutive indices from a single load. The number of loads is what limits every sparse loop.
 #[derive(Clone, Copy)]
 pub struct FourIndices(u64);
 
@@ -52,11 +53,12 @@ impl FourIndices {
 }
 
 impl Rows<'_> {
-    /// The arrays of entries are the indices, the values and their length.
+    /// The tuple holds the array of indices, the array of values, and their common length.
     ///
     /// # Safety
-    /// For the result's lifetime there are `count` starts and ends, none past the arrays' length. The arrays are readable
-    /// from the least start on. After any search, which needs short positions, each row's indices are in `range`.
+    /// For the result's lifetime there are `count` starts and ends, and none is past the arrays' length. The arrays are
+    /// readable from the smallest start on. Each row's indices are in `range`, once any search has cut the row. A
+    /// search needs short positions.
     #[inline(always)]
     pub unsafe fn new<T>(
         count: usize,
@@ -65,13 +67,16 @@ impl Rows<'_> {
         range: Range<usize>,
         search: Option<Search>,
     ) -> Self {
-        let (values, is_float, first_index, k) = (values.cast(), size_of::<T>() == 4, range.start, range.len());
+        let values = values.cast();
+        let is_float = size_of::<T>() == 4;
+        let first_index = range.start;
+        let k = range.len();
         assert!(count > 0 && (is_float || matches!(positions, Positions::Long(_))));
         let (scattered, borrow) = (search.is_some(), PhantomData);
         Rows { count, positions, indices, values, is_float, total, first_index, k, scattered, search, borrow }
     }
 
-    /// Tells that there are gaps between the rows.
+    /// Marks the rows as having gaps between them, if `scattered` is set.
     #[inline(always)]
     pub fn scattered_if(self, scattered: bool) -> Self {
         Rows { scattered: self.scattered || scattered, ..self }
@@ -82,20 +87,20 @@ impl Rows<'_> {
         self.count
     }
 
-    /// The indices, the f32 values, and how many entries both hold.
+    /// Returns the indices, the f32 values, and their common length.
     #[inline(always)]
     pub fn float_arrays(&self) -> (*const u16, *const u8, usize) {
         assert!(self.is_float);
         (self.indices, self.values, self.total)
     }
 
-    /// The same rows, for a kernel that knows them to be neither scattered nor searched.
+    /// Returns the same rows with `scattered` and `search` as constants, for a caller that knows both to be unset.
     #[inline(always)]
     pub(super) fn plain(self) -> Self {
         Rows { scattered: false, search: None, ..self }
     }
 
-    /// If the rows are scattered, asks for the first entries of one that soon follows `row`.
+    /// If the rows are scattered, prefetches the first entries of a row a little after `row`.
     #[inline(always)]
     pub fn prefetch_after<A: Arithmetic>(&self, row: usize) {
         const ROWS_AHEAD: usize = 4;
@@ -110,10 +115,10 @@ impl Rows<'_> {
         }
     }
 
-    /// A row's start and end, before any search.
+    /// Returns a row's start and end, ignoring any search.
     ///
     /// # Safety
-    /// `row` is below `count`, and the rows hold what the arithmetic takes.
+    /// `row` is below `count`, and the rows' values have the type that `A` takes.
     #[inline(always)]
     pub(super) unsafe fn entries<A: Arithmetic>(&self, row: usize) -> (usize, usize) {
         // SAFETY: there are `count` starts and ends, and `new` lets only floats have short ones.
@@ -128,7 +133,7 @@ impl Rows<'_> {
         }
     }
 
-    /// A row's start and end, after any search.
+    /// Returns a row's start and end. If there is a search, it cuts the row short and records the cut.
     ///
     /// # Safety
     /// As for `entries`.

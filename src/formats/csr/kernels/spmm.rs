@@ -1,7 +1,8 @@
-//! The sparse register tile: one row of sums, up to eight vectors wide. Each non-zero adds its multiple of one line.
+//! The SpMM micro-kernel. Its accumulator tile is one row of up to eight vectors, and each non-zero adds a multiple of
+//! one line of the dense operand to it.
 //!
-//! Float lines hold f32. Integer lines hold bytes, so a loaded vector feeds four vectors of sums; the tile interleaves
-//! the lines of neighbouring non-zeros into words, whatever their indices.
+//! Float lines hold f32. Integer lines hold bytes, so one loaded vector feeds four accumulators. The micro-kernel
+//! interleaves the lines of consecutive non-zeros into KR groups, whatever their indices are.
 
 use super::Rows;
 use crate::isa::{Arithmetic, Isa, Quads, in_register, kernel, prefetch, with_const};
@@ -9,32 +10,32 @@ use crate::os::CACHE_LINE;
 use crate::view::{Matrix, MatrixMut};
 use std::ptr::null;
 
-/// Vectors of sums in a tile: enough to hide the latency of a multiply-add on two pipes.
+/// The most accumulators in a tile. Eight hide the latency of a multiply-add on two pipes.
 pub const MOST_VECTORS: usize = 8;
 
-/// One call of the tile, for each of some rows. Strides are in bytes.
+/// The arguments of one call of the micro-kernel, which computes each of `rows` in turn. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct MicroKernel<'a> {
     rows: Rows<'a>,
-    /// Null, or memory that is needed soon, with its stride. Each row prefetches a tile's width of it.
+    /// The address and stride of memory that is needed soon, or null. Each row prefetches a tile's width of it.
     pub upcoming: (*const u8, usize),
-    /// The line of index zero, which need not itself exist.
+    /// The address that the line with index 0 would have. That line need not exist.
     lines: *const u8,
     line_stride: usize,
     line_bytes: usize,
     columns: usize,
-    /// Null, or sums to continue from.
+    /// The partial sums to start from, or null to start from zero.
     earlier: *const u8,
     earlier_stride: usize,
     earlier_columns: usize,
     sums: *mut u8,
     sums_stride: usize,
-    /// The room in each row of sums. Whole vectors are stored where they fit.
+    /// The bytes available in each row of `sums`. Whole vectors are stored where they fit.
     sums_bytes: usize,
 }
 
 impl<'a> MicroKernel<'a> {
-    /// `lines` has a column for each index that the rows may have, with whole vectors.
+    /// `lines` has a line for each index that the rows may have, and each line is padded to whole vectors.
     #[inline(always)]
     pub fn new(rows: Rows<'a>, lines: &Matrix<'a>, columns: usize, mut sums: MatrixMut<'a>) -> Self {
         assert!(!lines.row_major && lines.columns >= rows.k);
@@ -55,7 +56,7 @@ impl<'a> MicroKernel<'a> {
         }
     }
 
-    /// Continues from other sums, which have whole vectors.
+    /// Starts from the partial sums in `earlier`, whose rows are padded to whole vectors.
     #[inline(always)]
     pub fn after(self, earlier: Matrix<'a>) -> Self {
         assert!(earlier.row_major && earlier.rows == self.rows.count);
@@ -67,7 +68,7 @@ impl<'a> MicroKernel<'a> {
         }
     }
 
-    /// Continues from the sums that are there, which have whole vectors.
+    /// Starts from the partial sums in the destination, whose rows must be padded to whole vectors.
     #[inline(always)]
     pub fn accumulating(self) -> Self {
         MicroKernel {
@@ -86,10 +87,10 @@ impl<'a> MicroKernel<'a> {
         assert!(self.rows.is_float == A::FLOAT && self.line_bytes >= line_vectors * S::BYTES);
         assert!(self.earlier_columns >= vectors * S::LANES);
         let is_plain = self.earlier.is_null() && self.upcoming.0.is_null() && !self.rows.scattered;
-        // SAFETY: the lines and the earlier sums were just seen to have these vectors.
+        // SAFETY: the assertions above show that the lines and the earlier sums have this many vectors.
         with_const!(VECTORS = vectors, [1, 2, 3, 4, 5, 6, 7, 8] if true, unsafe {
             if is_plain {
-                // Short rows notice each test that these constants remove.
+                // These constants remove branches from the loop over rows, which matters when the rows are short.
                 kernel!(isa, {
                     let micro_kernel = MicroKernel { rows: self.rows.plain(), earlier: null(), upcoming: (null(), 0), ..*self };
                     micro_kernel.multiply::<S, A, VECTORS>(isa)
@@ -101,15 +102,17 @@ impl<'a> MicroKernel<'a> {
     }
 
     /// # Safety
-    /// The rows are of this arithmetic, and the columns take `VECTORS`, which the lines and the earlier sums have.
+    /// The rows have the type that `A` takes. The columns take `VECTORS` vectors, and the lines and the earlier sums
+    /// are that wide.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, const VECTORS: usize>(self, isa: S) {
         let (rows, last) = (self.rows, self.rows.count - 1);
-        // SAFETY: `new` saw a line for each index, and sums for each row. Entries stay below their row's end.
+        // SAFETY: `new` checked that each index has a line and each row has sums. No entry past a row's end is used.
         unsafe {
             let mut next = rows.take::<S, A>(isa, 0);
             for row in 0..rows.count {
-                // With its bounds found a row early, a mispredicted loop exit is resolved while vector work is queued.
+                // Finding the bounds one row early lets a mispredicted loop exit resolve while vector work is still
+                // queued.
                 let (mut entry, end) = next;
                 if row < last {
                     next = rows.take::<S, A>(isa, row + 1);
@@ -149,12 +152,12 @@ impl<'a> MicroKernel<'a> {
 
     #[inline(always)]
     fn line(&self, index: usize) -> *const u8 {
-        // With a base and an index, Intel cores would split each multiply-add from its load.
+        // With base-plus-index addressing, Intel cores would split each multiply-add from its load.
         in_register(self.lines.wrapping_add(index * self.line_stride))
     }
 
     /// # Safety
-    /// The entries exist, and have lines.
+    /// The entries exist, and each has a line.
     #[inline(always)]
     unsafe fn add_floats<S: Isa, const VECTORS: usize>(
         &self,
@@ -163,10 +166,10 @@ impl<'a> MicroKernel<'a> {
         mut entry: usize,
         end: usize,
     ) {
-        // A narrow tile keeps a second set of sums, or it would wait for its own multiply-adds.
+        // A narrow tile alternates between two sets of accumulators, to hide the latency of its multiply-adds.
         let (mut others, alternates) = ([isa.zero(); VECTORS], 2 * VECTORS <= MOST_VECTORS);
         let rows = &self.rows;
-        // Leaving from the middle costs one mispredicted branch for each row, where a tail would cost two.
+        // Leaving the unrolled loop from the middle costs one mispredicted branch per row. A tail loop would cost two.
         macro_rules! add_or_break {
             ($step:literal, $index:expr, $value:expr) => {
                 let (line, value) = (self.line($index), $value);
@@ -179,7 +182,8 @@ impl<'a> MicroKernel<'a> {
                 }
             };
         }
-        // SAFETY: the first loop reads at most seven entries past the end, within the total, and uses none of them.
+        // SAFETY: the first loop reads at most seven entries past `end`, which are within `total`, and uses none of
+        // them.
         unsafe {
             if entry >= end {
                 return;
@@ -208,10 +212,10 @@ impl<'a> MicroKernel<'a> {
         }
     }
 
-    /// Adds `count` entries, at most a word's worth. Missing ones repeat the last line with a weight of zero.
+    /// Adds `count` entries, at most one KR group. A short group is padded with its last line and a weight of zero.
     ///
     /// # Safety
-    /// The entries exist, and have lines.
+    /// The entries exist, and each has a line.
     #[inline(always)]
     unsafe fn add_bytes<S: Isa, A: Arithmetic, const VECTORS: usize>(
         &self,
@@ -223,7 +227,7 @@ impl<'a> MicroKernel<'a> {
         // SAFETY: no more than `count` entries are read, and each index has a line of these vectors.
         unsafe {
             let values = self.rows.values.add(entry);
-            let (mut lines, mut word) = ([self.lines; 4], 0);
+            let (mut lines, mut weights) = ([self.lines; 4], 0);
             for step in 0..A::KR {
                 let present = step.min(count - 1);
                 lines[step] = self.line(if count == 4 {
@@ -231,10 +235,13 @@ impl<'a> MicroKernel<'a> {
                 } else {
                     self.rows.index(entry + present)
                 });
-                word |= u32::from(*values.add(present)) << (8 * present);
+                weights |= u32::from(*values.add(present)) << (8 * present);
             }
-            let word =
-                if A::KR == 4 { isa.splat(word) } else { isa.widen_bytes_to_i16::<true>(isa.splat_u16(word as u16)) };
+            let weights = if A::KR == 4 {
+                isa.splat(weights)
+            } else {
+                isa.widen_bytes_to_i16::<true>(isa.splat_u16(weights as u16))
+            };
             for vector in 0..VECTORS.div_ceil(4) {
                 let mut loaded = [isa.zero(); 4];
                 for step in 0..A::KR {
@@ -245,8 +252,8 @@ impl<'a> MicroKernel<'a> {
                     if 4 * vector + part < VECTORS {
                         let sum = &mut sums[4 * vector + part];
                         *sum = match A::KR {
-                            4 => A::mul_add(isa, *sum, quads[part], word),
-                            _ => isa.dot_line_pair(*sum, [loaded[0], loaded[1]], part, word),
+                            4 => A::mul_add(isa, *sum, quads[part], weights),
+                            _ => isa.dot_line_pair(*sum, [loaded[0], loaded[1]], part, weights),
                         };
                     }
                 }
