@@ -9,13 +9,13 @@ enum { M = 768, N = 128, K = 768, PERCENT_ZEROS = 90, RUNS = 100 };
 static float a[M][K], b[K][N], c[M][N];
 
 int main(void) {
-  /* Small halves and whole numbers keep the sums exact. */
+  /* Small multiples of 0.5 keep the sums exact. */
   for (int p = 0; p < K; p++) {
     for (int i = 0; i < M; i++) a[i][p] = rand() % 100 < PERCENT_ZEROS ? 0 : rand() % 8 - 3.5f;
     for (int j = 0; j < N; j++) b[p][j] = rand() % 9 - 4;
   }
 
-  /* Compress A once. In either phase, any thread may take any block. */
+  /* Compress A once. In both loops over blocks, any thread may run any block. */
   libxsmm_spmdm_handle handle;
   libxsmm_CSR_sparseslice* slices;
   libxsmm_spmdm_init(M, N, K, 1, &handle, &slices);

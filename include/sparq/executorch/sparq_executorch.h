@@ -4,7 +4,8 @@
 
 #include "sparq_executorch_conv.h"
 
-// X(signature, name, overload, channel_last): operator cadence::NAME.OVERLOAD is sparq::native::NAME_OVERLOAD.
+// The table of operators, as X(signature, name, overload, channel_last). The operator cadence::NAME.OVERLOAD is
+// implemented by sparq::native::NAME_OVERLOAD.
 #define SPARQ_EXECUTORCH_OPERATORS(X)                                                    \
   X(TENSORS, quantized_conv2d_nchw, out, false)                                          \
   X(TENSORS, quantized_conv2d_nhwc, out, true)                                           \
@@ -43,7 +44,7 @@
 #define SPARQ_KERNEL [[gnu::used]] inline
 #endif
 
-// Every signature starts with the first list. The quantized ones go on with one of the other two.
+// Every signature starts with the first list of parameters. A quantized operator continues with one of the other two.
 #define SPARQ_CONV_PARAMETERS                                                                                   \
   KernelRuntimeContext& ctx, const Tensor& input, const Tensor& weight, const Tensor& bias, IntArrayRef stride, \
       IntArrayRef padding, IntArrayRef dilation, int64_t groups

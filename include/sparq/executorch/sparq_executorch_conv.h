@@ -1,5 +1,5 @@
-// The one implementation behind the operators of sparq_executorch.h: checks tensors against each other and describes
-// them to sparq_conv_once, which checks the rest.
+// The implementation of the operators in sparq_executorch.h. It checks the tensors against each other, and passes them
+// to sparq_conv_once, which checks the rest.
 #ifndef SPARQ_EXECUTORCH_CONV_H_
 #define SPARQ_EXECUTORCH_CONV_H_
 
@@ -14,7 +14,8 @@
 
 namespace sparq {
 
-// The threads of every later operator call; null means the calling thread alone. The context stays its creator's.
+// The context that all later operator calls use. Null means the calling thread alone. You keep ownership of the
+// context.
 inline std::atomic<sparq_context*> executorch_context{nullptr};
 
 namespace executorch_conv {
@@ -24,7 +25,7 @@ using ::executorch::aten::ScalarType;
 using ::executorch::aten::Tensor;
 using ::executorch::runtime::Error;
 using ::executorch::runtime::KernelRuntimeContext;
-// std::optional, or in 2024 a class of ExecuTorch's own.
+// This is std::optional, or ExecuTorch's own class in its releases of 2024.
 using OptionalTensor = ::executorch::aten::optional<Tensor>;
 
 struct Operands {
@@ -57,7 +58,7 @@ inline sparq_status refuse_dtype(const char* name, const Tensor& tensor, const c
   return sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
 }
 
-// To the library a null bias means that there is none, but the operators require one.
+// The operators require every tensor's data, but sparq_conv_once would take a null bias to mean that there is none.
 inline sparq_status require_data(const char* name, const Tensor& tensor) {
   if (tensor.numel() == 0 || tensor.const_data_ptr()) return SPARQ_OK;
   char message[160];
@@ -67,7 +68,8 @@ inline sparq_status require_data(const char* name, const Tensor& tensor) {
 
 inline bool fits_int32(int64_t value) { return value == static_cast<int32_t>(value); }
 
-// Height (axis 0) or width (axis 1), where the tensor's `rank` spatial sizes start at `first`. Conv1d has height 1.
+// Returns the height (axis 0) or the width (axis 1) of a tensor whose `rank` spatial sizes start at `first`. A conv1d
+// has a height of 1.
 inline int64_t extent(const Tensor& tensor, int64_t first, int64_t rank, int axis) {
   return axis + rank < 2 ? 1 : tensor.size(first + axis + rank - 2);
 }
@@ -91,7 +93,7 @@ inline sparq_status describe_axis(const Operands& op, int axis, int64_t input, i
   return SPARQ_OK;
 }
 
-// `layer` arrives with its types and quantization set.
+// The caller has already set the types and the quantization of `layer`.
 inline sparq_status convolve(const Operands& op, sparq_layer layer) {
   const ScalarType type = op.out.scalar_type();
   if (op.input.scalar_type() != type) return refuse_dtype("input", op.input, "must be that of out");
@@ -182,7 +184,7 @@ inline sparq_status convolve_quantized(const Operands& op, const Quantization& q
   sparq_layer layer{};
   layer.input_type = type == ScalarType::Byte ? SPARQ_U8 : type == ScalarType::Char ? SPARQ_I8 : SPARQ_I16;
   layer.weight_type = layer.output_type = layer.input_type;
-  // With mixed types they narrow the weights' zero point too.
+  // With mixed types, the stock kernels narrow the weights' zero point too.
   int32_t narrowed;
   if (type == ScalarType::Short && op.weight.scalar_type() == ScalarType::Char) {
     layer.weight_type = SPARQ_I8;

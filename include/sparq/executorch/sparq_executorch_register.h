@@ -7,7 +7,8 @@
 
 #include "sparq_executorch.h"
 
-// EXECUTORCH_LIBRARY names its variables after the line, and the whole table expands on one: hence a namespace each.
+// EXECUTORCH_LIBRARY names its variables after the line number. The whole table expands on one line, so each operator
+// needs its own namespace.
 #define SPARQ_REGISTER(signature, name, overload, channel_last)                         \
   namespace sparq::registered_##name##_##overload {                                     \
   EXECUTORCH_LIBRARY(cadence, #name "." #overload, ::sparq::native::name##_##overload); \

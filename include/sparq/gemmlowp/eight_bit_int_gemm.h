@@ -1,2 +1,2 @@
-// The short spelling of the include, as Android's RenderScript has it.
+// The short include path, which Android's RenderScript uses.
 #include "eight_bit_int_gemm/eight_bit_int_gemm.h"

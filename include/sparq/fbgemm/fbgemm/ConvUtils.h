@@ -10,7 +10,7 @@
 
 namespace fbgemm {
 
-// Arrays run from the outermost axis inwards. `pad` lists every leading side, then every trailing side.
+// Arrays start with the outermost axis. `pad` lists the leading side of every axis, and then the trailing side of each.
 template <int SPATIAL_DIM = 2>
 struct conv_param_t {
   int MB, IC, OC;  // batch, input channels, output channels

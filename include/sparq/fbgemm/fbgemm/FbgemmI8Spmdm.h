@@ -11,9 +11,10 @@
 
 namespace fbgemm {
 
-// Sparse int8 weights, K x N. Column j owns the entries from ColPtr()[j] up to ColPtr()[j + 1].
-// Nothing is cached: each call reads the vectors as they are then, and const calls may run concurrently.
-// A bad size or index throws std::runtime_error and leaves C untouched.
+// Sparse int8 weights, K x N. Column j has the entries from ColPtr()[j] up to, but not including, ColPtr()[j + 1].
+//
+// Nothing is cached, so each call reads the current contents of the vectors. Const calls may run concurrently. A bad
+// size or index throws std::runtime_error and leaves C unchanged.
 class CompressedSparseColumn {
  public:
   inline CompressedSparseColumn(int num_of_rows, int num_of_cols);
@@ -33,11 +34,13 @@ class CompressedSparseColumn {
   inline double Density() const;
   inline bool IsHyperSparse() const;
 
-  // One block of A * this. A points at row 0 of the whole matrix, C at the block's first element.
+  // Computes one block of A times this matrix. A points to row 0 of the whole matrix, and C to the block's first
+  // element.
   inline void SpMDM(const block_type_t& block, const std::uint8_t* A, int lda, bool accumulation, std::int32_t* C,
                     int ldc) const;
 
-  // The same with a row for each output pixel of the NHWC images in A. A_zero_point is only the padding value.
+  // Like SpMDM, for a convolution over the NHWC images in A, with one row for each output pixel. A_zero_point is used
+  // only as the padding value, and is not subtracted.
   inline void SparseConv(const conv_param_t<>& conv_p, const block_type_t& block, const std::uint8_t* A,
                          std::int32_t A_zero_point, bool accumulation, std::int32_t* C, int ldc) const;
 

@@ -42,7 +42,7 @@ inline sparq_block widen(const block_type_t& block) {
   return {block.row_start, block.row_size, block.col_start, block.col_size};
 }
 
-// Older revisions of conv_param_t lack the field. The argument 0 prefers the first overload, where that compiles.
+// Older revisions of conv_param_t have no `transposed`. Passing 0 selects the first overload wherever that compiles.
 template <typename Conv>
 auto is_transposed(const Conv& conv, int) -> decltype(conv.transposed) {
   return conv.transposed;

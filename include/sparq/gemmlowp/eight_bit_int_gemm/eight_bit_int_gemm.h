@@ -1,5 +1,5 @@
 // gemmlowp's EightBitIntGemm, on sparq. The contract is in docs/gemmlowp.md.
-// The guard is the original's, so that a later include of that header adds nothing.
+// The include guard is the same as gemmlowp's, so that including its header later does nothing.
 #ifndef GEMMLOWP_EIGHT_BIT_INT_GEMM_EIGHT_BIT_INT_GEMM_H_
 #define GEMMLOWP_EIGHT_BIT_INT_GEMM_EIGHT_BIT_INT_GEMM_H_
 
@@ -15,7 +15,8 @@ namespace eight_bit_int_gemm {
 // Both settings compute with all eight bits.
 enum class BitDepthSetting { A8B8, A5B7 };
 
-// Under the original's symbol names, its library would silently replace these inline functions at link time.
+// The inline namespace changes the symbol names. Otherwise gemmlowp's library would silently replace these inline
+// functions at link time.
 inline namespace on_sparq {
 namespace detail {
 
@@ -57,10 +58,11 @@ inline void EightBitIntGemm(bool transpose_a, bool transpose_b, bool transpose_c
                              b_offset, ldb, c, c_offset, ldc);
 }
 
-// The limit for later calls from any thread. It starts at 1; 0 means every usable CPU.
+// Sets the thread limit for later calls from any thread. The default is 1, and 0 means every usable CPU.
 inline void SetMaxNumThreads(int n) { detail::max_threads() = n; }
 
-// Restores the thread limit, as the original does by dropping its context. Scratch belongs to each thread and stays.
+// Resets the thread limit, as gemmlowp does when it drops its context. Scratch memory belongs to each thread, and is
+// kept.
 inline void FreePersistentResources() { SetMaxNumThreads(1); }
 
 }  // namespace on_sparq

@@ -60,7 +60,7 @@ struct Transform1DParams {
 
 namespace sparq_detail {
 
-// Makes the message the last error, and prints the first one of all. Returns false.
+// Sets the last error, and prints the message if it is the first. Always returns false.
 inline bool refuse(const char* message) {
   sparq_set_last_error(SPARQ_INVALID_ARGUMENT, message);
   static std::atomic<bool> reported(false);

@@ -2,7 +2,7 @@
 #ifndef SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_COMMON_H_
 #define SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_COMMON_H_
 
-// A definition of our own would clash with a later include of gemmlowp's, so the real one wins wherever it is found.
+// Use gemmlowp's own definitions wherever they can be found, because ours would clash with a later include of them.
 #if !defined(SPARQ_GEMMLOWP_STANDALONE) && __has_include("../internal/multi_thread_gemm.h")
 #include "../internal/multi_thread_gemm.h"
 #elif !defined(SPARQ_GEMMLOWP_STANDALONE) && __has_include(<internal/multi_thread_gemm.h>)
@@ -21,7 +21,7 @@ struct Task {
   virtual void Run() = 0;
 };
 
-// It has no threads: a call that is given one runs on sparq's.
+// This pool has no threads. A call that is given one runs on sparq's own threads.
 class WorkersPool {
  public:
   WorkersPool() {}

@@ -1,4 +1,4 @@
-// gemmlowp's threaded meta gemm, on sparq; brings in all 18 meta functions. The contract is in docs/gemmlowp.md.
+// gemmlowp's threaded meta gemm, on sparq. It includes all 18 meta functions. The contract is in docs/gemmlowp.md.
 #ifndef SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_GEMM_H_
 #define SPARQ_GEMMLOWP_META_LEGACY_MULTI_THREAD_GEMM_H_
 

@@ -57,8 +57,8 @@ void execute(void* pool, std::int64_t count, sparq_task task, void* data) noexce
   (*static_cast<Pool**>(pool))->Execute(tasks);
 }
 
-// A host's context as sparq's, for one call. It stays null, which means the calling thread, if there is no pool or no
-// memory.
+// Wraps the host's context as a sparq_context for one call. If there is no pool or no memory, the context stays null,
+// which means the calling thread.
 template <typename Context>
 class Threads {
  public:

@@ -1,4 +1,4 @@
-// What gemmlowp's template product makes of its sums. Each `count` is the depth.
+// The output types of gemmlowp's template product, each with its conversion of the sums. Each `count` must equal k.
 #ifndef SPARQ_GEMMLOWP_META_QUANTIZED_MUL_KERNELS_H_
 #define SPARQ_GEMMLOWP_META_QUANTIZED_MUL_KERNELS_H_
 
@@ -7,7 +7,7 @@
 namespace gemmlowp {
 namespace meta {
 
-// uint8: (sum * multiplicative_offset + rounding_offset) << shift, clamped. A negative shift goes right.
+// uint8: (sum * multiplicative_offset + rounding_offset) << shift, clamped to 0..255. A negative shift shifts right.
 struct QuantizedStaticPreprocessed {
   int multiplicative_offset, rounding_offset, shift, count;
 };

@@ -10,7 +10,7 @@ namespace meta {
 namespace sparq_detail {
 
 struct Executor {
-  // Scratch is not used. Callers allocate what they are told, and some treat zero as a failure.
+  // sparq does not use the caller's scratch. The size is not zero, because some callers treat zero as a failure.
   template <typename Params>
   static int EstimateScratchSize(const Params&, int, int, int) {
     return 64;
@@ -65,7 +65,7 @@ struct Product {
                               kernel.shift, result, rows.stride);
   }
 
-  // gemmlowp too compiles any types, and fails only if the call is reached.
+  // Like gemmlowp, this compiles for any types, and fails only if the call is reached.
   template <typename Out, typename Kernel, typename OutputStream>
   void into(Out*, const Kernel&, const OutputStream&) const {
     refuse("Gemm: fused_kernel has no form for this Kernel, OutType and OutputStream");
@@ -83,10 +83,10 @@ void multiply(const sparq_context* context, const Params& params) {
 
 }  // namespace sparq_detail
 
-// Under the original's symbol names, its instantiations could replace these at link time.
+// The inline namespace changes the symbol names. Otherwise gemmlowp's instantiations could replace these at link time.
 inline namespace on_sparq {
 
-// sparq chooses its own blocking, so the executor and the kernel's sizes change nothing.
+// sparq chooses its own blocking, so the executor and the kernel sizes have no effect.
 class GemmExecutorPackLHS : public sparq_detail::Executor {};
 class GemmExecutorPackRHS : public sparq_detail::Executor {};
 template <int cache_size = 256 * 1024>

@@ -38,7 +38,7 @@ inline void transform(const sparq_context* context, const std::uint8_t* input, c
                       kernel.output_range_offset, kernel.one_over_output_range_scale, output);
 }
 
-// gemmlowp too compiles any types, and fails only if the call is reached.
+// Like gemmlowp, this compiles for any types, and fails only if the call is reached.
 template <typename In, typename Kernel, typename Out>
 void transform(const sparq_context*, const In*, const Kernel&, Out*) {
   refuse("Transform1D: kernel has no form for this Kernel, InType and OutType");

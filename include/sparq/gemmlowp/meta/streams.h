@@ -1,4 +1,4 @@
-// How the operands and the result of gemmlowp's template product lie in memory. Strides are in bytes.
+// The memory layouts of the operands and the result of gemmlowp's template product. Strides are in bytes.
 #ifndef SPARQ_GEMMLOWP_META_STREAMS_H_
 #define SPARQ_GEMMLOWP_META_STREAMS_H_
 
@@ -12,8 +12,8 @@ struct RowMajor {
   int count, stride;
 };
 
-// An operand whose line x has element d at [x * stride + d]. `count` is the depth. Each result of the line gains
-// multiplicative_sum_offset * (the sum of the line) + additive_sum_offset.
+// An operand that has element d of line x at [x * stride + d]. `count` must equal k. Each result that uses the line
+// gains multiplicative_sum_offset * (the sum of the line) + additive_sum_offset.
 struct RowMajorWithSum {
   int count, stride, multiplicative_sum_offset, additive_sum_offset;
 };

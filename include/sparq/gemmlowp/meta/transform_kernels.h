@@ -33,7 +33,8 @@ struct MinMax {
   int count;
 };
 
-// `rows` rows of uint8, and one of biases, to int32. The offsets of the input and the bias are never read.
+// Adds one row of uint8 biases to `rows` rows of uint8, giving int32. The offsets of the input and the bias are not
+// read.
 template <typename BiasType>
 struct BiasAdd {
   float input_range_min, input_range_offset, input_range_scale;

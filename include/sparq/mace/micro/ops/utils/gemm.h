@@ -27,7 +27,7 @@ class Gemm<mifloat> {
 #define SPARQ_MACE_GEMM sparq_gemm_f32
 #endif
     const int64_t m = rows, n = cols, k = depth;
-    // The two enums number the majors alike, so the library sees and refuses any other value.
+    // MatrixMajor and sparq_major have the same values, so the library sees an invalid one and refuses it.
     return ToMaceStatus(SPARQ_MACE_GEMM(
         NULL, batch, m, n, k, 1.0f,
         reinterpret_cast<const Element*>(lhs), static_cast<sparq_major>(lhs_major),
@@ -39,7 +39,7 @@ class Gemm<mifloat> {
 #undef SPARQ_MACE_GEMM
   }
 
-  // The same, given the operands' sizes as stored, row-major.
+  // The same product, given the sizes of the operands as they are stored, in row-major order.
   MaceStatus Compute(const mifloat* lhs, const mifloat* rhs, int32_t batch, int32_t lhs_rows, int32_t lhs_cols,
                      int32_t rhs_rows, int32_t rhs_cols, bool transpose_lhs, bool transpose_rhs, bool transpose_out,
                      bool lhs_batched, bool rhs_batched, mifloat* output) {

@@ -1,4 +1,4 @@
-// What gemm.h and gemv.h share: MACE's types, from its tree if that is on the include path.
+// The MACE types that gemm.h and gemv.h share. They come from MACE's own headers if those are on the include path.
 #ifndef SPARQ_MACE_H_
 #define SPARQ_MACE_H_
 
