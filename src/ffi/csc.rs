@@ -212,8 +212,8 @@ pub unsafe extern "C" fn sparq_csc_spmdm(
 /// Like `sparq_csc_spmdm`, for a convolution over the image `a`. Each row of the product is an output pixel (n, oh,
 /// ow).
 ///
-/// An entry of B reads its input channel at row oh * stride[0] - padding[0] + its tap row, and at column ow * stride[1]
-/// - padding[1] + its tap column.
+/// An entry of B reads its input channel at the row oh * stride[0] - padding[0] + its tap row, and at the
+/// column ow * stride[1] - padding[1] + its tap column.
 ///
 /// # Safety
 /// B's arrays have their stated lengths, `a` has the image's size, and C has the block's size.

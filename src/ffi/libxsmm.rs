@@ -2,7 +2,7 @@
 
 use super::check::{guard_void, not_null, read};
 use crate::api::check::{dimension, matrix};
-use crate::compat::libxsmm::{ComputeBlock, Plan, Slice, SliceGrid, SliceStorage, Slices};
+use crate::compat::libxsmm::{ComputeBlock, Slice, SliceGrid, SliceStorage, Slices, SpmdmPlan};
 use crate::error::{Result, refuse, require};
 use crate::levels::Level;
 use crate::view::{Element, Layout, Memory};
@@ -58,7 +58,7 @@ pub struct libxsmm_CSR_sparseslice {
 
 impl libxsmm_spmdm_handle {
     /// The private fields hold the two ends of the storage, and the number of rows in a compute block.
-    fn new(plan: &Plan, storage: &SliceStorage) -> Self {
+    fn new(plan: &SpmdmPlan, storage: &SliceStorage) -> Self {
         let grid = &plan.grid;
         let [m, n, k] = [grid.rows, plan.columns, grid.k].map(|size| size as c_int);
         let [bm, bn, bk] = [grid.slice_rows, plan.block_columns, grid.slice_k].map(|size| size as c_int);
@@ -79,7 +79,7 @@ impl libxsmm_spmdm_handle {
     /// # Safety
     /// The pointer is null, or readable.
     #[inline(always)]
-    unsafe fn plan(handle: *const Self) -> Result<Plan> {
+    unsafe fn plan(handle: *const Self) -> Result<SpmdmPlan> {
         // SAFETY: the handle is null or readable.
         let handle = unsafe { read("handle", handle) }?;
         let size = |field: c_int| field as u32 as usize;
@@ -87,7 +87,7 @@ impl libxsmm_spmdm_handle {
         let k = size(handle.k);
         let row_slices = size(handle.mb);
         let k_slices = size(handle.kb);
-        Ok(Plan {
+        Ok(SpmdmPlan {
             grid: SliceGrid { rows, k, slice_rows: size(handle.bm), slice_k: size(handle.bk), row_slices, k_slices },
             columns: size(handle.n),
             block_rows: size(handle.memory_for_scratch_per_thread).max(1),
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_init(
                 handle.cast::<u8>().write_bytes(0, size_of::<libxsmm_spmdm_handle>());
                 slices.write_unaligned(null_mut());
             }
-            let plan = Plan::new(
+            let plan = SpmdmPlan::new(
                 Level::current(),
                 dimension("M", M)?,
                 dimension("N", N)?,
@@ -181,7 +181,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_destroy(handle: *mut libxsmm_spmdm_handle
 /// # Safety
 /// The handle is null, or readable.
 #[inline(always)]
-unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: impl Fn(&Plan) -> usize) -> c_int {
+unsafe fn count_blocks(name: &str, handle: *const libxsmm_spmdm_handle, count: impl Fn(&SpmdmPlan) -> usize) -> c_int {
     // SAFETY: the handle is null or readable.
     match unsafe { libxsmm_spmdm_handle::plan(handle) } {
         Ok(plan) => count(&plan) as c_int,
@@ -209,7 +209,7 @@ pub unsafe extern "C" fn libxsmm_spmdm_get_num_createSparseSlice_blocks(handle: 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn libxsmm_spmdm_get_num_compute_blocks(handle: *const libxsmm_spmdm_handle) -> c_int {
     // SAFETY: the handle is null or readable.
-    unsafe { count_blocks("libxsmm_spmdm_get_num_compute_blocks", handle, Plan::block_count) }
+    unsafe { count_blocks("libxsmm_spmdm_get_num_compute_blocks", handle, SpmdmPlan::block_count) }
 }
 
 /// # Safety

@@ -7,8 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-pub type Task = unsafe extern "C" fn(task_data: *mut c_void, index: i64);
-pub type ParallelFor = unsafe extern "C" fn(pool: *mut c_void, count: i64, task: Option<Task>, task_data: *mut c_void);
+pub type HostTask = unsafe extern "C" fn(task_data: *mut c_void, index: i64);
+pub type ParallelFor =
+    unsafe extern "C" fn(pool: *mut c_void, count: i64, task: Option<HostTask>, task_data: *mut c_void);
 
 /// Why some tasks may not have run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +135,7 @@ impl Threads {
     /// Gives `count` threads on any machine: sparq's own workers for 2, and above that a host pool that spawns a thread
     /// for each.
     pub fn for_test(count: usize) -> Threads {
-        unsafe extern "C" fn spawn_each(_: *mut c_void, count: i64, task: Option<Task>, data: *mut c_void) {
+        unsafe extern "C" fn spawn_each(_: *mut c_void, count: i64, task: Option<HostTask>, data: *mut c_void) {
             let data = std::sync::atomic::AtomicPtr::new(data);
             std::thread::scope(|scope| {
                 for index in 0..count {

@@ -3,7 +3,7 @@
 use super::scalar::multiply_scalar;
 use crate::compat::scans;
 use crate::error::{Result, refuse};
-use crate::formats::csr::{CsrRows, Positions, Rows};
+use crate::formats::csr::{CsrRows, Positions, SparseRows};
 use crate::levels::Level;
 use crate::os::Scratch;
 use crate::pack::Block;
@@ -147,13 +147,15 @@ impl CsrRows for Indexed<'_> {
         self.k
     }
 
-    unsafe fn rows(&self, rows: Range<usize>, _: Range<usize>) -> Rows<'_> {
+    unsafe fn rows(&self, rows: Range<usize>, _: Range<usize>) -> SparseRows<'_> {
         let starts = self.columns.starts[rows.start..=rows.end].as_ptr().cast::<u32>();
         let entries = self.columns.entries();
         let arrays =
             (self.indices.as_ptr().wrapping_sub(entries.start).cast(), self.columns.values.as_ptr(), entries.end);
         // SAFETY: the starts were checked against the values, and K was computed from the indices.
-        unsafe { Rows::new(rows.len(), Positions::Long([starts, starts.wrapping_add(1)]), arrays, 0..self.k, None) }
+        unsafe {
+            SparseRows::new(rows.len(), Positions::Long([starts, starts.wrapping_add(1)]), arrays, 0..self.k, None)
+        }
     }
 }
 

@@ -10,7 +10,7 @@
 //! ```
 
 use super::SliceWalk;
-use crate::formats::csr::{CsrRows, Positions, Rows};
+use crate::formats::csr::{CsrRows, Positions, SparseRows};
 use crate::isa::{Float, Isa, kernel, with_isa};
 use crate::levels::Level;
 use crate::os::Scratch;
@@ -78,7 +78,7 @@ impl CsrRows for SliceCopy<'_> {
         self.block_ends[self.block_at(start)]
     }
 
-    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
+    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> SparseRows<'_> {
         assert!(self.rows.start <= rows.start && rows.end <= self.rows.end);
         let Entries { rows: all, starts, indices, values } = &self.entries;
         let first = k.start % self.slice_k;
@@ -86,7 +86,7 @@ impl CsrRows for SliceCopy<'_> {
         let positions = Positions::Long([own, own.wrapping_add(1)]);
         let arrays = (indices.as_ptr(), values.as_ptr(), starts[*all] as usize);
         // SAFETY: `copy` wrote these rows' starts, and their entries within this block of a slice.
-        unsafe { Rows::new(rows.len(), positions, arrays, first..first + k.len(), None) }
+        unsafe { SparseRows::new(rows.len(), positions, arrays, first..first + k.len(), None) }
     }
 }
 
@@ -99,7 +99,7 @@ struct Entries<'a> {
 }
 
 impl Entries<'_> {
-    fn append<S: Isa>(&mut self, isa: S, rows: &Rows) -> Option<()> {
+    fn append<S: Isa>(&mut self, isa: S, rows: &SparseRows) -> Option<()> {
         let (from_indices, from_values, from_total) = rows.float_arrays();
         let starts = &mut self.starts[self.rows..][..=rows.count()];
         let room = self.indices.len().min(self.values.len());

@@ -32,7 +32,7 @@ const MOST_PANELS_TO_COPY: usize = 32;
 
 /// The shape of a product, and how its output is cut into compute blocks. The blocks are numbered in row-major order.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct SpmdmPlan {
     pub grid: SliceGrid,
     pub columns: usize,
     pub block_rows: usize,
@@ -40,8 +40,8 @@ pub struct Plan {
     pub column_blocks: usize,
 }
 
-impl Plan {
-    pub fn new(level: &Level, rows: usize, columns: usize, k: usize, threads: usize) -> Plan {
+impl SpmdmPlan {
+    pub fn new(level: &Level, rows: usize, columns: usize, k: usize, threads: usize) -> SpmdmPlan {
         let grid = SliceGrid::new(rows, k);
         let panel = panel_columns(&level.csr.floats, columns, k);
         let mut bands = grid.rows.div_ceil(block_rows(panel)).max(1);
@@ -58,7 +58,7 @@ impl Plan {
             bands += 1;
         }
         let block_rows = even_block_size(grid.rows, grid.rows.div_ceil(bands).next_multiple_of(TILE_ROWS), TILE_ROWS);
-        Plan { grid, columns, block_rows, block_columns, column_blocks }
+        SpmdmPlan { grid, columns, block_rows, block_columns, column_blocks }
     }
 
     pub fn block_count(&self) -> usize {
@@ -89,7 +89,7 @@ pub struct ComputeBlock<'a> {
 
 impl ComputeBlock<'_> {
     #[inline(always)]
-    pub fn compute(self, level: &Level, plan: &Plan) -> Result<Path> {
+    pub fn compute(self, level: &Level, plan: &SpmdmPlan) -> Result<Path> {
         let &ComputeBlock { a, ref rows, b, beta, .. } = &self;
         let sparse = &level.csr.floats;
         let is_small = plan.grid.count() == 1
@@ -103,7 +103,7 @@ impl ComputeBlock<'_> {
     }
 
     #[inline(never)]
-    fn compute_blocked(self, level: &Level, plan: &Plan, mut scratch: Scratch) -> Path {
+    fn compute_blocked(self, level: &Level, plan: &SpmdmPlan, mut scratch: Scratch) -> Path {
         let ComputeBlock { a, rows, b, beta, mut c } = self;
         let k = plan.grid.k;
         let mut scratch = scratch.rest();
@@ -189,7 +189,7 @@ mod tests {
         }
 
         let check_level = |level: &Level| {
-            let (plan, mut c) = (Plan::new(level, m, n, k, threads), before.clone());
+            let (plan, mut c) = (SpmdmPlan::new(level, m, n, k, threads), before.clone());
             let paths = with_slices(level, &plan.grid, a.matrix([m, k], !a_transposed, 0), |a| {
                 let compute = |(rows, columns): (Range<usize>, Range<usize>)| {
                     let b = b.matrix([n, k], b_transposed, 0).block(columns.clone(), 0..k);

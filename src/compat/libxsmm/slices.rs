@@ -7,7 +7,7 @@
 use crate::compat::scans;
 use crate::error::Result;
 use crate::formats::csr::tuning::{TILE_ROWS, panel_k};
-use crate::formats::csr::{CsrRows, Positions, Rows, Search};
+use crate::formats::csr::{CsrRows, Positions, Search, SparseRows};
 use crate::isa::MAX_LANES;
 use crate::levels::Level;
 use crate::os::{self, CACHE_LINE, OutOfMemory, Scratch, with_scratch};
@@ -170,14 +170,20 @@ impl<'a> Slices<'a> {
 
     /// Returns some whole rows of the first slice.
     #[inline(always)]
-    pub fn first_rows(&self, rows: Range<usize>) -> Rows<'a> {
+    pub fn first_rows(&self, rows: Range<usize>) -> SparseRows<'a> {
         let (starts, indices) = self.arrays(0, self.grid.slice_rows);
         let slice = self.slices[0];
         let own = starts[rows.start..=rows.end].as_ptr();
         let arrays = (slice.indices.cast_const(), slice.values.cast_const(), indices.len());
         // SAFETY: the starts are the slice's, and its indices lie within its block.
         unsafe {
-            Rows::new(rows.len(), Positions::Short([own, own.wrapping_add(1)]), arrays, 0..self.grid.slice_k, None)
+            SparseRows::new(
+                rows.len(),
+                Positions::Short([own, own.wrapping_add(1)]),
+                arrays,
+                0..self.grid.slice_k,
+                None,
+            )
         }
     }
 
@@ -253,7 +259,7 @@ impl CsrRows for SliceWalk<'_> {
         }
     }
 
-    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
+    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> SparseRows<'_> {
         let grid = self.grid();
         let down = rows.start as u32 / grid.slice_rows as u32;
         let across = k.start as u32 / grid.slice_k as u32;
@@ -272,7 +278,7 @@ impl CsrRows for SliceWalk<'_> {
         let arrays = (slice.indices.cast_const(), slice.values.cast_const(), indices.len());
         // SAFETY: a block is a whole slice unless the indices are sorted. If they are, the previous block's search left
         // the cursors at this block's first entries, and this block's search cuts off the entries past its end.
-        unsafe { Rows::new(count, positions, arrays, k.start - origin..k.end - origin, search) }
+        unsafe { SparseRows::new(count, positions, arrays, k.start - origin..k.end - origin, search) }
             .scattered_if(k.start > origin)
     }
 }

@@ -13,7 +13,7 @@ use super::kernels::DenseVector;
 use super::tuning::{
     COLLIDING_TILE_ROWS, TILE_ROWS, Work, block_rows, fewest_uses_to_pack, looks_up_inputs, panel_columns,
 };
-use super::{Kernels, MicroKernel, MicroKernels, Rows};
+use super::{Kernels, MicroKernel, MicroKernels, SparseRows};
 use crate::epilogue::{Accumulators, Compensation, Fusion, MOST_TILE_ROWS, Output, lines_collide};
 use crate::error::Result;
 use crate::os::{Scratch, Threads};
@@ -36,7 +36,7 @@ pub trait CsrRows {
     /// # Safety
     /// `k` is a block that `block_end` gave. These rows have gone through a micro-kernel for every earlier block, in
     /// order from 0, because an implementation may keep a cursor for each row.
-    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_>;
+    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> SparseRows<'_>;
 }
 
 /// One sparse-by-dense product, apart from the sparse matrix and the output. K is not zero.

@@ -11,7 +11,7 @@ mod packing;
 pub mod tuning;
 
 pub use driver::{CsrRows, PanelPlan, Spmm};
-pub use kernels::{INDEX_RANGE, MOST_VECTORS, MicroKernel, MicroKernels, Positions, Rows, Search};
+pub use kernels::{INDEX_RANGE, MOST_VECTORS, MicroKernel, MicroKernels, Positions, Search, SparseRows};
 
 use super::{Format, PackedWeights, Request, Size, SparseFormat};
 use crate::buffer::try_box;

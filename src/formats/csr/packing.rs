@@ -10,7 +10,7 @@
 //! index.
 
 use super::tuning::{MOST_KC, Work, panel_k, widest_panel};
-use super::{CsrRows, INDEX_RANGE, Kernels, Positions, Rows, Spmm, driver};
+use super::{CsrRows, INDEX_RANGE, Kernels, Positions, SparseRows, Spmm, driver};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::formats::layer::Layer;
@@ -146,7 +146,7 @@ impl CsrRows for CsrWeights {
         self.k.min(start.saturating_add(joined * self.kc)).min((start + 1).next_multiple_of(INDEX_RANGE))
     }
 
-    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> Rows<'_> {
+    unsafe fn rows(&self, rows: Range<usize>, k: Range<usize>) -> SparseRows<'_> {
         let cuts = |at: usize| self.cuts[at.div_ceil(self.kc) * self.rows..][..self.rows][rows.clone()].as_ptr();
         let positions = Positions::Long([cuts(k.start), cuts(k.end)]);
         let first = k.start % INDEX_RANGE;
@@ -157,8 +157,8 @@ impl CsrRows for CsrWeights {
         // SAFETY: `new` wrote each block's entries between the cuts at its two ends, with values of this type.
         let rows = unsafe {
             match self.is_float {
-                true => Rows::new(rows.len(), positions, (indices, values.cast::<f32>(), total), range, None),
-                false => Rows::new(rows.len(), positions, (indices, values, total), range, None),
+                true => SparseRows::new(rows.len(), positions, (indices, values.cast::<f32>(), total), range, None),
+                false => SparseRows::new(rows.len(), positions, (indices, values, total), range, None),
             }
         };
         rows.scattered_if(k.len() < self.k)

@@ -5,7 +5,7 @@ mod rows;
 mod spmm;
 mod spmv;
 
-pub use rows::{Positions, Rows, Search};
+pub use rows::{Positions, Search, SparseRows};
 pub use spmm::{MOST_VECTORS, MicroKernel};
 pub use spmv::{DenseVector, Gathers, INDEX_RANGE};
 

@@ -15,7 +15,7 @@ pub enum Positions {
 
 /// A view of `count` sparse rows of f32 or i8. There is at least one row.
 #[derive(Clone, Copy)]
-pub struct Rows<'a> {
+pub struct SparseRows<'a> {
     pub(super) count: usize,
     pub(super) positions: Positions,
     pub(super) indices: *const u16,
@@ -52,7 +52,7 @@ impl FourIndices {
     }
 }
 
-impl Rows<'_> {
+impl SparseRows<'_> {
     /// The tuple holds the array of indices, the array of values, and their common length.
     ///
     /// # Safety
@@ -73,13 +73,13 @@ impl Rows<'_> {
         let k = range.len();
         assert!(count > 0 && (is_float || matches!(positions, Positions::Long(_))));
         let (scattered, borrow) = (search.is_some(), PhantomData);
-        Rows { count, positions, indices, values, is_float, total, first_index, k, scattered, search, borrow }
+        SparseRows { count, positions, indices, values, is_float, total, first_index, k, scattered, search, borrow }
     }
 
     /// Marks the rows as having gaps between them, if `scattered` is set.
     #[inline(always)]
     pub fn scattered_if(self, scattered: bool) -> Self {
-        Rows { scattered: self.scattered || scattered, ..self }
+        SparseRows { scattered: self.scattered || scattered, ..self }
     }
 
     #[inline(always)]
@@ -97,7 +97,7 @@ impl Rows<'_> {
     /// Returns the same rows with `scattered` and `search` as constants, for a caller that knows both to be unset.
     #[inline(always)]
     pub(super) fn plain(self) -> Self {
-        Rows { scattered: false, search: None, ..self }
+        SparseRows { scattered: false, search: None, ..self }
     }
 
     /// If the rows are scattered, prefetches the first entries of a row a little after `row`.

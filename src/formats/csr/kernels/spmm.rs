@@ -4,7 +4,7 @@
 //! Float lines hold f32. Integer lines hold bytes, so one loaded vector feeds four accumulators. The micro-kernel
 //! interleaves the lines of consecutive non-zeros into KR groups, whatever their indices are.
 
-use super::Rows;
+use super::SparseRows;
 use crate::isa::{Arithmetic, Isa, Quads, in_register, kernel, prefetch, with_const};
 use crate::os::CACHE_LINE;
 use crate::view::{Matrix, MatrixMut};
@@ -16,7 +16,7 @@ pub const MOST_VECTORS: usize = 8;
 /// The arguments of one call of the micro-kernel, which computes each of `rows` in turn. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct MicroKernel<'a> {
-    rows: Rows<'a>,
+    rows: SparseRows<'a>,
     /// The address and stride of memory that is needed soon, or null. Each row prefetches a tile's width of it.
     pub upcoming: (*const u8, usize),
     /// The address that the line with index 0 would have. That line need not exist.
@@ -37,7 +37,7 @@ pub struct MicroKernel<'a> {
 impl<'a> MicroKernel<'a> {
     /// `lines` has a line for each index that the rows may have, and each line is padded to whole vectors.
     #[inline(always)]
-    pub fn new(rows: Rows<'a>, lines: &Matrix<'a>, columns: usize, mut sums: MatrixMut<'a>) -> Self {
+    pub fn new(rows: SparseRows<'a>, lines: &Matrix<'a>, columns: usize, mut sums: MatrixMut<'a>) -> Self {
         assert!(!lines.row_major && lines.columns >= rows.k);
         assert!(sums.row_major && sums.rows == rows.count && sums.line_bytes() >= 4 * columns);
         MicroKernel {

@@ -3,7 +3,7 @@
 //! The lanes run along a row's non-zeros. The matching inputs are gathered from memory or, where they are close
 //! together, looked up in registers with a permute.
 
-use super::Rows;
+use super::SparseRows;
 use crate::isa::{Arithmetic, Isa, MAX_LANES, Packing, Quads, kernel, prefetch};
 use crate::os::Scratch;
 use crate::pack::pack_rows;
@@ -35,7 +35,7 @@ pub struct Gathers {
     /// Packs a single row into the dense vector. Its first element gets the index 0.
     pub pack: fn(&Matrix, &mut DenseVector, Scratch),
     /// Adds each row's dot product with the dense vector to its sum. The look-up variant needs indices below 2^15.
-    pub add: fn(&Rows, &DenseVector, &mut [u32]),
+    pub add: fn(&SparseRows, &DenseVector, &mut [u32]),
 }
 
 impl Gathers {
@@ -71,7 +71,7 @@ impl Gathers {
 #[derive(Clone, Copy)]
 struct RowDots<'a, S> {
     isa: S,
-    rows: Rows<'a>,
+    rows: SparseRows<'a>,
     /// The dense vector as f32, or as u8 widened to 16 bits.
     elements: *const u8,
     /// The dense vector as u8, if the ISA has a table look-up.
