@@ -69,7 +69,7 @@ void merge_axes(Shape& shape, std::initializer_list<Shape*> strides) {
 }
 
 void copy(const Shape& shape, const Strided<float>& to, const Strided<const float>& from) {
-  combine(shape, to, from, from, [](float value, float) { return value; });
+  combine(shape, to, from, from, Copy());
 }
 
 void add(const Shape& shape, const Strided<float>& to, const Strided<const float>& a, const Strided<const float>& b) {

@@ -36,6 +36,10 @@ struct Strided {
 // Drops the axes of 1, and joins neighbouring axes that every operand steps through evenly. Two axes or more remain.
 void merge_axes(Shape& shape, std::initializer_list<Shape*> strides);
 
+struct Copy {
+  float operator()(float value, float) const { return value; }
+};
+
 // Sets each element of `to` to `operation(a, b)`. The output may be one of the inputs, with the same strides.
 template <typename A, typename B, typename Operation>
 void combine(Shape shape, Strided<float> to, Strided<const A> a, Strided<const B> b, Operation operation) {
@@ -49,7 +53,8 @@ void combine(Shape shape, Strided<float> to, Strided<const A> a, Strided<const B
   const auto run_row = [=](float* y, const A* u, const B* v) {
     // The compiler vectorizes the loops whose steps it knows.
     if (to_step == 1 && a_step == 1 && b_step == 1) {
-      for (int64_t i = 0; i < length; i++) y[i] = operation(u[i], v[i]);
+      if constexpr (std::is_same_v<Operation, Copy>) std::copy_n(u, length, y);
+      else std::transform(u, u + length, v, y, operation);
     } else if (to_step == 1 && a_step == 1 && b_step == 0) {
       const B repeated = *v;
       for (int64_t i = 0; i < length; i++) y[i] = operation(u[i], repeated);

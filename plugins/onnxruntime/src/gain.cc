@@ -45,7 +45,7 @@ void require_gain(const Match& match) {
   if (match.conv) {
     require(match.weights.type == kF32, "the runtime's int8 convolution is faster, in its own layout");
     require(share_of_zeros(match.weights) >= kZerosForConvolution, "an f32 convolution needs 70% zeros to gain");
-  } else if (match.weights.type == kF32 && match.rounding == Rounding::kNone) {
+  } else if (match.weights.type == kF32 && match.rounding == Rounding::kNone && !has_packed_product(*match.core)) {
     require(share_of_zeros(match.weights) >= kZerosForFloatProduct,
             "f32 weights need 45% zeros to gain much; see quantize=int8 and claim=all");
   }

@@ -18,7 +18,9 @@ Node* quantizer_of(const Match& match) {
 bool rounds_rows(const Claim& claim) { return claim.match.input->type == kF32 && claim.layer.has_run_time_scales; }
 
 // Whether the layer needs nothing of a run but its quantized input.
-bool may_share_input(const Claim* claim) { return !claim->match.residual && claim->layer.input_factors.empty(); }
+bool may_share_input(const Claim* claim) {
+  return !claim->match.residual && !claim->attention && claim->layer.input_factors.empty();
+}
 
 // Whether these layers can take over their quantizer, since nothing else reads it.
 bool can_absorb(const Node& quantizer, const std::vector<Claim*>& readers) {
@@ -33,6 +35,7 @@ Group make_group(const std::vector<Claim*>& members, Node* quantizer) {
   const Match& first = members[0]->match;
   auto kernel = std::make_unique<LayerKernel>(first.core->name);
   std::vector<Node*> nodes;
+  const bool drops_constants = !members[0]->attention || !members[0]->attention->reads_constants();
   kernel->residual = first.residual;
   if (quantizer) {
     kernel->quantization = SPARQ_INPUT_PER_TENSOR;
@@ -47,9 +50,9 @@ Group make_group(const std::vector<Claim*>& members, Node* quantizer) {
   for (Claim* claim : members) {
     if (quantizer) claim->entry->fused.insert(claim->entry->fused.begin(), quantizer->op);
     nodes.insert(nodes.end(), claim->match.nodes.begin(), claim->match.nodes.end());
-    kernel->steps.push_back({std::move(claim->layer), claim->match.output, claim->entry});
+    kernel->steps.push_back({std::move(claim->layer), claim->match.output, claim->entry, std::move(claim->attention)});
   }
-  return {std::move(nodes), std::move(kernel), /*drops_constants=*/true};
+  return {std::move(nodes), std::move(kernel), drops_constants};
 }
 
 }  // namespace

@@ -11,10 +11,11 @@ struct Claim {
   Match match;
   Layer layer;
   Entry* entry;
+  std::unique_ptr<PackedAttention> attention;
 };
 
-// Layers that quantize the same input share a group, unless one has a residual. That may depend on another's output,
-// and the fused node would wait for itself.
+// Layers that quantize the same input share a group, unless one has a residual or a mask. That may depend on another's
+// output, and the fused node would wait for itself.
 std::vector<Group> group_layers(std::vector<Claim> claims);
 
 }  // namespace sparq_ep

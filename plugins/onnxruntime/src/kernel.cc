@@ -24,10 +24,14 @@ void Connector::output(Port& port) const {
   if (port && !find_port(port, outputs_)) port = Port();
 }
 
+bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
+  const auto a_start = reinterpret_cast<uintptr_t>(a), b_start = reinterpret_cast<uintptr_t>(b);
+  return a_start < b_start + b_bytes && b_start < a_start + a_bytes;
+}
+
 void keep_apart(Tensor& input, const void* output, size_t bytes) {
-  const auto from = reinterpret_cast<uintptr_t>(input.data), to = reinterpret_cast<uintptr_t>(output);
   const size_t input_bytes = input.count * element_bytes(input.type);
-  if (from + input_bytes <= to || to + bytes <= from) return;
+  if (!overlap(input.data, input_bytes, output, bytes)) return;
   std::shared_ptr<char[]> storage(new char[input_bytes]);
   input.data = std::memcpy(storage.get(), input.data, input_bytes);
   input.storage = std::move(storage);

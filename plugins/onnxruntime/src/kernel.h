@@ -46,6 +46,7 @@ struct Call {
   const sparq::Context& context;
 };
 
+bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes);
 // Moves the input to memory of its own if it overlaps these bytes. A caller may bind an output to an input's memory,
 // since the nodes that were fused kept a value between the two.
 void keep_apart(Tensor& input, const void* output, size_t bytes);

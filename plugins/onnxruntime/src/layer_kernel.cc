@@ -81,7 +81,10 @@ Tensor read_scalar(const Call& call, const Port& port, const char* name) {
 
 void LayerKernel::connect(const Connector& connector) {
   for (Port* port : {&input, &input_scale, &input_zero_point, &residual}) connector.input(*port);
-  for (Step& step : steps) connector.output(step.output);
+  for (Step& step : steps) {
+    if (step.attention) step.attention->connect(connector);
+    else connector.output(step.output);
+  }
   steps.erase(std::remove_if(steps.begin(), steps.end(), [](const Step& step) { return !step.output; }), steps.end());
 }
 
@@ -182,10 +185,17 @@ void LayerKernel::run_linear(const Call& call, Tensor x) const {
     Shape product = x.shape;
     product.back() = layer.outputs;
     const Timer timer(*step.entry, rows, &layer);
-    write_output(call, step, x, std::move(product), [&](void* output, const float* addend) {
+    const auto compute = [&](void* output, const float* addend) {
       options.residual = addend;
       layer.linear.run_with(rows, x.data, depth, output, layer.outputs, options, call.context);
-    });
+    };
+    if (step.attention) {
+      const Buffer packed(std::move(product));
+      compute(packed.writable, nullptr);
+      step.attention->run(call, packed);
+    } else {
+      write_output(call, step, x, std::move(product), compute);
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "kernel.h"
 #include "layer.h"
+#include "microsoft_attention.h"
 #include "report.h"
 
 namespace sparq_ep {
@@ -13,6 +14,8 @@ struct Step {
   Layer layer;
   Port output;
   Entry* entry;
+  // Unless this is null, it reads the layer's result and writes the outputs.
+  std::unique_ptr<PackedAttention> attention;
 };
 
 class LayerKernel : public Kernel {

@@ -81,8 +81,12 @@ struct Match {
   bool has_bias() const { return !bias.empty() || !integer_bias.empty(); }
 };
 
-// Whether the report lists the node.
+// Whether the node holds a matrix product, so that the report lists it.
 bool is_product(const Node& node);
+// Whether it is one of the products that the runtime writes into an optimized model.
+bool is_fused(const Node& node);
+// Whether it is an attention that makes its own Q, K and V.
+bool has_packed_product(const Node& node);
 // Throws the reason if the product cannot be taken.
 Match match_product(Node& node, const Options& options);
 

@@ -247,24 +247,42 @@ void match_nbits(const Node& node, const Options& options, Match& match) {
   match_float_epilogue(match);
 }
 
-// The runtime writes these into an optimized model.
+// The product that gives Attention or QAttention its Q, K and V side by side.
+void match_packed(const Node& node, const Options& options, Match& match) {
+  match_weights(node, node.input(1), match);
+  match.rank = 3;
+  require(match.output->type == kF32, "the output is not f32");
+  require(node.input(2) && match_bias(*node.input(2), match) && match.bias_rank == 1,
+          "the bias is not a constant for each output");
+  if (node.op == "com.microsoft.Attention") {
+    if (options.quantize) match.rounding = Rounding::kRows;
+    return;
+  }
+  match_weight_quantization(node.input(4), node.input(7), match);
+  Value *scale = node.input(3), *zero_point = node.input(6);
+  if (!scale->is_constant) match.input_scale_value = std::exchange(scale, nullptr);
+  if (zero_point && !zero_point->is_constant) match.input_zero_point_value = std::exchange(zero_point, nullptr);
+  match_input_quantization(scale, zero_point, match);
+}
+
+}  // namespace
+
 bool is_fused(const Node& node) {
   return node.is({"com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulIntegerToFloat",
                   "com.microsoft.FusedMatMul", "com.microsoft.FusedGemm", "com.microsoft.FusedConv",
                   "com.microsoft.nchwc.Conv", "com.microsoft.QLinearConv"});
 }
 
-}  // namespace
+bool has_packed_product(const Node& node) { return node.is({"com.microsoft.Attention", "com.microsoft.QAttention"}); }
 
 bool is_product(const Node& node) {
-  return is_fused(node) ||
+  return is_fused(node) || has_packed_product(node) ||
+         node.is({"Attention", "com.microsoft.MultiHeadAttention", "com.microsoft.GroupQueryAttention"}) ||
          node.is({"MatMul", "Gemm", "Conv", "MatMulInteger", "QLinearMatMul", "QLinearConv",
                   "com.microsoft.MatMulNBits", "ConvInteger", "ConvTranspose", "com.microsoft.QGemm"});
 }
 
 Match match_product(Node& node, const Options& options) {
-  require(!is_fused(node), "an optimizer has fused it; use the model from before that");
-  require(node.unsupported.empty(), (node.unsupported + " is not supported").c_str());
   Match match;
   match.core = &node;
   match.input = node.input(0);
@@ -272,6 +290,7 @@ Match match_product(Node& node, const Options& options) {
   if (node.op == "MatMulInteger") match_integer(node, match);
   else if (node.is({"QLinearMatMul", "QLinearConv"})) match_qlinear(node, match);
   else if (node.op == "com.microsoft.MatMulNBits") match_nbits(node, options, match);
+  else if (has_packed_product(node)) match_packed(node, options, match);
   else match_float(node, options, match);
   require(!match.input->is_constant, "the input is constant");
   return match;

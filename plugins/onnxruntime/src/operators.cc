@@ -18,8 +18,16 @@ struct Operator {
 const std::map<std::string, Operator>& known_operators() {
   static const std::set<std::string> geometry{"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
   static const std::set<int64_t> unset_or_f32{0, kF32};
+  static const std::set<std::string> attention{"mask_filter_value", "num_heads", "scale", "unidirectional"};
+  static const std::map<std::string, std::set<int64_t>> no_extras{{"do_rotary", {0}},
+                                                                  {"past_present_share_buffer", {0}}};
   static const std::map<std::string, Operator> operators{
       {"Add", {2}},
+      {"Attention",
+       {7,
+        {"is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap"},
+        {{"softmax_precision", unset_or_f32}, {"left_window_size", {-1}}, {"right_window_size", {-1}}},
+        3}},
       {"Cast", {1, {"to", "saturate", "round_mode"}}},
       {"Clip", {3, {"min", "max"}}},
       {"Conv", {3, geometry}},
@@ -31,6 +39,7 @@ const std::map<std::string, Operator>& known_operators() {
       {"Gemm", {3, {"alpha", "beta", "transA", "transB"}}},
       {"HardSigmoid", {1, {"alpha", "beta"}}},
       {"HardSwish", {1}},
+      {"IsNaN", {1}},
       {"MatMul", {2}},
       {"MatMulInteger", {4}},
       {"Mul", {2}},
@@ -39,13 +48,29 @@ const std::map<std::string, Operator>& known_operators() {
       {"QuantizeLinear", {3, {"axis", "output_dtype", "saturate"}, {{"block_size", {0}}, {"precision", unset_or_f32}}}},
       {"Relu", {1}},
       {"Sigmoid", {1}},
+      {"Softmax", {1, {"axis"}}},
       {"Transpose", {1, {"perm"}}},
+      {"Where", {3}},
+      {"com.microsoft.Attention",
+       {6,
+        {"mask_filter_value", "num_heads", "qkv_hidden_sizes", "rotary_embedding_dim", "scale", "unidirectional"},
+        no_extras,
+        2}},
       {"com.microsoft.BiasGelu", {2}},
       {"com.microsoft.DequantizeLinear", {3, {"axis"}}},
       {"com.microsoft.FastGelu", {2}},
       {"com.microsoft.Gelu", {1}},
+      {"com.microsoft.GroupQueryAttention",
+       {12,
+        {"do_rotary", "k_norm_epsilon", "k_quant_type", "kv_num_heads", "local_window_size", "num_heads",
+         "q_norm_epsilon", "qk_norm_epsilon", "rotary_interleaved", "scale", "smooth_softmax", "softcap",
+         "v_quant_type"},
+        {{"causal", {1}}, {"kv_cache_bit_width", {0}}, {"qk_output", {0}}, {"sliding_window_cache", {0}}},
+        3}},
       {"com.microsoft.MatMulNBits",
        {6, {"K", "N", "accuracy_level", "bits", "block_size"}, {{"weight_prepacked", {0}}}}},
+      {"com.microsoft.MultiHeadAttention", {8, attention, {}, 3}},
+      {"com.microsoft.QAttention", {9, attention, no_extras, 2}},
       {"com.microsoft.QuantizeLinear", {3, {"axis"}}},
   };
   return operators;

@@ -14,6 +14,7 @@ inline thread_local const OrtKernelContext* current_call = nullptr;
 template <typename Work>
 void parallel_for(int64_t count, Work work) noexcept {
   const auto call = [](void* data, size_t index) { (*static_cast<Work*>(data))(static_cast<int64_t>(index)); };
+  if (count == 1) return work(0);
   // It fails only for null arguments.
   Ort::Status(Ort::GetApi().KernelContext_ParallelFor(current_call, call, count, 0, &work));
 }

@@ -13,7 +13,7 @@ constexpr Version kNamesFusedNodesApart{1, 24, 4};
 
 void take(const std::vector<Node*>& nodes, Entry& entry) {
   for (Node* node : nodes) {
-    node->is_claimed = true;
+    node->is_claimed = node->is_absorbed = true;
     entry.fused.push_back(node->short_op());
   }
 }
@@ -51,20 +51,24 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
   Graph graph(handle);
   const std::string graph_name = handle.GetName();
   std::vector<Claim> claims;
+  std::vector<Group> groups;
   for (Node& node : graph.nodes) {
+    if (!is_product(node) || node.is_absorbed) continue;
     // After it has inlined a function, the runtime offers the graph again, with the nodes that were left assigned.
-    if (!is_product(node) || (node.is_claimed && report_.has(graph_name, node))) continue;
+    if (node.is_claimed && report_.has(graph_name, node)) continue;
     Entry& entry = report_.add(graph_name, node);
     try {
       require_claimable(graph, node);
-      claims.push_back(claim_layer(node, entry));
+      if (auto attention = claim_attention(node, entry)) groups.push_back(std::move(*attention));
+      else claims.push_back(claim_layer(node, entry));
     } catch (const std::runtime_error& reason) {
       entry.reason = reason.what();
     }
   }
 
+  for (Group& group : group_layers(std::move(claims))) groups.push_back(std::move(group));
   kernels_.clear();
-  for (Group& group : group_layers(std::move(claims))) {
+  for (Group& group : groups) {
     std::vector<const OrtNode*> nodes;
     for (const Node* node : group.nodes) nodes.push_back(node->handle);
     const OrtNodeFusionOptions fusion{kApiVersion, group.drops_constants};
@@ -75,9 +79,21 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
 
 void Provider::require_claimable(const Graph& graph, const Node& node) const {
   require(!node.is_claimed, "another provider has it");
+  require(!is_fused(node), "an optimizer has fused it; use the model from before that");
+  require(node.unsupported.empty(), (node.unsupported + " is not supported").c_str());
   require(!options_.saves_context, "the session saves a compiled model; see ep.context_enable");
   require(runtime_version >= kNamesFusedNodesApart || !(graph.is_subgraph || has_compiled_),
           "a layer in a subgraph or a function needs ONNX Runtime 1.24.4");
+}
+
+std::optional<Group> Provider::claim_attention(Node& node, Entry& entry) {
+  auto group = match_attention(node, entry);
+  if (!group) return std::nullopt;
+  require_original_constants(group->nodes);
+  entry.format = "attention";
+  entry.weights = "none";
+  take(group->nodes, entry);
+  return group;
 }
 
 Claim Provider::claim_layer(Node& node, Entry& entry) {
@@ -85,6 +101,7 @@ Claim Provider::claim_layer(Node& node, Entry& entry) {
   entry.outputs = match.outputs;
   entry.depth = match.depth;
   require_original_constants(match.nodes);
+  auto attention = has_packed_product(node) ? std::make_unique<PackedAttention>(node, match.outputs) : nullptr;
   if (!options_.claims_all) require_gain(match);
   Layer layer(match);
   if (!options_.claims_all) require_gain(match, layer);
@@ -94,7 +111,7 @@ Claim Provider::claim_layer(Node& node, Entry& entry) {
   entry.format = format_name(info.format);
   entry.weights = layer.weights;
   take(match.nodes, entry);
-  return {std::move(match), std::move(layer), &entry};
+  return {std::move(match), std::move(layer), &entry, std::move(attention)};
 }
 
 void Provider::require_original_constants(const std::vector<Node*>& nodes) {

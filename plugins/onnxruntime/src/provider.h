@@ -19,6 +19,7 @@ class Provider : public OrtEp {
   void claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support);
   // These throw the reason if the nodes stay with the runtime.
   void require_claimable(const Graph& graph, const Node& node) const;
+  std::optional<Group> claim_attention(Node& node, Entry& entry);
   Claim claim_layer(Node& node, Entry& entry);
   void require_original_constants(const std::vector<Node*>& nodes);
   std::unique_ptr<Kernel> compile(Ort::ConstGraph nodes, Ort::ConstNode fused);

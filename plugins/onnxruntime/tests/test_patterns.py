@@ -166,7 +166,7 @@ def test_other_forms_of_dequantized_weights(g, check, axis, domain, transposed):
     stored = g.weights((OUTPUTS, DEPTH) if transposed else (DEPTH, OUTPUTS), I8)
     weights = g.DequantizeLinear(stored, scales, np.zeros(scales.shape, I8), axis=1 - transposed, domain=domain)
     x = g.DequantizeLinear(g.input(dtype=U8), 0.03, U8(120), domain=domain)
-    y = g.MatMul(x, g.Transpose(weights) if transposed else weights)
+    y = g.MatMul(x, g.Transpose(weights, perm=[1, 0]) if transposed else weights)
     check(g, g.QuantizeLinear(y, 0.1, U8(128), domain=domain)).expect(taken=1)
 
 

@@ -23,6 +23,5 @@ def test_quantized_minilm(providers):
     [[actual]], report = providers.run(path, [feed])
     [expected] = providers.stock(path).run(None, feed)
     assert (embeddings(actual) * embeddings(expected)).sum(axis=1).min() >= 0.99
-    # The products of attention have no constant operand.
-    report.expect(taken=36, left=12)
-    assert {layer["op"] for layer in report.taken} == {"MatMulInteger"}
+    report.expect(taken=42)
+    assert sum(layer["format"] == "attention" for layer in report) == 6
