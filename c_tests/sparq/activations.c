@@ -6,7 +6,7 @@
 #include "reference.h"
 #include "runs.h"
 
-/* The bounds that docs/api.md states, as shares of max(1, |x|). */
+/* The bounds that docs/layers.md states, as shares of max(1, |x|). */
 static const struct {
   sparq_activation activation;
   const char* name;
