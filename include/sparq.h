@@ -8,16 +8,16 @@
 #include <stdint.h>
 
 /**
- * The outcome of a call. After any but `SPARQ_OK`, `sparq_last_error` tells what went wrong.
+ * The result of a call. After any status other than `SPARQ_OK`, `sparq_last_error` returns the reason.
  */
 typedef enum sparq_status {
   SPARQ_OK = 0,
   /**
-   * An argument is null, out of range or at odds with another. The output is untouched.
+   * An argument is null, out of range, or inconsistent with another. The output is unchanged.
    */
   SPARQ_INVALID_ARGUMENT,
   /**
-   * The arguments are valid, but sparq does not offer that combination. The output is untouched.
+   * The arguments are valid, but sparq does not support that combination. The output is unchanged.
    */
   SPARQ_UNSUPPORTED,
   /**
@@ -25,7 +25,7 @@ typedef enum sparq_status {
    */
   SPARQ_OUT_OF_MEMORY,
   /**
-   * A fault in sparq.
+   * sparq has a bug.
    */
   SPARQ_INTERNAL_ERROR,
 } sparq_status;
@@ -75,7 +75,7 @@ typedef enum sparq_causal {
 } sparq_causal;
 
 /**
- * The order of a convolution's tensors, which have no gaps. m is in_channels / groups.
+ * The memory layout of a convolution's tensors. They are contiguous by default. Below, m is in_channels / groups.
  */
 typedef enum sparq_layout {
   /**
@@ -157,15 +157,17 @@ typedef enum sparq_strategy {
  */
 typedef enum sparq_input_quantization {
   /**
-   * They are part of the layer.
+   * The scale and the zero point are fixed when the layer is created.
    */
   SPARQ_INPUT_FIXED = 0,
   /**
-   * Each row of a float input gets its own. An integer input's come with each run.
+   * sparq quantizes each row of a float input with its own scale and zero point. For an integer input, you pass them
+   * with each run.
    */
   SPARQ_INPUT_PER_ROW,
   /**
-   * A float input gets one pair for all rows. An integer input's come with each run.
+   * sparq quantizes a float input with one scale and zero point for all rows. For an integer input, you pass them
+   * with each run.
    */
   SPARQ_INPUT_PER_TENSOR,
 } sparq_input_quantization;
@@ -197,7 +199,8 @@ typedef enum sparq_format {
 } sparq_format;
 
 /**
- * How a matrix is stored. With the leading dimension ld, element (i, j) is at i * ld + j, or at j * ld + i.
+ * The storage order of a matrix with the leading dimension ld. Element (i, j) is at i * ld + j if it is row-major, and
+ * at j * ld + i if it is column-major.
  */
 typedef enum sparq_major {
   SPARQ_ROW_MAJOR = 0,
@@ -205,13 +208,16 @@ typedef enum sparq_major {
 } sparq_major;
 
 /**
- * The threads that a call may use, counting the calling one. Each call takes as many as its work is worth. A null
- * context means the calling thread alone. Any number of threads may use one context at once.
+ * A context says which threads a call may use, including the calling thread. Each call uses only as many as its size
+ * justifies.
+ *
+ * Pass a null context to run on the calling thread alone. Any number of threads may use one context at once.
  */
 typedef struct sparq_context sparq_context;
 
 /**
- * A prepared convolution, for images of any size. It never changes, so any number of threads may run it at once.
+ * A prepared convolution, which runs on images of any size. It is immutable, so any number of threads may run it at
+ * once.
  */
 typedef struct sparq_conv sparq_conv;
 
@@ -311,41 +317,43 @@ typedef struct sparq_attention_args {
 } sparq_attention_args;
 
 /**
- * A share of a call's work.
+ * One piece of a call's work, for `sparq_parallel_for` to run.
  */
 typedef void (*sparq_task)(void *task_data, int64_t index);
 
 /**
- * The host's parallel loop. It calls `task(task_data, i)` once for each i from 0 to `count` - 1, on any threads and in
- * any order, and returns when all have returned. Tasks never wait for each other.
+ * The parallel loop of your own thread pool. It must call `task(task_data, i)` once for each i from 0 to `count` - 1,
+ * and return when all of those calls have returned. They may run on any threads and in any order, because tasks never
+ * wait for each other.
  *
  * It must not throw an exception, or leave by `longjmp`, `pthread_exit` or any other unwinding.
  */
 typedef void (*sparq_parallel_for)(void *pool, int64_t count, sparq_task task, void *task_data);
 
 /**
- * A convolution's geometry. Pairs are height, then width; a conv1d has a height of 1.
+ * The geometry of a convolution. Each pair is height, then width. For a 1-D convolution, use a height of 1.
  */
 typedef struct sparq_conv_shape {
   /**
-   * sizeof(sparq_conv_shape).
+   * Set this to sizeof(sparq_conv_shape).
    */
   size_t struct_size;
   enum sparq_layout layout;
   int64_t in_channels;
   int64_t out_channels;
   /**
-   * At least 1, and a divisor of both numbers of channels.
+   * The number of groups. It is at least 1, and divides both `in_channels` and `out_channels`.
    */
   int64_t groups;
   /**
-   * At least 1, like the stride and the dilation.
+   * The kernel's size. It is at least 1, as are the stride and the dilation.
    */
   int64_t kernel[2];
   int64_t stride[2];
   int64_t dilation[2];
   /**
-   * Top, left, bottom, right. Padding reads as the input's zero point. A negative number crops.
+   * The padding at the top, left, bottom and right. It reads as the input's zero point. A negative number crops the
+   * input.
    */
   int64_t padding[4];
 } sparq_conv_shape;
@@ -407,43 +415,47 @@ typedef struct sparq_layer {
 } sparq_layer;
 
 /**
- * What one run adds to its layer. Start from all zeros.
+ * The options of a single run. Zero the struct, then set `struct_size` and the fields that you need.
  */
 typedef struct sparq_run_options {
   /**
-   * sizeof(sparq_run_options).
+   * Set this to sizeof(sparq_run_options).
    */
   size_t struct_size;
   /**
-   * Only for an integer input whose `input_quantization` is not `SPARQ_INPUT_FIXED`, which needs them.
+   * The scales of an integer input. They are required if its `input_quantization` is not `SPARQ_INPUT_FIXED`, and
+   * refused otherwise.
    */
   const float *input_scales;
   /**
-   * 1, or one for each row.
+   * The number of scales: 1, or the number of rows.
    */
   size_t input_scale_count;
   /**
-   * Within the input's type.
+   * The zero points that go with `input_scales`. Each must be within the range of the input's type.
    */
   const int32_t *input_zero_points;
   /**
-   * 0, 1, or one for each row.
+   * The number of zero points: 1, or the number of rows. With 0, the zero point is 0.
    */
   size_t input_zero_point_count;
   /**
-   * Null, or added to an f32 output before the activation. It is the output itself, or else does not overlap it.
+   * An optional tensor that is added to an f32 output before the activation. It may be the output itself, but must
+   * not overlap the output in any other way.
    */
   const float *residual;
   /**
-   * From one row to the next. A convolution's residual lies as its output does, and this is not read.
+   * The number of elements from one row of the residual to the next. A convolution ignores this, because its
+   * residual has the same layout as its output.
    */
   int64_t residual_stride;
   /**
-   * Only for a convolution: the strides of the input's three outer axes, from the batch inwards. A 0 leaves no gap.
+   * For a convolution only: the strides of the input's three outer axes, starting with the batch. A stride of 0
+   * means that the axis is contiguous.
    */
   int64_t input_strides[3];
   /**
-   * Likewise. The gaps are not written.
+   * The same for a convolution's output. The gaps between its elements are not written.
    */
   int64_t output_strides[3];
 } sparq_run_options;
@@ -479,41 +491,45 @@ typedef struct sparq_operator_info {
 } sparq_operator_info;
 
 /**
- * A sparse int8 matrix B, by columns. Entries may be unsorted, repeated (they add) or zero. Nothing is kept between
- * calls, so the arrays may change freely.
+ * A sparse int8 matrix B in compressed sparse column (CSC) form, as FBGEMM stores it.
+ *
+ * Entries may be unsorted or zero, and duplicate entries are summed. sparq keeps nothing between calls, so you may
+ * change the arrays at any time between them.
  */
 typedef struct sparq_csc {
   /**
-   * sizeof(sparq_csc).
+   * Set this to sizeof(sparq_csc).
    */
   size_t struct_size;
   int64_t rows;
   int64_t columns;
   /**
-   * `columns` + 1 positions: column j has the entries from `column_starts[j]` up to `column_starts[j + 1]`.
+   * An array of `columns` + 1 positions. Column j has the entries from `column_starts[j]` up to, but not including,
+   * `column_starts[j + 1]`.
    */
   const int32_t *column_starts;
   const int8_t *values;
   size_t value_count;
   /**
-   * Each entry's row, for `sparq_csc_spmdm` alone.
+   * The row of each entry. Only `sparq_csc_spmdm` reads it.
    */
   const uint16_t *row_indices;
   size_t row_index_count;
   /**
-   * For `sparq_csc_conv` alone: each entry's offset in pixels, down and across, and its input channel.
+   * The vertical offset, the horizontal offset and the input channel of each entry. The offsets are in pixels. Only
+   * `sparq_csc_conv` reads these three arrays.
    */
   const int16_t *tap_rows;
   const int16_t *tap_columns;
   const int16_t *tap_channels;
   /**
-   * The length of the shortest of those three.
+   * The length of the shortest of the three tap arrays.
    */
   size_t tap_count;
 } sparq_csc;
 
 /**
- * The part of a product to compute: rows of A, and columns of B.
+ * The block of a product to compute: a range of the rows of A, and a range of the columns of B.
  */
 typedef struct sparq_block {
   int64_t row_start;
@@ -523,11 +539,11 @@ typedef struct sparq_block {
 } sparq_block;
 
 /**
- * The u8 NHWC input of `sparq_csc_conv`. Pairs are height, then width.
+ * The shape of the input of `sparq_csc_conv`, which is u8 in NHWC order. Each pair is height, then width.
  */
 typedef struct sparq_csc_image {
   /**
-   * sizeof(sparq_csc_image).
+   * Set this to sizeof(sparq_csc_image).
    */
   size_t struct_size;
   int64_t batch;
@@ -535,35 +551,35 @@ typedef struct sparq_csc_image {
   int64_t input[2];
   int64_t output[2];
   /**
-   * At least 1.
+   * Each stride is at least 1.
    */
   int64_t stride[2];
   /**
-   * Top and left. A negative number crops.
+   * The padding at the top and the left. A negative number crops the input.
    */
   int64_t padding[2];
   /**
-   * What a tap outside the image reads. It is never subtracted.
+   * The value that a tap reads outside the image. It is not subtracted from the input.
    */
   int32_t zero_point;
 } sparq_csc_image;
 
 /**
- * An operand of `sparq_meta_stream_gemm_i32`: lines of k bytes.
+ * An operand of `sparq_meta_stream_gemm_i32`. It is a u8 matrix of m or n lines, each with k elements.
  */
 typedef struct sparq_meta_stream {
   const uint8_t *data;
   /**
-   * Element d of line x is `data[d * stride + x]` if this is true, else `data[x * stride + d]`.
+   * If this is true, element d of line x is `data[d * stride + x]`. Otherwise it is `data[x * stride + d]`.
    */
   bool column_major;
   int32_t stride;
   /**
-   * Times the sum of a line, it is added to each result of that line.
+   * The sum of a line's elements is multiplied by this, and added to each result that uses the line.
    */
   int32_t multiplicative_sum_offset;
   /**
-   * Added to every result.
+   * This is added to every result.
    */
   int32_t additive_sum_offset;
 } sparq_meta_stream;
@@ -645,9 +661,11 @@ enum sparq_status sparq_attention(struct sparq_context *context,
                                   const struct sparq_attention_args *args);
 
 /**
- * Makes a context of at most `threads` threads, and no more than the usable CPUs; 0 means all of those.
+ * Creates a context that uses at most `threads` threads, and never more than the usable CPUs. Pass 0 to use all of
+ * them.
  *
- * Workers start when a call first needs them. All such contexts share them, and they last as long as the process.
+ * Worker threads start when a call first needs them. All contexts from this function share the workers, which last
+ * until the process exits.
  *
  * # Safety
  * `out` is null, or writable.
@@ -655,11 +673,11 @@ enum sparq_status sparq_attention(struct sparq_context *context,
 enum sparq_status sparq_context_create(int32_t threads, struct sparq_context **out);
 
 /**
- * Makes a context that starts no threads, and runs on the host's own pool through `parallel_for`, with at most `threads`
- * tasks at a time; 0 means one for each usable CPU.
+ * Creates a context that runs on your own thread pool, and starts no threads itself. sparq calls `parallel_for` with
+ * `pool` and at most `threads` tasks at a time. Pass 0 for one task per usable CPU.
  *
  * # Safety
- * `out` is null, or writable. `parallel_for` keeps its contract with `pool` for as long as the context is used.
+ * `out` is null or writable. `parallel_for` and `pool` stay valid for as long as the context is used.
  */
 enum sparq_status sparq_context_create_with_pool(int32_t threads,
                                                  sparq_parallel_for parallel_for,
@@ -667,7 +685,7 @@ enum sparq_status sparq_context_create_with_pool(int32_t threads,
                                                  struct sparq_context **out);
 
 /**
- * Frees a context. Null is harmless.
+ * Frees a context. Passing null does nothing.
  *
  * # Safety
  * The context is null, or live and not in use.
@@ -675,11 +693,13 @@ enum sparq_status sparq_context_create_with_pool(int32_t threads,
 void sparq_context_destroy(struct sparq_context *context);
 
 /**
- * Gives the output's size for an input of `height` x `width`. Each is
- * (input + both paddings - dilation * (kernel - 1) - 1) / stride + 1. An input that the kernel does not fit is refused.
+ * Computes the output's height and width for an input of `height` x `width`.
+ *
+ * Each is (input + both paddings - dilation * (kernel - 1) - 1) / stride + 1. If the kernel does not fit in the padded
+ * input, the call is refused.
  *
  * # Safety
- * The shape is null or readable, and the results null or writable.
+ * `shape` is null or readable. `out_height` and `out_width` are null or writable.
  */
 enum sparq_status sparq_conv_output_size(const struct sparq_conv_shape *shape,
                                          int64_t height,
@@ -688,20 +708,21 @@ enum sparq_status sparq_conv_output_size(const struct sparq_conv_shape *shape,
                                          int64_t *out_width);
 
 /**
- * Prepares a convolution. Everything that the layer points to is copied.
+ * Creates a convolution and packs its weights. It copies all of the layer's arrays, so you may free them afterwards.
  *
  * # Safety
- * The layer's arrays have the shape's sizes, and `out` is null or writable.
+ * The layer's arrays have the sizes that the shape implies, and `out` is null or writable.
  */
 enum sparq_status sparq_conv_create(const struct sparq_layer *layer,
                                     const struct sparq_conv_shape *shape,
                                     struct sparq_conv **out);
 
 /**
- * Convolves `batch` images of `height` x `width`.
+ * Runs a convolution on `batch` images of `height` x `width`.
  *
  * # Safety
- * The operator is null or live, and so is the context. The input and the output have their sizes, and do not overlap.
+ * `conv` and `context` are each null or live. The input and the output have the sizes that the shape implies, and do
+ * not overlap.
  */
 enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
                                  struct sparq_context *context,
@@ -712,10 +733,11 @@ enum sparq_status sparq_conv_run(const struct sparq_conv *conv,
                                  void *output);
 
 /**
- * `sparq_conv_run` with options, which may be null. Only the residual and the strides apply to a convolution.
+ * Like `sparq_conv_run`, with options. Only the residual and the strides apply to a convolution. `options` may be
+ * null.
  *
  * # Safety
- * As for `sparq_conv_run`, and any residual has the output's size.
+ * As for `sparq_conv_run`. A residual has the same size as the output.
  */
 enum sparq_status sparq_conv_run_with(const struct sparq_conv *conv,
                                       struct sparq_context *context,
@@ -727,8 +749,10 @@ enum sparq_status sparq_conv_run_with(const struct sparq_conv *conv,
                                       const struct sparq_run_options *options);
 
 /**
- * Convolves straight from the layer's own arrays, and keeps nothing. It runs on the dense engine, unless the strategy is
- * `SPARQ_STRATEGY_SPARSE`, which prepares and frees an operator. Unlike `sparq_conv_create`, it takes any scales.
+ * Runs a convolution once, straight from the layer's arrays, and keeps nothing.
+ *
+ * It uses the dense format. With `SPARQ_STRATEGY_SPARSE` it instead creates an operator, runs it and frees it. Unlike
+ * `sparq_conv_create`, it accepts any values for the scales.
  *
  * # Safety
  * As for `sparq_conv_create` and `sparq_conv_run`.
@@ -743,7 +767,7 @@ enum sparq_status sparq_conv_once(const struct sparq_layer *layer,
                                   void *output);
 
 /**
- * Tells which engine the operator uses, how dense its weights are, and how much memory it holds.
+ * Reports the convolution's weight format, the density of its weights, and the memory that it holds.
  *
  * # Safety
  * The operator is null or live, and `out` is null or writable.
@@ -751,7 +775,7 @@ enum sparq_status sparq_conv_once(const struct sparq_layer *layer,
 enum sparq_status sparq_conv_info(const struct sparq_conv *conv, struct sparq_operator_info *out);
 
 /**
- * Frees an operator. Null is harmless.
+ * Frees a convolution. Passing null does nothing.
  *
  * # Safety
  * The operator is null, or live and not in use.
@@ -759,13 +783,16 @@ enum sparq_status sparq_conv_info(const struct sparq_conv *conv, struct sparq_op
 void sparq_conv_destroy(struct sparq_conv *conv);
 
 /**
- * C = A * B, or C += A * B, for a block, modulo 2^32 and with no saturation.
+ * Computes one block of C = A * B, or of C += A * B if `accumulate` is set. Sums wrap modulo 2^32 and never saturate.
  *
- * `a` is row 0 of the whole u8 matrix, and `c` is the block's first element. Both are row-major; `lda` may be less than
- * B's rows. It runs on the calling thread, and any number of threads may use the same B at once.
+ * A is u8, and both A and C are row-major. `a` points to row 0 of the whole matrix A, but `c` points to the first
+ * element of the block. `lda` may be less than B's number of rows.
+ *
+ * The call runs on the calling thread. Any number of threads may use the same B at once.
  *
  * # Safety
- * B's arrays have their lengths, each row of the block reaches B's largest index, and C has the block's size.
+ * B's arrays have their stated lengths, and C has the block's size. Each of the block's rows of A is readable up to
+ * the largest row index in B.
  */
 enum sparq_status sparq_csc_spmdm(const struct sparq_csc *b,
                                   const struct sparq_block *block,
@@ -776,11 +803,14 @@ enum sparq_status sparq_csc_spmdm(const struct sparq_csc *b,
                                   int64_t ldc);
 
 /**
- * Like `sparq_csc_spmdm`, where a row of A is an output pixel (n, oh, ow) of a convolution over the image `a`. An entry
- * reads its channel at (oh * stride[0] - padding[0] + its tap row, ow * stride[1] - padding[1] + its tap column).
+ * Like `sparq_csc_spmdm`, for a convolution over the image `a`. Each row of the product is an output pixel (n, oh,
+ * ow).
+ *
+ * An entry of B reads its input channel at the row oh * stride[0] - padding[0] + its tap row, and at the
+ * column ow * stride[1] - padding[1] + its tap column.
  *
  * # Safety
- * B's arrays have their lengths, `a` has the image's size, and C has the block's.
+ * B's arrays have their stated lengths, `a` has the image's size, and C has the block's size.
  */
 enum sparq_status sparq_csc_conv(const struct sparq_csc *b,
                                  const struct sparq_csc_image *image,
@@ -791,11 +821,12 @@ enum sparq_status sparq_csc_conv(const struct sparq_csc *b,
                                  int64_t ldc);
 
 /**
- * For each of `batch` items, C (m x n) = alpha * A (m x k) * B (k x n) + beta * C.
+ * Computes C = alpha * A * B + beta * C for each of `batch` items. A is m x k, B is k x n, and C is m x n.
  *
- * Leading dimensions and batch strides are in elements. A batch stride of 0 gives every item the same A or B. The
- * items of C follow each other, or lie side by side within its leading dimension. With a `beta` of 0, C is not read;
- * with an `alpha` of 0, A and B are not. A matrix that is not touched may be null.
+ * Leading dimensions and batch strides are in elements. With a batch stride of 0, all items share the same A or B. The
+ * items of C must either follow each other in memory, or lie side by side within its leading dimension.
+ *
+ * If `beta` is 0, C is not read. If `alpha` is 0, A and B are not read. A matrix that is not accessed may be null.
  *
  * # Safety
  * The matrices have these sizes, C overlaps neither A nor B, and the context is null or live.
@@ -821,7 +852,8 @@ enum sparq_status sparq_gemm_f32(struct sparq_context *context,
                                  int64_t c_batch_stride);
 
 /**
- * The same for bf16, the upper 16 bits of a float. Sums are floats, and each result is truncated once, at the end.
+ * Like `sparq_gemm_f32`, for bf16 elements (the upper 16 bits of a float). Sums are kept as floats, and each result is
+ * truncated to bf16 once, at the end.
  *
  * # Safety
  * As for `sparq_gemm_f32`.
@@ -847,10 +879,13 @@ enum sparq_status sparq_gemm_bf16(struct sparq_context *context,
                                   int64_t c_batch_stride);
 
 /**
- * result (m x n) = the sum over k of (lhs (m x k) + lhs_offset) * (rhs (n x k) + rhs_offset), modulo 2^32.
+ * Multiplies two u8 matrices into i32, as gemmlowp's `multi_thread_gemm_i32` does.
  *
- * All are row-major without gaps. `max_threads` counts the caller; 0 means every usable CPU, and a negative number 1.
- * `pool` and `scratch` are not used, and may be null.
+ * result[i][j] is the sum over d of (lhs[i][d] + lhs_offset) * (rhs[j][d] + rhs_offset), modulo 2^32. `lhs` is m x k,
+ * `rhs` is n x k, and `result` is m x n. All three are row-major and contiguous.
+ *
+ * `max_threads` includes the calling thread. 0 means every usable CPU, and a negative number means 1. `pool` and
+ * `scratch` are not used, and may be null.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -887,8 +922,8 @@ enum sparq_status sparq_meta_multi_thread_gemm_f(void *pool,
                                                  float *result);
 
 /**
- * Like `sparq_meta_multi_thread_gemm_i32`, with each sum becoming (sum + sum_offset) * multiplier modulo 2^32, which
- * is then shifted right with rounding (left if `shift` is negative) and clamped to a byte.
+ * Like `sparq_meta_multi_thread_gemm_i32`, with u8 results. Each sum becomes (sum + sum_offset) * multiplier, modulo
+ * 2^32. That is shifted right with rounding, or left if `shift` is negative, and clamped to 0..255.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -909,7 +944,7 @@ enum sparq_status sparq_meta_multi_thread_gemm_q8(void *pool,
                                                   uint8_t *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_i32` with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_i32`, with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -926,7 +961,7 @@ enum sparq_status sparq_meta_multi_thread_gemv_i32(void *pool,
                                                    int32_t *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_f` with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_f`, with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -944,7 +979,7 @@ enum sparq_status sparq_meta_multi_thread_gemv_f(void *pool,
                                                  float *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_q8` with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_q8`, with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -964,7 +999,8 @@ enum sparq_status sparq_meta_multi_thread_gemv_q8(void *pool,
                                                   uint8_t *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_i32` on the calling thread, with result rows `result_stride` elements apart.
+ * Like `sparq_meta_multi_thread_gemm_i32`, on the calling thread. The result's rows are `result_stride` elements
+ * apart.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -981,7 +1017,7 @@ enum sparq_status sparq_meta_gemm_i32_strided(uint8_t *scratch,
                                               int32_t result_stride);
 
 /**
- * `sparq_meta_multi_thread_gemm_f` on the calling thread, with result rows `result_stride` elements apart.
+ * Like `sparq_meta_multi_thread_gemm_f`, on the calling thread. The result's rows are `result_stride` elements apart.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -999,7 +1035,7 @@ enum sparq_status sparq_meta_gemm_f_strided(uint8_t *scratch,
                                             int32_t result_stride);
 
 /**
- * `sparq_meta_multi_thread_gemm_q8` on the calling thread, with result rows `result_stride` elements apart.
+ * Like `sparq_meta_multi_thread_gemm_q8`, on the calling thread. The result's rows are `result_stride` elements apart.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -1019,7 +1055,7 @@ enum sparq_status sparq_meta_gemm_q8_strided(uint8_t *scratch,
                                              int32_t result_stride);
 
 /**
- * `sparq_meta_multi_thread_gemm_i32` on the calling thread, with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_i32`, on the calling thread and with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -1034,7 +1070,7 @@ enum sparq_status sparq_meta_gemv_i32(uint8_t *scratch,
                                       int32_t *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_f` on the calling thread, with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_f`, on the calling thread and with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -1050,7 +1086,7 @@ enum sparq_status sparq_meta_gemv_f(uint8_t *scratch,
                                     float *result);
 
 /**
- * `sparq_meta_multi_thread_gemm_q8` on the calling thread, with m = 1.
+ * Like `sparq_meta_multi_thread_gemm_q8`, on the calling thread and with m = 1.
  *
  * # Safety
  * The matrices have their sizes, and the result overlaps neither input.
@@ -1068,39 +1104,43 @@ enum sparq_status sparq_meta_gemv_q8(uint8_t *scratch,
                                      uint8_t *result);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_i32` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_i32`, which ignores its scratch.
  */
 int32_t sparq_meta_gemm_i32_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_f` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_f`, which ignores its scratch.
  */
 int32_t sparq_meta_gemm_f_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemm_q8` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemm_q8`, which ignores its scratch.
  */
 int32_t sparq_meta_gemm_q8_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_i32` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_i32`, which ignores its scratch.
  */
 int32_t sparq_meta_gemv_i32_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_f` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_f`, which ignores its scratch.
  */
 int32_t sparq_meta_gemv_f_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * A small, positive size for the scratch that `sparq_meta_multi_thread_gemv_q8` ignores.
+ * Returns a small, positive scratch size for `sparq_meta_multi_thread_gemv_q8`, which ignores its scratch.
  */
 int32_t sparq_meta_gemv_q8_scratch(int32_t _m, int32_t _n, int32_t _k, int32_t _max_threads);
 
 /**
- * c (m x n) = c_offset * the sum over k of (a (m x k) + a_offset) * (b (k x n) + b_offset), which is modulo 2^32.
+ * Multiplies two u8 matrices into floats, as gemmlowp's `EightBitIntGemm` does.
  *
- * A matrix is row-major if its transpose flag is true, else column-major. `max_threads` is as for the meta functions.
+ * c[i][j] is `c_offset` times the sum over d of (a[i][d] + a_offset) * (b[d][j] + b_offset). The sum wraps modulo
+ * 2^32. `a` is m x k, `b` is k x n, and `c` is m x n.
+ *
+ * A matrix is row-major if its transpose flag is true, and column-major otherwise. `max_threads` means the same as in
+ * `sparq_meta_multi_thread_gemm_i32`.
  *
  * # Safety
  * The matrices have their sizes, and c overlaps neither input.
@@ -1123,8 +1163,9 @@ enum sparq_status sparq_eight_bit_int_gemm_f(int32_t max_threads,
                                              int32_t ldc);
 
 /**
- * Like `sparq_eight_bit_int_gemm_f`, with each sum becoming (sum + c_offset) * c_mult_int modulo 2^32, which is then
- * shifted right by 0 to 31 with rounding and clamped to a byte. With k = 0, c is not written.
+ * Like `sparq_eight_bit_int_gemm_f`, with u8 results. Each sum becomes (sum + c_offset) * c_mult_int, modulo 2^32.
+ * That is shifted right by `c_shift` with rounding, and clamped to 0..255. `c_shift` must be from 0 to 31. If k is 0,
+ * `c` is not written.
  *
  * # Safety
  * The matrices have their sizes, and c overlaps neither input.
@@ -1149,8 +1190,10 @@ enum sparq_status sparq_eight_bit_int_gemm_q8(int32_t max_threads,
                                               int32_t ldc);
 
 /**
- * result[i][j] = the dot product of the left stream's line i and the right one's line j, plus what both streams add,
- * modulo 2^32. The result is m x n, with rows `result_stride` bytes apart.
+ * Multiplies two streams into an m x n matrix of i32, as gemmlowp's template `Gemm` does.
+ *
+ * result[i][j] is the dot product of line i of the left stream and line j of the right one, plus the offsets of both
+ * streams, modulo 2^32. The result's rows are `result_stride` bytes apart.
  *
  * # Safety
  * The context is null or live, the matrices have their sizes, and the result overlaps neither input.
@@ -1181,8 +1224,9 @@ enum sparq_status sparq_meta_stream_gemm_f(const struct sparq_context *context,
                                            int32_t result_stride);
 
 /**
- * Like `sparq_meta_stream_gemm_i32`, with each sum becoming sum * multiplicative_offset + rounding_offset, which is
- * then shifted left (right if `shift` is negative), all modulo 2^32, and clamped to a byte.
+ * Like `sparq_meta_stream_gemm_i32`, with u8 results. Each sum becomes sum * multiplicative_offset + rounding_offset.
+ * That is shifted left, or right if `shift` is negative, and clamped to 0..255. The steps before the clamp wrap modulo
+ * 2^32.
  *
  * # Safety
  * As for `sparq_meta_stream_gemm_i32`.
@@ -1200,9 +1244,10 @@ enum sparq_status sparq_meta_stream_gemm_q8(const struct sparq_context *context,
                                             int32_t result_stride);
 
 /**
- * output = (input - range_min) * range_scale + range_offset, truncated and clamped to a byte. NaN gives 0.
+ * Quantizes floats to u8: output = (input - range_min) * range_scale + range_offset. The result is truncated and
+ * clamped to 0..255, and NaN gives 0.
  *
- * Here and in the other transforms, each float operation rounds by itself.
+ * In all of these transforms, each float operation is rounded separately, with no fused multiply-add.
  *
  * # Safety
  * The context is null or live, and the arrays have `count` elements and do not overlap.
@@ -1216,7 +1261,7 @@ enum sparq_status sparq_meta_quantize(const struct sparq_context *context,
                                       uint8_t *output);
 
 /**
- * output = (input - range_offset) * range_scale + range_min.
+ * Converts u8 to floats: output = (input - range_offset) * range_scale + range_min.
  *
  * # Safety
  * As for `sparq_meta_quantize`.
@@ -1230,8 +1275,10 @@ enum sparq_status sparq_meta_dequantize(const struct sparq_context *context,
                                         float *output);
 
 /**
+ * Requantizes i32 to u8. The result is rounded to nearest even and clamped to 0..255, and NaN gives 0.
+ *
  * With t = (input - input_range_offset) * input_range_scale + (input_range_min - output_range_min),
- * output = t * one_over_output_range_scale + output_range_offset, rounded to even and clamped to a byte. NaN gives 0.
+ * output = t * one_over_output_range_scale + output_range_offset.
  *
  * # Safety
  * As for `sparq_meta_quantize`.
@@ -1248,7 +1295,7 @@ enum sparq_status sparq_meta_requantize(const struct sparq_context *context,
                                         uint8_t *output);
 
 /**
- * Raises each byte to `low`, and then lowers it to `high`.
+ * Clamps each byte: output = min(max(input, low), high).
  *
  * # Safety
  * As for `sparq_meta_quantize`, but the output may be the input.
@@ -1261,9 +1308,11 @@ enum sparq_status sparq_meta_min_max(const struct sparq_context *context,
                                      uint8_t *output);
 
 /**
+ * Adds a u8 bias to each row of a u8 input, giving i32. The input and the output are contiguous `rows` x `count`
+ * matrices, and the bias has `count` elements. The result is truncated and saturated, and NaN gives 0.
+ *
  * With t = (input * input_range_scale + input_range_min) + (bias * bias_range_scale + bias_range_min),
- * output = (t - output_range_min) * one_over_output_range_scale + output_range_offset, truncated and saturated. NaN
- * gives 0. The input and the output are `rows` x `count` without gaps, and the bias is one such row.
+ * output = (t - output_range_min) * one_over_output_range_scale + output_range_offset.
  *
  * # Safety
  * The context is null or live, the arrays have their sizes, and the output overlaps neither of the others.
@@ -1283,23 +1332,26 @@ enum sparq_status sparq_meta_bias_add(const struct sparq_context *context,
                                       int32_t *output);
 
 /**
- * The library's version, such as "1.2.3".
+ * Returns the library's version, such as "1.2.3".
  */
 const char *sparq_version(void);
 
 /**
- * The ISA level in use, spelled as for the environment variable `SPARQ_ISA`.
+ * Returns the name of the ISA level in use, spelled as in the environment variable `SPARQ_ISA`.
  */
 const char *sparq_isa(void);
 
 /**
- * The message of this thread's last error, or "" if it has had none. The next error replaces the text.
- * Once a message has been lost for lack of memory, a thread that has none reads "out of memory".
+ * Returns the message of this thread's last error, or "" if it has had none. The thread's next error replaces the
+ * text.
+ *
+ * If any message could not be stored for lack of memory, a thread without a message reads "out of memory" from then
+ * on.
  */
 const char *sparq_last_error(void);
 
 /**
- * Makes `message` this thread's last error and returns `status`. The C++ headers report their own refusals with it.
+ * Sets this thread's last error to `message`, and returns `status`. The C++ headers use it to report their own errors.
  *
  * # Safety
  * `message` is null, or a C string.
@@ -1392,10 +1444,12 @@ enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t r
 void sparq_linear_destroy(struct sparq_linear *linear);
 
 /**
- * For each of `batch` items, output = lhs (`lhs_height` x `lhs_width`, row-major) * rhs + bias, on the calling thread.
+ * Computes output = lhs * rhs + bias for each of `batch` items, on the calling thread. `lhs` is a row-major
+ * `lhs_height` x `lhs_width` matrix, and `rhs` is a vector.
  *
- * Every array holds `element_type`, which is `SPARQ_F32` or `SPARQ_BF16`, and has no gaps. An operand whose `_batched` is 0
- * serves every item, as does the bias, which may be null. Sums are floats, and a bf16 result is truncated once.
+ * Every array is contiguous and holds `element_type`, which is `SPARQ_F32` or `SPARQ_BF16`. If `lhs_batched` or
+ * `rhs_batched` is 0, all items share that operand. They always share the bias, which may be null. Sums are kept as
+ * floats, and a bf16 result is truncated once, at the end.
  *
  * # Safety
  * The arrays have these sizes, and the output overlaps none of the others.
@@ -1412,10 +1466,14 @@ enum sparq_status sparq_mace_gemv(enum sparq_dtype element_type,
                                   void *output);
 
 /**
- * Rounds floats to u8 as ONNX's `DynamicQuantizeLinear` does, and as a layer with a float input would. One result can
- * then feed several layers.
+ * Quantizes floats to u8, as ONNX's `DynamicQuantizeLinear` does and as a layer with a float input would. Use it to
+ * quantize an input once for several layers.
  *
- * It writes one scale and one zero point, or one for each row. A scale is NaN if its values are not all finite.
+ * It writes one scale and one zero point for `SPARQ_INPUT_PER_TENSOR`, or one of each for every row for
+ * `SPARQ_INPUT_PER_ROW`.
+ *
+ * A row's own scale is NaN if any of its values is infinite or NaN. A tensor's scale covers its finite values: NaN
+ * becomes the zero point, and infinities saturate.
  *
  * # Safety
  * The arrays have their sizes, and none overlaps another.
@@ -1431,10 +1489,10 @@ enum sparq_status sparq_quantize(enum sparq_input_quantization mode,
                                  int32_t *zero_points);
 
 /**
- * Rounds rows of weights, which have no gaps, to i8 from -127 to 127 with a scale for each row. Zeros stay zeros.
+ * Quantizes a contiguous matrix of weights to i8 from -127 to 127, with one scale for each row. Zeros stay zeros.
  *
- * The scale also keeps the sum of columns 2i and 2i + 1 within 128 of zero, which x86 without VNNI multiplies faster.
- * It is NaN if the row is not all finite.
+ * The scale also keeps the sum of columns 2i and 2i + 1 at most 128 in magnitude, because x86 CPUs without VNNI
+ * multiply such weights faster. A row's scale is NaN if any of its weights is infinite or NaN.
  *
  * # Safety
  * The arrays have their sizes, and none overlaps another.

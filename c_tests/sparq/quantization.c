@@ -224,17 +224,25 @@ static void check_extremes(uint64_t* state, form f, sparq_dtype type) {
   end_case();
 }
 
-/* One bad value, in the last row, makes all of a tensor's outputs NaN. */
+/* A bad value makes its own row's outputs NaN, and changes no other byte or output. */
 static void check_spoiled_tensor(uint64_t* state, form f, float bad) {
   const sizes s = {5, 19, 37, 0};
   f.with_stages = false;
   name_case("spoiled tensor", f, s);
   const weights w = draw_weights(state, f, s);
+  const int64_t row = uniform(state, 0, s.rows - 1), at = row * s.depth + uniform(state, 1, s.depth - 2);
   float* input = fractions(state, s.rows * s.depth);
-  input[s.rows * s.depth - 1] = bad;
+  input[at - 1] = -2, input[at] = 0, input[at + 1] = 3; /* The range ends on either side of it. */
+  quantized expected = quantize_plainly(PER_TENSOR, s, input);
+  input[at] = bad;
+  if (isinf(bad)) expected.bytes[at] = bad > 0 ? 255 : 0;
   const quantized q = quantize(PER_TENSOR, s, input);
-  CHECK(isnan(*q.scales));
-  check_layer(&w, SPARQ_F32, PER_TENSOR, input, q);
+  CHECK_MSG(*q.scales == *expected.scales && *q.zero_points == *expected.zero_points &&
+                !memcmp(q.bytes, expected.bytes, s.rows * s.depth),
+            "%s: %g changed the quantizer's other results", case_name, bad);
+  expected.scales = hold(4 * (expected.scale_count = s.rows));
+  for (int64_t i = 0; i < s.rows; i++) expected.scales[i] = i == row ? NAN : *q.scales;
+  check_layer(&w, SPARQ_F32, PER_TENSOR, input, expected);
   end_case();
 }
 
@@ -376,7 +384,7 @@ int main(void) {
     }
     check_extremes(&state, f, SPARQ_F32);
     check_extremes(&state, f, SPARQ_U8);
-    check_spoiled_tensor(&state, f, i % 3 == 0 ? NAN : i % 3 == 1 ? INFINITY : -INFINITY);
+    check_spoiled_tensor(&state, f, i % 3 == 0 ? (i ? -NAN : NAN) : i % 3 == 1 ? INFINITY : -INFINITY);
   }
   for (sparq_strategy strategy = SPARQ_STRATEGY_DENSE; strategy <= SPARQ_STRATEGY_SPARSE; strategy++)
     check_deepest(SPARQ_I8, 65793, strategy), check_deepest(SPARQ_U8, 33025, strategy);

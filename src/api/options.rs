@@ -118,8 +118,10 @@ impl<'a> RunOptions<'a> {
 /// Quantizes rows of `columns` floats to u8, as ONNX's `DynamicQuantizeLinear` does and as a layer with a float input
 /// would.
 ///
-/// It writes one scale and one zero point, or one of each for every row. A scale is NaN if any of its values is
-/// infinite or NaN.
+/// It writes one scale and one zero point, or one of each for every row.
+///
+/// A row's own scale is NaN if any of its values is infinite or NaN. A tensor's scale covers its finite values: NaN
+/// becomes the zero point, and infinities saturate.
 ///
 /// ```
 /// use sparq::{Context, InputQuantization::PerRow, Layer, Linear, RunOptions, quantize};

@@ -100,7 +100,10 @@ impl sparq_run_options {
 /// quantize an input once for several layers.
 ///
 /// It writes one scale and one zero point for `SPARQ_INPUT_PER_TENSOR`, or one of each for every row for
-/// `SPARQ_INPUT_PER_ROW`. A scale is NaN if any of its values is infinite or NaN.
+/// `SPARQ_INPUT_PER_ROW`.
+///
+/// A row's own scale is NaN if any of its values is infinite or NaN. A tensor's scale covers its finite values: NaN
+/// becomes the zero point, and infinities saturate.
 ///
 /// # Safety
 /// The arrays have their sizes, and none overlaps another.

@@ -25,13 +25,14 @@ pub enum InputQuantization {
     PerTensor,
 }
 
-/// The scale and zero point of some rows together.
+/// The scale and zero point of some rows' finite values, together.
 pub fn range_of(level: &Level, rows: &Matrix) -> (f32, i32) {
     let rows = (0..rows.rows).map(|row| Unaligned::slice(rows.line(row)));
-    rows.fold(Range::default(), level.pack.quantizers.extend).scale_and_zero_point()
+    rows.fold(Range::default(), |range, row| level.pack.quantizers.extend_to_finite(range, row)).scale_and_zero_point()
 }
 
-/// Rounds floats to u8, with `shared` terms or else with each row's own, which `record` is told.
+/// Rounds floats to u8, with `shared` terms or else with each row's own, which `record` is told. It is told the scale
+/// NaN for a row that is not all finite, so that the row's outputs become NaN.
 pub fn quantize(
     level: &Level,
     input: &Matrix,
@@ -40,10 +41,10 @@ pub fn quantize(
     mut record: impl FnMut(usize, (f32, i32)),
 ) {
     for row in 0..input.rows {
-        let terms = shared.unwrap_or_else(|| range_of(level, &input.block(row..row + 1, 0..input.columns)));
-        output
-            .fill_line(row, |line| (level.pack.quantizers.to_unsigned)(Unaligned::slice(input.line(row)), terms, line));
-        record(row, terms);
+        let (values, mut is_finite) = (Unaligned::slice(input.line(row)), true);
+        let terms = shared.unwrap_or_else(|| level.pack.quantizers.range(values).scale_and_zero_point());
+        output.fill_line(row, |line| is_finite = (level.pack.quantizers.to_unsigned)(values, terms, line));
+        record(row, if is_finite { terms } else { (f32::NAN, terms.1) });
     }
 }
 

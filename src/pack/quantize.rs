@@ -17,12 +17,12 @@ pub fn rows_at_once(row_bytes: usize) -> usize {
 }
 
 pub struct Quantizers {
-    /// Widens a range to hold a row.
-    pub extend: fn(Range, Floats) -> Range,
+    extend: fn(Range, Floats) -> Range,
     /// The scale that keeps each of a row within 127 of zero, and each pair's sum too. It is NaN if they are not finite.
     pub non_saturating_scale: fn(Floats) -> f32,
-    /// Rounds a row to u8, with a scale and a zero point.
-    pub to_unsigned: fn(Floats, (f32, i32), &mut [Unaligned<u8>]),
+    /// Rounds a row to u8, with a scale and a zero point that cover its finite values. NaN gives the zero point, and
+    /// infinities saturate. Returns whether the scale and all the values are finite.
+    pub to_unsigned: fn(Floats, (f32, i32), &mut [Unaligned<u8>]) -> bool,
     /// Rounds each 16, or each 32, of a row to i8 with a scale of their own. Groups past the row's end are zeros.
     pub to_groups: fn(Floats, usize, &mut [u8]),
 }
@@ -44,6 +44,18 @@ impl Quantizers {
             }
         }
     }
+
+    pub fn range(&self, row: Floats) -> Range {
+        (self.extend)(Range::default(), row)
+    }
+
+    /// Widens a range to hold a row's finite values.
+    pub fn extend_to_finite(&self, range: Range, row: Floats) -> Range {
+        match (self.extend)(range, row) {
+            whole if whole.is_finite() => whole,
+            _ => row.split(|value| !value.get().is_finite()).fold(range, self.extend),
+        }
+    }
 }
 
 /// The sizes of the least and of the greatest of some floats and zero, as bits. Those of NaN are above all others.
@@ -51,11 +63,15 @@ impl Quantizers {
 pub struct Range([i32; 2]);
 
 impl Range {
+    fn is_finite(self) -> bool {
+        self.0.iter().all(|&bits| f32::from_bits(bits as u32).is_finite())
+    }
+
     /// The scale and the zero point of ONNX's `DynamicQuantizeLinear`. The scale is NaN if any value is not finite.
     pub fn scale_and_zero_point(self) -> (f32, i32) {
         let [below, above] = self.0.map(|bits| f32::from_bits(bits as u32));
         let scale = match above + below {
-            _ if !(above.is_finite() && below.is_finite()) => return (f32::NAN, 0),
+            _ if !self.is_finite() => return (f32::NAN, 0),
             0.0 => return (1.0, 0),
             f32::INFINITY => above / 255.0 + below / 255.0,
             width => covering(width / 255.0),
@@ -110,10 +126,17 @@ fn non_saturating_scale(row: Floats) -> f32 {
 }
 
 #[inline(always)]
-fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: &mut [Unaligned<u8>]) {
+fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: &mut [Unaligned<u8>]) -> bool {
+    /// No finite value is so many steps from zero.
+    const BEYOND: f32 = 512.0;
+    let mut is_finite = !scale.is_nan();
     for (to, value) in to.iter_mut().zip(row) {
-        *to = Unaligned::new(nearest(value.get() / scale).wrapping_add(zero_point).clamp(0, 255) as u8);
+        let steps = value.get() / scale;
+        is_finite &= steps.abs() < BEYOND;
+        let steps = if steps.is_nan() { 0.0 } else { steps.clamp(-BEYOND, BEYOND) };
+        *to = Unaligned::new(nearest(steps).wrapping_add(zero_point).clamp(0, 255) as u8);
     }
+    is_finite
 }
 
 #[inline(always)]

@@ -11,7 +11,7 @@ typedef unsigned short libxsmm_bfloat16;
 #endif
 
 /**
- * Element types. Nothing reads the handle's field of this type: each function's name gives its own.
+ * The element types. sparq ignores the handle's `datatype`, because each function's name gives its type.
  */
 typedef enum libxsmm_spmdm_datatype {
   LIBXSMM_SPMDM_DATATYPE_F32 = 0,
@@ -26,15 +26,15 @@ typedef struct libxsmm_spmdm_handle {
   int n;
   int k;
   /**
-   * Rows in a slice of A.
+   * The number of rows in a slice of A.
    */
   int bm;
   /**
-   * Columns in a compute block.
+   * The number of columns in a compute block.
    */
   int bn;
   /**
-   * Columns in a slice of A.
+   * The number of columns in a slice of A.
    */
   int bk;
   /**
@@ -50,7 +50,7 @@ typedef struct libxsmm_spmdm_handle {
    */
   int kb;
   /**
-   * Private, like the fields after it.
+   * This field and those after it are private.
    */
   enum libxsmm_spmdm_datatype datatype;
   char *base_ptr_scratch_A;
@@ -67,7 +67,7 @@ typedef struct libxsmm_CSR_sparseslice {
    */
   uint16_t *rowidx;
   /**
-   * Each entry's column within the slice. A row's entries may be in any order, and are quickest if these rise.
+   * Each entry's column within the slice. A row's entries may be in any order, but sorted ones are fastest.
    */
   uint16_t *colidx;
   float *values;
@@ -78,10 +78,11 @@ extern "C" {
 #endif
 
 /**
- * Sets up `*handle` for products of this shape, and points `*slices` to mb * kb slices that the handle owns.
+ * Initializes `*handle` for products of this shape, and sets `*slices` to an array of mb * kb slices that the handle
+ * owns.
  *
- * `max_threads` only guides how many compute blocks there are. If a size is negative or cannot be served, `*slices` is
- * null and the handle has no blocks.
+ * `max_threads` only influences the number of compute blocks. If a size is negative or too large, or memory runs out,
+ * `*slices` is null and the handle has no blocks.
  *
  * # Safety
  * `handle` and `slices` are null, or writable.
@@ -94,15 +95,16 @@ void libxsmm_spmdm_init(int M,
                         struct libxsmm_CSR_sparseslice **slices);
 
 /**
- * Frees the handle's slices, and leaves it with no blocks. Null, an all-zero handle and a second call are harmless.
+ * Frees the handle's slices, and leaves it with no blocks. It does nothing for null, an all-zero handle, or a handle
+ * that was already destroyed.
  *
  * # Safety
- * `handle` is one of those, or was set up by `libxsmm_spmdm_init`.
+ * `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
  */
 void libxsmm_spmdm_destroy(struct libxsmm_spmdm_handle *handle);
 
 /**
- * The number of create blocks: mb * kb, one for each slice.
+ * Returns the number of create blocks, which is mb * kb: one for each slice.
  *
  * # Safety
  * `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
@@ -110,7 +112,7 @@ void libxsmm_spmdm_destroy(struct libxsmm_spmdm_handle *handle);
 int libxsmm_spmdm_get_num_createSparseSlice_blocks(const struct libxsmm_spmdm_handle *handle);
 
 /**
- * The number of compute blocks. They write disjoint parts of C.
+ * Returns the number of compute blocks. Each one writes a separate part of C.
  *
  * # Safety
  * `handle` is null, all zeros, or was set up by `libxsmm_spmdm_init`.
@@ -118,13 +120,13 @@ int libxsmm_spmdm_get_num_createSparseSlice_blocks(const struct libxsmm_spmdm_ha
 int libxsmm_spmdm_get_num_compute_blocks(const struct libxsmm_spmdm_handle *handle);
 
 /**
- * Fills `slices[block_id]` with the elements of its part of A that are not 0.0 or -0.0.
+ * Compresses one block of A into `slices[block_id]`, dropping the elements that are 0.0 or -0.0.
  *
- * A is row-major, m x k, or k x m if `transa` is 'T' or 't'. Blocks may run in any order and at once. `tid` and
- * `nthreads` are not used.
+ * A is a row-major m x k matrix, or k x m if `transa` is 'T' or 't'. Blocks may run in any order, and concurrently.
+ * `tid` and `nthreads` are not used.
  *
  * # Safety
- * `a` has m * k elements, and the slice has room for bm * bk entries, as the handle's own do.
+ * `a` has m * k elements. The slice has room for bm * bk entries, which is true of the slices that the handle owns.
  */
 void libxsmm_spmdm_createSparseSlice_fp32_thread(const struct libxsmm_spmdm_handle *handle,
                                                  char transa,
@@ -135,7 +137,7 @@ void libxsmm_spmdm_createSparseSlice_fp32_thread(const struct libxsmm_spmdm_hand
                                                  int nthreads);
 
 /**
- * The same for bf16 elements. The slice's values are floats.
+ * Like `libxsmm_spmdm_createSparseSlice_fp32_thread`, for a bf16 matrix A. The slice's values are still floats.
  *
  * # Safety
  * As for `libxsmm_spmdm_createSparseSlice_fp32_thread`.
@@ -149,10 +151,12 @@ void libxsmm_spmdm_createSparseSlice_bfloat16_thread(const struct libxsmm_spmdm_
                                                      int nthreads);
 
 /**
- * Computes one block of C = A * B + beta * C, after every create block has run.
+ * Computes one block of C = A * B + beta * C. Call it only after every create block has finished.
  *
- * B is row-major, k x n, or n x k if `transb` is 'T' or 't'; C is m x n, or n x m, likewise. If `*beta` is zero, C is not
- * read. Blocks may run in any order and at once. `transa`, `alpha`, `tid` and `nthreads` are not used.
+ * B is a row-major k x n matrix, or n x k if `transb` is 'T' or 't'. C is m x n, or n x m if `transc` is 'T' or 't'.
+ * If `*beta` is zero, C is not read.
+ *
+ * Blocks may run in any order, and concurrently. `transa`, `alpha`, `tid` and `nthreads` are not used.
  *
  * # Safety
  * `slices` are mb * kb valid slices, `b` has k * n elements and `c` has m * n.
@@ -171,8 +175,9 @@ void libxsmm_spmdm_compute_fp32_thread(const struct libxsmm_spmdm_handle *handle
                                        int nthreads);
 
 /**
- * The same for bf16 elements of B. C is float. In `*beta`, the bits 0 to 127 are those whole numbers, and any others a
- * bf16.
+ * Like `libxsmm_spmdm_compute_fp32_thread`, for a bf16 matrix B. C is still float.
+ *
+ * If the bits of `*beta` are from 0 to 127, they are read as that integer. Any other bits are read as a bf16.
  *
  * # Safety
  * As for `libxsmm_spmdm_compute_fp32_thread`.
