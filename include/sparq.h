@@ -53,6 +53,19 @@ typedef enum sparq_dtype {
    * For a layer's input and output together, and then for its weights too.
    */
   SPARQ_I16,
+  /**
+   * More of GGUF's blocks.
+   */
+  SPARQ_Q4_1,
+  SPARQ_Q5_0,
+  SPARQ_Q5_1,
+  SPARQ_Q2_K,
+  SPARQ_Q3_K,
+  SPARQ_Q5_K,
+  SPARQ_Q6_K,
+  SPARQ_IQ4_NL,
+  SPARQ_IQ4_XS,
+  SPARQ_MXFP4,
 } sparq_dtype;
 
 /**
@@ -412,6 +425,10 @@ typedef struct sparq_layer {
    * run. `scales` are then the weights' alone.
    */
   enum sparq_input_quantization input_quantization;
+  /**
+   * Null, or the threads that preparing may use. Only weights in blocks use them. The operator does not keep it.
+   */
+  const struct sparq_context *context;
 } sparq_layer;
 
 /**
@@ -1434,6 +1451,17 @@ enum sparq_status sparq_linear_run_with(const struct sparq_linear *linear,
  * The operator is null or live, and `out` is null or writable.
  */
 enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t rows, struct sparq_operator_info *out);
+
+/**
+ * Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy. `bytes`
+ * is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
+ *
+ * # Safety
+ * The operator is null or live, and `weights` is null or has that many writable bytes.
+ */
+enum sparq_status sparq_linear_get_weights(const struct sparq_linear *linear,
+                                           void *weights,
+                                           int64_t bytes);
 
 /**
  * Frees an operator. Null is harmless.

@@ -97,6 +97,9 @@ class Linear : public Handle<sparq_linear, sparq_linear_destroy> {
     check(sparq_linear_info(get(), rows, &info));
     return info;
   }
+
+  // Writes the GGUF tensor that it was prepared from, which has so many bytes.
+  void get_weights(void* weights, std::int64_t bytes) const { check(sparq_linear_get_weights(get(), weights, bytes)); }
 };
 
 // A prepared convolution. Threads may share one.

@@ -1,8 +1,8 @@
 //! Owned memory whose allocation can fail without aborting.
 
 use crate::error::Result;
-use crate::os::{CACHE_LINE, OutOfMemory};
-use crate::view::{Number, Unaligned};
+use crate::os::{CACHE_LINE, OutOfMemory, prefer_huge_pages};
+use crate::view::{Memory, Number, Unaligned};
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -26,6 +26,23 @@ impl<T: Number> Buffer<T> {
         // SAFETY: the size is not zero.
         let data = unsafe { alloc_zeroed(Self::layout(count)?) };
         Ok(Buffer { data: NonNull::new(data.cast()).ok_or(OutOfMemory)?, count })
+    }
+
+    /// A buffer that is not zeroed first, so that the threads that fill it are the first to touch its pages.
+    ///
+    /// # Safety
+    /// Unless it fails, `fill` writes every element.
+    pub unsafe fn filled_by(count: usize, fill: impl FnOnce(Memory<true>) -> Result) -> Result<Self> {
+        if count == 0 {
+            return Self::zeroed(0);
+        }
+        // SAFETY: the size is not zero.
+        let data = unsafe { alloc(Self::layout(count)?) };
+        let buffer = Buffer { data: NonNull::new(data.cast()).ok_or(OutOfMemory)?, count };
+        prefer_huge_pages(data, buffer.bytes());
+        // SAFETY: the memory has these elements, and nothing else reaches it yet.
+        fill(unsafe { Memory::of_caller(data) })?;
+        Ok(buffer)
     }
 
     pub fn copy_of(values: &[Unaligned<T>]) -> Result<Self> {

@@ -73,7 +73,7 @@ impl Level {
                 permute: permute::Kernels::of::<S>(),
                 ell: ell::Kernels::of::<S, Signed>(),
                 depthwise: depthwise::Kernels::of::<S, Signed>(),
-                blocks: blocks::Kernels::of::<S, Signed>(),
+                blocks: blocks::Kernels::of::<S>(),
                 halves: Halves::of::<S::Base>(),
                 attention: attention::Kernels::of::<S::Base>(),
                 pack: pack::Kernels::of::<S::Base>(),

@@ -3,7 +3,7 @@
 use crate::epilogue::{Epilogue, Output};
 use crate::error::Result;
 use crate::os::{Scratch, Threads};
-use crate::view::{Batch, even_block_size};
+use crate::view::{Batch, MatrixMut, even_block_size};
 use std::ops::Range;
 
 /// The name of the path that an operation took, for `SPARQ_VERBOSE`.
@@ -12,6 +12,9 @@ pub type Path = &'static str;
 /// The least work that justifies another thread. Less would cost more in cache misses than it saves (measured on Zen 3
 /// to 5).
 const CYCLES_PER_THREAD: f32 = 25_000.0;
+
+/// Work that can be cut freely makes so many tasks for each thread, so that a slow core holds the others up by little.
+pub const TASKS_PER_THREAD: usize = 8;
 
 /// The outputs of a batch of equally sized products. Item `i` has the channels of group `i % groups`.
 pub struct Outputs<'a> {
@@ -69,6 +72,35 @@ impl<'a> Outputs<'a> {
 pub fn threads_worth(threads: &Threads, cycles: f32) -> usize {
     // Unit tests use threads for any size, so that small cases reach the threaded paths.
     threads.count_up_to(if cfg!(test) { 64 } else { (cycles / CYCLES_PER_THREAD) as usize })
+}
+
+/// Runs `task` on pieces of the range up to `total`, on as many threads as `cycles` of work are worth.
+pub fn share_ranges(
+    threads: &Threads,
+    cycles: f32,
+    total: usize,
+    task: &(dyn Fn(Range<usize>, Scratch) + Sync),
+) -> Result {
+    let count = threads_worth(threads, cycles);
+    let size = if count == 1 { total } else { total / (TASKS_PER_THREAD * count) }.max(1);
+    Ok(threads.run(count, total.div_ceil(size), |index, scratch| {
+        task(index * size..total.min((index + 1) * size), scratch)
+    })?)
+}
+
+/// The same for the rows of some matrices. `task` also gets those rows of each.
+pub fn share_rows<const COUNT: usize>(
+    threads: &Threads,
+    cycles: f32,
+    matrices: [MatrixMut; COUNT],
+    task: &(impl Fn(Range<usize>, [MatrixMut; COUNT], Scratch) + Sync),
+) -> Result {
+    let matrices = matrices.map(Batch::from);
+    share_ranges(threads, cycles, matrices[0].rows, &|rows, scratch| {
+        // SAFETY: each task runs at most once, and has rows of its own.
+        let own = matrices.each_ref().map(|all| unsafe { all.shared_item(0) }.block(rows.clone(), 0..all.columns));
+        task(rows, own, scratch)
+    })
 }
 
 /// One task's block of one batch item. `output` covers only that block.

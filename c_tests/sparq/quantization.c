@@ -292,8 +292,12 @@ static void check_rounded_weights(uint64_t* state, int64_t outputs, int64_t dept
   const bool is_widened = !strcmp(sparq_isa(), "avx2") || !strcmp(sparq_isa(), "avx512");
   for (int pair = 128; pair <= 129; pair++) {
     bytes[depth] = 64, bytes[depth + 1] = (int8_t)(pair - 64);
-    const sparq_layer layer = {.struct_size = sizeof layer, .input_type = SPARQ_U8, .weight_type = SPARQ_I8,
-                               .output_type = SPARQ_I32, .weights = bytes, .strategy = SPARQ_STRATEGY_DENSE};
+    const sparq_layer layer = {.struct_size = sizeof layer,
+                               .input_type = SPARQ_U8,
+                               .weight_type = SPARQ_I8,
+                               .output_type = SPARQ_I32,
+                               .weights = bytes,
+                               .strategy = SPARQ_STRATEGY_DENSE};
     sparq_linear* linear;
     sparq_operator_info info = {.struct_size = sizeof info};
     CHECK_RUNS(sparq_linear_create(&layer, outputs, depth, &linear));

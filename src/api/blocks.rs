@@ -3,7 +3,7 @@
 use super::check::{self, signed};
 use super::{Layer, Scalar};
 use crate::error::{Result, refuse, require};
-use crate::formats::blocks::{BlockForm, Blocks, GgufType, MOST_K, Offsets};
+use crate::formats::blocks::{Blocks, GgufType, MOST_K, NBitsArrays};
 use crate::levels::Level;
 use crate::view::{Element, Memory, Unaligned};
 
@@ -41,19 +41,18 @@ impl<'a> NBits<'a> {
         if !matches!(scale, Element::F32 | Element::F16) {
             refuse!(Unsupported, "scale_type {scale:?} is neither F32 nor F16");
         }
-        let (bits, block, offsets) =
-            (bits as usize, block_size as usize, zero_points.map_or(Offsets::Centred, |_| Offsets::ZeroPoints));
-        let form = BlockForm { bits, block, blocks: depth.div_ceil(block), scale, offsets };
-        let (blocks, zero_bytes) = (channels * form.blocks, channels * (form.blocks * bits).div_ceil(8));
+        let (bits, block) = (bits as usize, block_size as usize);
+        let (blocks, zero_bytes) =
+            (channels * depth.div_ceil(block), channels * (depth.div_ceil(block) * bits).div_ceil(8));
         require!(count == blocks, "scale_count = {count} is not the {blocks} blocks");
-        let (scales, mut zeros) = (check::array("scales", scales, scale, count)?, &[][..]);
+        let (scales, mut zeros) = (Unaligned::bytes(check::array("scales", scales, scale, count)?), None);
         if let Some((memory, count)) = zero_points {
             require!(count == zero_bytes, "zero_point_bytes = {count} is not the {zero_bytes} that the blocks need");
-            zeros = check::array("zero_points", memory, Element::U8, count)?;
+            zeros = Some(Unaligned::bytes(check::array("zero_points", memory, Element::U8, count)?));
         }
-        let arrays =
-            [layer.weight_bytes(channels * form.bytes()[0])?, Unaligned::bytes(scales), Unaligned::bytes(zeros)];
-        Blocks::from_nbits(&Level::current().blocks, form, arrays, channels)
+        let quants = layer.weight_bytes(blocks * block * bits / 8)?;
+        let arrays = NBitsArrays { bits, block, scale_bytes: scale.size(), quants, scales, zero_points: zeros };
+        Blocks::from_nbits(&Level::current().blocks, &layer.context.0, &arrays, [channels, depth])
     }
 }
 
@@ -72,16 +71,22 @@ impl BlockType<'_> {
             BlockType::Gguf(kind) => kind,
             BlockType::NBits(arrays) => return arrays.build(layer, sizes),
         };
-        let [size, bytes] = kind.sizes();
+        let (size, bytes) = (kind.block_size(), kind.block_bytes());
         require!(depth.is_multiple_of(size), "in_features = {depth} is not a multiple of {size}, as {kind:?} demands");
-        Blocks::from_gguf(&Level::current().blocks, kind, layer.weight_bytes(channels * (depth / size) * bytes)?, sizes)
+        Blocks::from_gguf(
+            &Level::current().blocks,
+            &layer.context.0,
+            kind,
+            layer.weight_bytes(channels * (depth / size) * bytes)?,
+            sizes,
+        )
     }
 }
 
 impl<'a> Layer<'a> {
     /// A linear layer from f32 to f32, whose weights are a GGUF tensor's bytes as they lie in the file.
     ///
-    /// Each run rounds every 32 inputs of a row to i8, with a scale of their own.
+    /// Each run rounds the inputs of each block of a row to i8, with a scale of their own.
     ///
     /// ```
     /// use sparq::{Context, GgufType, Layer, Linear, f16};

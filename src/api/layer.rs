@@ -1,6 +1,6 @@
 //! The description of a layer, which linear and convolution operators share.
 
-use super::{BlockType, Scalar, check};
+use super::{BlockType, Context, Scalar, check};
 use crate::epilogue::Activation;
 use crate::error::{Result, refuse, require};
 use crate::formats::Format;
@@ -81,6 +81,7 @@ pub struct Layer<'a> {
     pub(crate) input_quantization: InputQuantization,
     /// If there are blocks, the weights are their bytes.
     pub(crate) blocks: Option<BlockType<'a>>,
+    pub(crate) context: Context,
 }
 
 impl<'a> Layer<'a> {
@@ -100,6 +101,7 @@ impl<'a> Layer<'a> {
             strategy: Strategy::Auto,
             input_quantization: InputQuantization::Fixed,
             blocks: None,
+            context: Context::default(),
         }
     }
 
@@ -142,6 +144,11 @@ impl<'a> Layer<'a> {
     /// Which engine runs the layer.
     pub fn strategy(self, strategy: Strategy) -> Self {
         Layer { strategy, ..self }
+    }
+
+    /// The threads that preparing may use. Only weights in blocks use them.
+    pub fn context(self, context: &Context) -> Self {
+        Layer { context: *context, ..self }
     }
 
     /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.

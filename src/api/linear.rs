@@ -131,6 +131,22 @@ impl Linear {
         )
     }
 
+    /// Writes the bytes of the GGUF tensor that the layer was prepared from. `weights` has the tensor's length.
+    pub fn get_weights(&self, weights: &mut [u8]) -> Result {
+        let bytes = signed(weights.len());
+        self.write_weights(weights.into(), bytes)
+    }
+
+    pub(crate) fn write_weights(&self, weights: Memory<true>, bytes: i64) -> Result {
+        let Some(blocks) = self.operator.blocks().filter(|blocks| blocks.gguf_type.is_some()) else {
+            refuse!(Unsupported, "linear was not prepared from a weight_type of GGUF's blocks");
+        };
+        let layout = Layout::dense(Element::U8, true, [self.out_features(), blocks.row_bytes()]);
+        require!(bytes == signed(layout.extent()), "bytes = {bytes} is not the tensor's {}", layout.extent());
+        blocks.restore(&mut check::matrix("weights", weights, layout)?);
+        Ok(())
+    }
+
     pub(crate) fn prepare(layer: &Layer, out_features: i64, in_features: i64) -> Result<Linear> {
         let (channels, depth) = (dimension("out_features", out_features)?, dimension("in_features", in_features)?);
         check::tensor("weights", [channels, depth, 1, 1])?;

@@ -184,7 +184,9 @@ pub fn quantize_memory(
         scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
         zero_points.fill_line(row, |line| line[0] = Unaligned::new(zero_point));
     };
-    let shared = is_shared.then(|| quantized::range_of(level, &input)).inspect(|&parameters| record(0, parameters));
+    let shared = is_shared
+        .then(|| quantized::range_of(level, &input).scale_and_zero_point())
+        .inspect(|&parameters| record(0, parameters));
     quantized::quantize(level, &input, shared, &mut output, |row, parameters| {
         if !is_shared {
             record(row, parameters)

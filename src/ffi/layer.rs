@@ -1,6 +1,7 @@
 //! The description of a layer, which linear and convolution operators share.
 
 use super::check::{Versioned, enumerator, read_sized, write_sized};
+use super::context::sparq_context;
 use super::options::sparq_input_quantization;
 use crate::api::BlockType;
 use crate::error::{Result, refuse};
@@ -27,6 +28,17 @@ pub enum sparq_dtype {
     SPARQ_Q4_K,
     /// For a layer's input and output together, and then for its weights too.
     SPARQ_I16,
+    /// More of GGUF's blocks.
+    SPARQ_Q4_1,
+    SPARQ_Q5_0,
+    SPARQ_Q5_1,
+    SPARQ_Q2_K,
+    SPARQ_Q3_K,
+    SPARQ_Q5_K,
+    SPARQ_Q6_K,
+    SPARQ_IQ4_NL,
+    SPARQ_IQ4_XS,
+    SPARQ_MXFP4,
 }
 
 /// How an 8-bit or i16 output is rounded, where t = (scale * (float)sum) * (1.0f / output_scale).
@@ -121,6 +133,8 @@ pub struct sparq_layer {
     /// Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with each
     /// run. `scales` are then the weights' alone.
     pub input_quantization: MaybeUninit<sparq_input_quantization>,
+    /// Null, or the threads that preparing may use. Only weights in blocks use them. The operator does not keep it.
+    pub context: *const sparq_context,
 }
 
 /// What a prepared operator chose. Set `struct_size` before asking.
@@ -142,7 +156,8 @@ pub struct sparq_operator_info {
 
 // SAFETY: its fields are numbers and pointers.
 unsafe impl Versioned for sparq_layer {
-    const EARLIER_SIZES: &[usize] = &[std::mem::offset_of!(Self, input_quantization)];
+    const EARLIER_SIZES: &[usize] =
+        &[std::mem::offset_of!(Self, input_quantization), std::mem::offset_of!(Self, context)];
 }
 // SAFETY: its fields are numbers.
 unsafe impl Versioned for sparq_operator_info {
@@ -173,6 +188,16 @@ impl sparq_dtype {
                     blocks(Q8_0),
                     blocks(Q4_K),
                     plain(I16),
+                    blocks(Q4_1),
+                    blocks(Q5_0),
+                    blocks(Q5_1),
+                    blocks(Q2_K),
+                    blocks(Q3_K),
+                    blocks(Q5_K),
+                    blocks(Q6_K),
+                    blocks(IQ4_NL),
+                    blocks(IQ4_XS),
+                    blocks(MXFP4),
                 ],
             )
         }
@@ -205,6 +230,7 @@ impl sparq_layer {
             Ok(Layer {
                 types: [input, weight, output],
                 input_quantization,
+                context: sparq_context::get(layer.context),
                 blocks: blocks.map(BlockType::Gguf),
                 weights: Memory::of_caller(layer.weights),
                 bias: (!layer.bias.is_null()).then(|| {

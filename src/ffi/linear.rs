@@ -230,6 +230,25 @@ pub unsafe extern "C" fn sparq_linear_info(
     )
 }
 
+/// Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy. `bytes`
+/// is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
+///
+/// # Safety
+/// The operator is null or live, and `weights` is null or has that many writable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparq_linear_get_weights(
+    linear: *const sparq_linear,
+    weights: *mut c_void,
+    bytes: i64,
+) -> sparq_status {
+    // SAFETY: the operator is null or live, and no more than `bytes` are written.
+    guard(
+        "sparq_linear_get_weights",
+        |f| write!(f, "bytes={bytes}"),
+        || unsafe { handle("linear", linear)?.0.write_weights(Memory::of_caller(weights), bytes).map(|()| "query") },
+    )
+}
+
 /// Frees an operator. Null is harmless.
 ///
 /// # Safety

@@ -63,6 +63,10 @@ pub trait PackedWeights: Send + Sync {
         None
     }
 
+    fn as_blocks(&self) -> Option<&blocks::Blocks> {
+        None
+    }
+
     /// The weights as a column-major N by K matrix, if they are kept so for [`dense::tiny`].
     fn tiny_matrix(&self) -> Option<Matrix<'_>> {
         None

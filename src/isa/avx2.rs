@@ -41,6 +41,14 @@ fn opaque(mut vector: V) -> V {
     vector
 }
 
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pinned(mut vector: V) -> V {
+    // SAFETY: no instruction is emitted.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     type Vector = V;
     type Base = Avx2<false>;
@@ -70,6 +78,8 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn splat(word: u32) -> V = _mm256_set1_epi32(word as i32);
         fn splat_u16(half: u16) -> V = _mm256_set1_epi16(half as i16);
         fn and(a: V, b: V) -> V = _mm256_and_si256(a, b);
+        fn or(a: V, b: V) -> V = _mm256_or_si256(a, b);
+        fn pin(a: V) -> V = pinned(a);
         fn xor(a: V, b: V) -> V = _mm256_xor_si256(a, b);
         fn add_i16(a: V, b: V) -> V = _mm256_add_epi16(a, b);
         fn add_i32(a: V, b: V) -> V = _mm256_add_epi32(a, b);
@@ -80,6 +90,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             let flags = _mm256_cmpeq_epi16(a, _mm256_max_epu16(a, _mm256_set1_epi16(limit as i16)));
             _mm_movemask_epi8(_mm_packs_epi16(low_block(flags), _mm256_extracti128_si256::<1>(flags))) as u32
         };
+        fn shift_left_i32(a: V, count: u32) -> V = _mm256_sllv_epi32(a, _mm256_set1_epi32(count as i32));
         fn shift_right_i32(a: V, count: u32) -> V = _mm256_srav_epi32(a, _mm256_set1_epi32(count as i32));
         fn dot_pairs(sum: V, a: V, b: V) -> V =
             if VNNI { _mm256_dpwssd_avx_epi32(sum, a, b) } else { _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)) };
@@ -88,11 +99,6 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             true => _mm256_dpbusd_avx_epi32(sum, a, b),
             false => opaque(_mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))),
         };
-        fn dot_nibbles(sum: V, q: V, inputs: V) -> V =
-            if VNNI { _mm256_dpbusd_avx_epi32(sum, q, inputs) } else { opaque(_mm256_add_epi16(sum, _mm256_maddubs_epi16(q, inputs))) };
-        // With the signs moved to the inputs, no q is above 128, and no pair saturates.
-        fn dot_whole_bytes(sum: V, q: V, inputs: V) -> V =
-            if VNNI { Self(()).dot_bytes(sum, q, inputs) } else { Self(()).dot_bytes(sum, _mm256_abs_epi8(q), _mm256_sign_epi8(inputs, q)) };
 
         fn div_f32(a: V, b: V) -> V = bits(_mm256_div_ps(floats(a), floats(b)));
         fn add_f32(a: V, b: V) -> V = bits(_mm256_add_ps(floats(a), floats(b)));
@@ -158,6 +164,23 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             let [a, b, c, d] = transpose_blocks(vectors);
             let blocks = A::add(self, A::add(self, a, b), A::add(self, c, d));
             std::mem::transmute(low_block(A::add(self, blocks, _mm256_permute2x128_si256::<1>(blocks, blocks))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, is_wide: bool, words: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four words are readable.
+        unsafe {
+            let inputs = self.splat_word::<WORD>(words);
+            if VNNI {
+                self.dot_bytes(sum, quants, inputs)
+            } else if is_wide {
+                // With the signs moved to the inputs, no quant is above 128, and no pair saturates.
+                let signed = _mm256_sign_epi8(inputs, quants);
+                self.dot_bytes(sum, _mm256_abs_epi8(quants), signed)
+            } else {
+                _mm256_add_epi16(sum, _mm256_maddubs_epi16(quants, inputs))
+            }
         }
     }
 

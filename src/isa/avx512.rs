@@ -31,6 +31,14 @@ fn opaque(mut vector: V) -> V {
     vector
 }
 
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pinned(mut vector: V) -> V {
+    // SAFETY: no instruction is emitted.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     type Vector = V;
     type Base = Avx512<false>;
@@ -91,6 +99,8 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn splat(word: u32) -> V = _mm512_set1_epi32(word as i32);
         fn splat_u16(half: u16) -> V = _mm512_set1_epi16(half as i16);
         fn and(a: V, b: V) -> V = _mm512_and_si512(a, b);
+        fn or(a: V, b: V) -> V = _mm512_or_si512(a, b);
+        fn pin(a: V) -> V = pinned(a);
         fn xor(a: V, b: V) -> V = _mm512_xor_si512(a, b);
         fn add_i16(a: V, b: V) -> V = _mm512_add_epi16(a, b);
         fn add_i32(a: V, b: V) -> V = _mm512_add_epi32(a, b);
@@ -98,6 +108,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn min_i32(a: V, b: V) -> V = _mm512_min_epi32(a, b);
         fn max_i32(a: V, b: V) -> V = _mm512_max_epi32(a, b);
         fn at_least_u16(a: V, limit: u16) -> u32 = _mm512_cmpge_epu16_mask(a, _mm512_set1_epi16(limit as i16));
+        fn shift_left_i32(a: V, count: u32) -> V = _mm512_sllv_epi32(a, _mm512_set1_epi32(count as i32));
         fn shift_right_i32(a: V, count: u32) -> V = _mm512_srav_epi32(a, _mm512_set1_epi32(count as i32));
         fn dot_pairs(sum: V, a: V, b: V) -> V =
             if VNNI { _mm512_dpwssd_epi32(sum, a, b) } else { _mm512_add_epi32(sum, _mm512_madd_epi16(a, b)) };
@@ -105,15 +116,6 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn dot_bytes(sum: V, a: V, b: V) -> V = match VNNI {
             true => _mm512_dpbusd_epi32(sum, a, b),
             false => opaque(_mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))),
-        };
-        fn dot_nibbles(sum: V, q: V, inputs: V) -> V =
-            if VNNI { _mm512_dpbusd_epi32(sum, q, inputs) } else { opaque(_mm512_add_epi16(sum, _mm512_maddubs_epi16(q, inputs))) };
-        // With the signs moved to the inputs, no q is above 128, and no pair saturates.
-        fn dot_whole_bytes(sum: V, q: V, inputs: V) -> V = if VNNI {
-            Self(()).dot_bytes(sum, q, inputs)
-        } else {
-            let signed = _mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(q), _mm512_setzero_si512(), inputs);
-            Self(()).dot_bytes(sum, _mm512_abs_epi8(q), signed)
         };
 
         fn div_f32(a: V, b: V) -> V = bits(_mm512_div_ps(floats(a), floats(b)));
@@ -208,6 +210,23 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
             }
             // One product of each pair is zero, so their sum cannot saturate.
             self.dot_pairs(sum, _mm512_maddubs_epi16(pairs, weights), self.splat_u16(1))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, is_wide: bool, words: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four words are readable.
+        unsafe {
+            let inputs = self.splat_word::<WORD>(words);
+            if VNNI {
+                self.dot_bytes(sum, quants, inputs)
+            } else if is_wide {
+                // With the signs moved to the inputs, no quant is above 128, and no pair saturates.
+                let signed = _mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(quants), self.zero(), inputs);
+                self.dot_bytes(sum, _mm512_abs_epi8(quants), signed)
+            } else {
+                _mm512_add_epi16(sum, _mm512_maddubs_epi16(quants, inputs))
+            }
         }
     }
 

@@ -105,6 +105,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     ) -> usize;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add_i16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -113,6 +114,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn max_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Bit `i` is set if the u16 at `i` is at least `limit`.
     fn at_least_u16(self, a: Self::Vector, limit: u16) -> u32;
+    /// `count` is below 32.
+    fn shift_left_i32(self, a: Self::Vector, count: u32) -> Self::Vector;
     /// Arithmetic shift by `count`, which is below 32.
     fn shift_right_i32(self, a: Self::Vector, count: u32) -> Self::Vector;
     /// Adds to each lane the dot product of its two i16 in `a` and `b`.
@@ -141,15 +144,23 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     /// As `dot_quads`, on any ISA. `a` is unsigned if that is or if `PAIRS_SATURATE`, and `b` is signed.
     fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// `dot_bytes` of q below 16 and inputs above -128. If `PAIRS_SATURATE`, the sum is of pairs in 16 bits.
+    /// `dot_bytes` of `quants` and the repeated word `WORD` of four, whose bytes are above -128. It never saturates.
+    ///
+    /// Wide quants are any bytes, unsigned only if `BYTE_DOT` says so. Others are below 128, and if `PAIRS_SATURATE` their
+    /// sum is two wrapping i16 in each lane.
+    ///
+    /// # Safety
+    /// The four words are readable.
     #[inline(always)]
-    fn dot_nibbles(self, sum: Self::Vector, q: Self::Vector, inputs: Self::Vector) -> Self::Vector {
-        self.dot_bytes(sum, q, inputs)
-    }
-    /// `dot_bytes` of any q and inputs above -128, without saturation. q is unsigned only if `BYTE_DOT` says so.
-    #[inline(always)]
-    fn dot_whole_bytes(self, sum: Self::Vector, q: Self::Vector, inputs: Self::Vector) -> Self::Vector {
-        self.dot_bytes(sum, q, inputs)
+    unsafe fn dot_quants<const WORD: i32>(
+        self,
+        sum: Self::Vector,
+        quants: Self::Vector,
+        _is_wide: bool,
+        words: *const u8,
+    ) -> Self::Vector {
+        // SAFETY: the word is one of the four.
+        self.dot_bytes(sum, quants, unsafe { self.splat_word::<WORD>(words) })
     }
     /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`. A window of 64 ignores the top bits.
     ///
@@ -276,6 +287,20 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
     }
 
+    /// # Safety
+    /// The word `WORD` is readable.
+    #[inline(always)]
+    unsafe fn splat_word<const WORD: i32>(self, words: *const u8) -> Self::Vector {
+        // SAFETY: the read is of that word, at any alignment.
+        self.splat(unsafe { words.cast::<u32>().add(WORD as usize).read_unaligned() })
+    }
+
+    /// Makes the compiler compute a vector here, in the order written. It would reorder a full tile's sums, and spill.
+    #[inline(always)]
+    fn pin(self, vector: Self::Vector) -> Self::Vector {
+        vector
+    }
+
     /// Each of four words, repeated. An ISA whose shuffles are cheaper than its loads reads them at once.
     ///
     /// # Safety
@@ -361,6 +386,12 @@ pub fn in_register(mut address: *const u8) -> *const u8 {
         std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
     }
     address
+}
+
+/// Makes the compiler forget a count, so that it does not unroll a loop of so many passes.
+#[inline(always)]
+pub fn not_unrolled(count: usize) -> usize {
+    in_register(std::ptr::without_provenance(count)).addr()
 }
 
 /// Compiles `body` as a function of its own, with the features of the token `isa`, and calls it.

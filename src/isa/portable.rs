@@ -86,6 +86,7 @@ impl Isa for Portable {
         fn splat(word: u32) -> V = [word; 4];
         fn splat_u16(half: u16) -> V = of_halves([half; 8]);
         fn and(a: V, b: V) -> V = integers(a, b, |a, b| a & b);
+        fn or(a: V, b: V) -> V = integers(a, b, |a, b| a | b);
         fn xor(a: V, b: V) -> V = integers(a, b, |a, b| a ^ b);
         fn add_i16(a: V, b: V) -> V = of_halves(from_fn(|half| halves(a)[half].wrapping_add(halves(b)[half])));
         fn add_i32(a: V, b: V) -> V = integers(a, b, i32::wrapping_add);
@@ -93,6 +94,7 @@ impl Isa for Portable {
         fn min_i32(a: V, b: V) -> V = integers(a, b, i32::min);
         fn max_i32(a: V, b: V) -> V = integers(a, b, i32::max);
         fn at_least_u16(a: V, limit: u16) -> u32 = (0..8).map(|half| u32::from(halves(a)[half] >= limit) << half).sum();
+        fn shift_left_i32(a: V, count: u32) -> V = integers(a, a, |a, _| a << count);
         fn shift_right_i32(a: V, count: u32) -> V = integers(a, a, |a, _| a >> count);
         fn dot_pairs(sum: V, a: V, b: V) -> V = {
             let products = integers(a, b, |a, b| (a as i16 as i32 * b as i16 as i32).wrapping_add((a >> 16) * (b >> 16)));

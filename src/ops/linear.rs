@@ -94,6 +94,11 @@ impl Linear {
         }
     }
 
+    pub fn blocks(&self) -> Option<&Blocks> {
+        let Engine::Prepared(prepared, ..) = &self.engine else { return None };
+        prepared.first().as_blocks()
+    }
+
     pub fn multiply_bits(&self) -> u32 {
         match &self.engine {
             Engine::Prepared(prepared, ..) => prepared.multiply_bits(),

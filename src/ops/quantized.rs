@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::formats::Products;
 use crate::formats::layer::Layer;
 use crate::levels::Level;
-use crate::os::{Threads, with_staging};
+use crate::os::{Scratch, Threads, with_staging};
 use crate::pack::Operands;
-use crate::pack::quantize::{Range, rows_at_once};
-use crate::tasks::{Outputs, Path};
+use crate::pack::quantize::{QUANTIZING_CYCLES, Range, SharedRange, rows_at_once};
+use crate::tasks::{Outputs, Path, share_ranges, share_rows};
 use crate::view::{Element, Layout, Matrix, MatrixMut, Unaligned, blocks};
 
 /// How an integer layer gets its input's scale and zero point.
@@ -25,10 +25,10 @@ pub enum InputQuantization {
     PerTensor,
 }
 
-/// The scale and zero point of some rows' finite values, together.
-pub fn range_of(level: &Level, rows: &Matrix) -> (f32, i32) {
+/// The range of some rows' finite values, together.
+pub fn range_of(level: &Level, rows: &Matrix) -> Range {
     let rows = (0..rows.rows).map(|row| Unaligned::slice(rows.line(row)));
-    rows.fold(Range::default(), |range, row| level.pack.quantizers.extend_to_finite(range, row)).scale_and_zero_point()
+    rows.fold(Range::default(), |range, row| level.pack.quantizers.extend_to_finite(range, row))
 }
 
 /// Rounds floats to u8, with `shared` terms or else with each row's own, which `record` is told. It is told the scale
@@ -83,29 +83,38 @@ pub fn run_floats(
     input: &Matrix,
     mut output: MatrixMut,
 ) -> Result<Path> {
-    let shared = (mode == InputQuantization::PerTensor).then(|| range_of(prepared.level, input));
+    let (level, columns, mut shared) = (prepared.level, input.columns, None);
+    let cycles = |rows: usize| rows as f32 * columns as f32 * QUANTIZING_CYCLES;
+    if mode == InputQuantization::PerTensor {
+        let range = SharedRange::default();
+        let include = |rows, _: Scratch| range.include(range_of(level, &input.block(rows, 0..columns)));
+        share_ranges(threads, cycles(input.rows) / 4.0, input.rows, &include)?;
+        shared = Some(range.into_range().scale_and_zero_point());
+    }
     // An odd number of cache lines keeps the rows in different sets.
-    let (stride, mut path) = (input.columns.next_multiple_of(64) | 64, Ok("empty"));
+    let stride = columns.next_multiple_of(64) | 64;
     with_staging(|mut staging| {
         let most = rows_at_once(stride).min(input.rows);
         let (bytes, scales, zero_points) =
             (staging.take::<u8>(most * stride), staging.take::<f32>(most), staging.take::<i32>(most));
-        blocks(0..input.rows, most).all(|rows| {
-            let layout = Layout::new(Element::U8, true, [rows.len(), input.columns], stride);
-            let record = |row: usize, terms| (scales[row], zero_points[row]) = terms;
-            quantize(
-                prepared.level,
-                &input.block(rows.clone(), 0..input.columns),
-                shared,
-                &mut MatrixMut::new(&mut *bytes, layout),
-                record,
-            );
+        blocks(0..input.rows, most).try_fold("empty", |_, rows| {
+            let (input, count) = (input.block(rows.clone(), 0..columns), rows.len());
+            let layout = Layout::new(Element::U8, true, [count, columns], stride);
+            let staged = [
+                MatrixMut::new(&mut *bytes, layout),
+                MatrixMut::words(&mut *scales, [count, 1], 1),
+                MatrixMut::words(&mut *zero_points, [count, 1], 1),
+            ];
+            share_rows(threads, cycles(count), staged, &|rows, [mut bytes, mut scales, mut zero_points], _| {
+                quantize(level, &input.block(rows, 0..columns), shared, &mut bytes, |row, (scale, zero_point)| {
+                    scales.fill_line(row, |line| line[0] = Unaligned::new(scale));
+                    zero_points.fill_line(row, |line| line[0] = Unaligned::new(zero_point));
+                })
+            })?;
             let dynamic =
                 Dynamic { scales: Unaligned::slice(scales), zero_points: Unaligned::slice(zero_points), totals };
             let output = output.reborrow().block(rows, 0..layer.channels);
-            path = run_integers(prepared, threads, layer, &dynamic, &Matrix::new(&*bytes, layout), output);
-            path.is_ok()
+            run_integers(prepared, threads, layer, &dynamic, &Matrix::new(&*bytes, layout), output)
         })
-    })?;
-    path
+    })?
 }

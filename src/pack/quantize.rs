@@ -3,11 +3,13 @@
 use crate::isa::{Isa, kernel};
 use crate::os::SCRATCH_BYTES;
 use crate::view::Unaligned;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-type Floats<'a> = &'a [Unaligned<f32>];
+pub type Floats<'a> = &'a [Unaligned<f32>];
+pub type Bytes<'a> = &'a mut [Unaligned<u8>];
 
-/// The bytes that follow a group's i8: its scale, and its negated sum, both as f32.
-pub const GROUP_TERMS: usize = 8;
+/// What rounding one input costs, in cycles.
+pub const QUANTIZING_CYCLES: f32 = 0.75;
 
 /// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the weights.
 pub fn rows_at_once(row_bytes: usize) -> usize {
@@ -22,9 +24,7 @@ pub struct Quantizers {
     pub non_saturating_scale: fn(Floats) -> f32,
     /// Rounds a row to u8, with a scale and a zero point that cover its finite values. NaN gives the zero point, and
     /// infinities saturate. Returns whether the scale and all the values are finite.
-    pub to_unsigned: fn(Floats, (f32, i32), &mut [Unaligned<u8>]) -> bool,
-    /// Rounds each 16, or each 32, of a row to i8 with a scale of their own. Groups past the row's end are zeros.
-    pub to_groups: fn(Floats, usize, &mut [u8]),
+    pub to_unsigned: fn(Floats, (f32, i32), Bytes) -> bool,
 }
 
 impl Quantizers {
@@ -37,10 +37,6 @@ impl Quantizers {
                 extend: |range, row| kernel!(S::assume(), extend(range, row)),
                 non_saturating_scale: |row| kernel!(S::assume(), non_saturating_scale(row)),
                 to_unsigned: |row, terms, to| kernel!(S::assume(), to_unsigned(row, terms, to)),
-                to_groups: |row, size, to| match size {
-                    16 => kernel!(S::assume(), to_groups::<S, 16>(S::assume(), row, to)),
-                    _ => kernel!(S::assume(), to_groups::<S, 32>(S::assume(), row, to)),
-                },
             }
         }
     }
@@ -80,8 +76,25 @@ impl Range {
     }
 }
 
+/// A range that several threads widen.
+#[derive(Default)]
+pub struct SharedRange([AtomicI32; 2]);
+
+impl SharedRange {
+    pub fn include(&self, Range(sizes): Range) {
+        for (own, size) in self.0.iter().zip(sizes) {
+            own.fetch_max(size, Relaxed);
+        }
+    }
+
+    pub fn into_range(self) -> Range {
+        Range(self.0.map(AtomicI32::into_inner))
+    }
+}
+
+/// The scale that brings a size to 127. It is NaN if that size is not finite.
 #[inline(always)]
-fn symmetric_scale(largest: f32) -> f32 {
+pub fn symmetric_scale(largest: f32) -> f32 {
     if largest.is_finite() { covering(largest / 127.0) } else { f32::NAN }
 }
 
@@ -126,7 +139,7 @@ fn non_saturating_scale(row: Floats) -> f32 {
 }
 
 #[inline(always)]
-fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: &mut [Unaligned<u8>]) -> bool {
+fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: Bytes) -> bool {
     /// No finite value is so many steps from zero.
     const BEYOND: f32 = 512.0;
     let mut is_finite = !scale.is_nan();
@@ -137,39 +150,4 @@ fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: &mut [Unaligned
         *to = Unaligned::new(nearest(steps).wrapping_add(zero_point).clamp(0, 255) as u8);
     }
     is_finite
-}
-
-#[inline(always)]
-fn to_groups<S: Isa, const SIZE: usize>(isa: S, row: Floats, to: &mut [u8]) {
-    let (whole, rest) = row.as_chunks::<SIZE>();
-    let mut last = [Unaligned::new(0.0); SIZE];
-    last[..rest.len()].copy_from_slice(rest);
-    let zeros = [Unaligned::new(0.0); SIZE];
-    for (number, to) in to.chunks_exact_mut(SIZE + GROUP_TERMS).enumerate() {
-        let group = whole.get(number).unwrap_or(if number == whole.len() { &last } else { &zeros });
-        let mut largest = 0;
-        for value in group {
-            largest = largest.max(value.get().to_bits() as i32 & i32::MAX);
-        }
-        let scale = symmetric_scale(f32::from_bits(largest as u32));
-        // Results are lifted by 128 to share the saturation of u8, and flipped back.
-        let (mut lifted, mut sum) = ([isa.zero(); 8], isa.zero());
-        for vector in 0..SIZE.div_ceil(S::LANES) {
-            // SAFETY: no ISA has more lanes than a group has elements.
-            let values = unsafe { isa.load(group.as_ptr().add(vector * S::LANES)) };
-            let rounded = isa.round_to_i32(isa.div_f32(values, isa.splat_f32(scale)));
-            let rounded = isa.min_i32(isa.max_i32(rounded, isa.splat(-127i32 as u32)), isa.splat(127));
-            (lifted[vector], sum) = (isa.add_i32(rounded, isa.splat(128)), isa.add_i32(sum, rounded));
-        }
-        for part in 0..SIZE.div_ceil(S::BYTES) {
-            let bytes =
-                isa.narrow_to_u8([lifted[4 * part], lifted[4 * part + 1], lifted[4 * part + 2], lifted[4 * part + 3]]);
-            // SAFETY: no more is written than the group's bytes.
-            unsafe {
-                isa.store_up_to(to.as_mut_ptr().add(part * S::BYTES), isa.xor(bytes, isa.splat(0x8080_8080)), SIZE)
-            };
-        }
-        let total = isa.sum_lanes::<crate::isa::Pairs>([sum; 4])[0] as i32;
-        to[SIZE..].copy_from_slice([scale, -total as f32].map(f32::to_ne_bytes).as_flattened());
-    }
 }

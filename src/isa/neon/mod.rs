@@ -4,7 +4,7 @@ mod instructions;
 mod micro_kernel;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
-use instructions::{fcvtl, sdot, usdot};
+use instructions::{fcvtl, sdot, sdot_lane, usdot, usdot_lane};
 use std::arch::aarch64::*;
 
 features!(plain, is_aarch64_feature_detected, "neon");
@@ -53,6 +53,14 @@ static KEPT_LANES: [([u8; 16], [u16; 4], usize); 16] = {
     table
 };
 
+#[inline]
+#[target_feature(enable = "neon")]
+fn pinned(mut vector: V) -> V {
+    // SAFETY: no instruction is emitted.
+    unsafe { std::arch::asm!("/* {0:v} */", inout(vreg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     type Vector = V;
     type Base = Neon<PLAIN>;
@@ -89,6 +97,8 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn splat(word: u32) -> V = vdupq_n_u32(word).cast();
         fn splat_u16(half: u16) -> V = vdupq_n_u16(half).cast();
         fn and(a: V, b: V) -> V = vandq_s32(a, b);
+        fn or(a: V, b: V) -> V = vorrq_s32(a, b);
+        fn pin(a: V) -> V = pinned(a);
         fn xor(a: V, b: V) -> V = veorq_s32(a, b);
         fn add_i16(a: V, b: V) -> V = vaddq_s16(a.cast(), b.cast()).cast();
         fn add_i32(a: V, b: V) -> V = vaddq_s32(a, b);
@@ -97,6 +107,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn max_i32(a: V, b: V) -> V = vmaxq_s32(a, b);
         fn at_least_u16(a: V, limit: u16) -> u32 =
             vaddvq_u16(vandq_u16(vcgeq_u16(a.cast(), vdupq_n_u16(limit)), [1u16, 2, 4, 8, 16, 32, 64, 128].cast())).into();
+        fn shift_left_i32(a: V, count: u32) -> V = vshlq_s32(a, vdupq_n_s32(count as i32));
         fn shift_right_i32(a: V, count: u32) -> V = vshlq_s32(a, vdupq_n_s32(-(count as i32)));
         fn dot_pairs(sum: V, a: V, b: V) -> V = {
             let (a, b) = (a.cast(), b.cast());
@@ -206,6 +217,18 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
                 vpaddq_f32(vpaddq_f32(a.cast(), b.cast()), vpaddq_f32(c.cast(), d.cast())).cast()
             } else {
                 vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d)).cast()
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, _is_wide: bool, words: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four words are readable.
+        unsafe {
+            match LEVEL {
+                PLAIN => self.dot_bytes(sum, quants, self.splat_word::<WORD>(words)),
+                DOTPROD => sdot_lane::<WORD>(sum, quants, self.load(words)),
+                _ => usdot_lane::<WORD>(sum, quants, self.load(words)),
             }
         }
     }

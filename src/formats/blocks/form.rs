@@ -1,0 +1,88 @@
+//! What the kernels know of a type of blocks, beside how to unpack it.
+
+/// The weights in a block of GGUF's plain types, and in one of its K-quants.
+const FLAT_BLOCK: usize = 32;
+pub const NESTED_BLOCK: usize = 256;
+
+/// The bytes that follow each sub-block of a quantized row, and those that follow each group. `input` describes them.
+pub const SUB_BLOCK_TERMS: usize = 8;
+pub const GROUP_TERMS: usize = 4;
+
+/// A weight is `scale * multiple * (quant - centre) + offset`. A block has one scale, and each of its sub-blocks has a
+/// multiple and an offset. Only a nested type has multiples other than 1.
+#[derive(Clone, Copy)]
+pub struct Form {
+    /// The weights in a block: a power of two from 16 to 256.
+    pub block: usize,
+    /// The inputs that are rounded with one scale. It divides the block.
+    pub group: usize,
+    /// 16 or 32. It is the group, unless the type is nested.
+    pub sub_block: usize,
+    /// A block's bytes as runs of fields: the size of a field, which is 1, 2 or 4, and how many follow each other.
+    pub fields: [(usize, usize); 3],
+    /// Quants are signed bytes. Otherwise they are unsigned, and `|quant - centre| * sub_block` is at most 512, so that
+    /// half a sub-block's products fit in 16 bits.
+    pub is_wide: bool,
+    pub centre: i32,
+    pub has_offsets: bool,
+}
+
+impl Form {
+    /// Blocks of 32 weights.
+    pub const fn flat(fields: [(usize, usize); 3]) -> Form {
+        let block = FLAT_BLOCK;
+        Form { block, group: block, sub_block: block, fields, is_wide: false, centre: 0, has_offsets: false }
+    }
+
+    /// Blocks of 256 weights, in sub-blocks of this size.
+    pub const fn nested(sub_block: usize, fields: [(usize, usize); 3]) -> Form {
+        Form { block: NESTED_BLOCK, group: NESTED_BLOCK, sub_block, ..Form::flat(fields) }
+    }
+
+    pub const fn centred(self, centre: i32) -> Form {
+        Form { centre, ..self }
+    }
+
+    pub const fn wide(self) -> Form {
+        Form { is_wide: true, ..self }
+    }
+
+    pub const fn with_offsets(self) -> Form {
+        Form { has_offsets: true, ..self }
+    }
+
+    #[inline(always)]
+    pub const fn is_nested(&self) -> bool {
+        self.group == NESTED_BLOCK
+    }
+
+    /// The sub-blocks in a group.
+    #[inline(always)]
+    pub const fn sub_blocks(&self) -> usize {
+        self.group >> self.sub_block.trailing_zeros()
+    }
+
+    /// The groups in a depth that is whole groups.
+    #[inline(always)]
+    pub const fn groups(&self, k: usize) -> usize {
+        k >> self.group.trailing_zeros()
+    }
+
+    #[inline(always)]
+    pub const fn block_bytes(&self) -> usize {
+        let [first, second, third] = self.fields;
+        first.0 * first.1 + second.0 * second.1 + third.0 * third.1
+    }
+
+    /// The bytes of so many weights, rounded down.
+    #[inline(always)]
+    pub const fn weight_bytes(&self, count: usize) -> usize {
+        (count * self.block_bytes()) >> self.block.trailing_zeros()
+    }
+
+    /// The bytes of a quantized row, for a depth that is whole groups.
+    #[inline(always)]
+    pub const fn input_bytes(&self, k: usize) -> usize {
+        self.groups(k) * (self.group + self.sub_blocks() * SUB_BLOCK_TERMS + GROUP_TERMS)
+    }
+}

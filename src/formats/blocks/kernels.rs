@@ -1,0 +1,210 @@
+//! One level's table of kernels for blocks. Each checks its sizes, and then works on pointers.
+
+use super::form::Form;
+use super::input::quantize;
+use super::lanes::Unpack;
+use super::micro_kernel::{Operands, Prefetch, add_product, tile_panels};
+use super::types::EachType;
+use super::unpacked::{Unpacked, unpack};
+use crate::epilogue;
+use crate::isa::{Isa, kernel, not_unrolled, with_const};
+use crate::pack::quantize::{Bytes, Floats};
+use crate::view::Matrix;
+
+/// The most rows that read the packed panels.
+pub const PACKED_ROWS: usize = 2;
+
+/// How far beyond the next block those rows prefetch each panel. Much further is slower.
+const PREFETCH_BYTES: usize = 512;
+
+/// The weights of as many panels as the accumulator tile has, over a depth of whole blocks.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub form: &'a Form,
+    pub k: usize,
+    pub bytes: &'a [u8],
+    /// The bytes from one panel to the next.
+    pub stride: usize,
+}
+
+/// The f32 sums of some rows, with a vector for each of those panels.
+pub struct Sums<'a> {
+    pub values: &'a mut [u32],
+    /// The sums from row to row, and from panel to panel.
+    pub strides: [usize; 2],
+}
+
+pub struct Kernels {
+    /// The output channels in a panel.
+    pub lanes: usize,
+    /// The panels across the accumulator tile.
+    pub tile_panels: usize,
+    /// Rounds a row into whole groups, as many as there is room for.
+    pub quantize: fn(&Form, Floats, Bytes),
+    /// Adds the product of unpacked panels and some quantized rows to their sums. Meanwhile it prefetches the packed
+    /// panels that come last. There are more than `PACKED_ROWS` rows, if the types have `multiply_packed`.
+    pub multiply: fn(&Panels, &Matrix, Sums, &Panels),
+    pub types: EachType,
+    pub epilogue: epilogue::Kernels,
+}
+
+/// What differs from type to type.
+pub struct TypeKernels {
+    /// Unpacks the panels, one after the other.
+    pub unpack: fn(&Panels, &mut [u8]),
+    /// Adds the product of packed panels and up to `PACKED_ROWS` quantized rows to their sums. The portable level has none, since its
+    /// arithmetic hides the unpacking.
+    pub multiply_packed: Option<fn(&Panels, &Matrix, Sums)>,
+}
+
+const fn is_portable<S: Isa>() -> bool {
+    S::LANES == 4 && !S::BY_ELEMENT
+}
+
+/// The most rows of the accumulator tile. Moving the signs of wide quants takes four more of AVX2's registers.
+const fn mr<S: Isa>(is_wide: bool) -> usize {
+    match S::LANES {
+        _ if is_portable::<S>() => 1,
+        4 => 4,
+        8 if is_wide && S::PAIRS_SATURATE => 4,
+        _ => 6,
+    }
+}
+
+impl Kernels {
+    /// # Safety
+    /// The result is used only on a CPU that has `S`.
+    pub const unsafe fn of<S: Isa>() -> Kernels {
+        // SAFETY: these run only through the result, and so on a CPU that has `S`.
+        unsafe {
+            Kernels {
+                lanes: S::LANES,
+                tile_panels: tile_panels::<S>(),
+                quantize: |form, row, to| {
+                    let isa = S::assume();
+                    with_const!(SIZE = form.sub_block, [16, 32] if true, kernel!(isa, quantize::<S, SIZE>(isa, form, row, to)))
+                },
+                multiply: |panels, input, sums, next| multiply(S::assume(), panels, input, sums, next),
+                types: EachType::of::<S>(),
+                epilogue: epilogue::Kernels::of::<S::Base>(),
+            }
+        }
+    }
+}
+
+impl TypeKernels {
+    /// # Safety
+    /// The result is used only on a CPU that has `S`.
+    pub const unsafe fn of<S: Isa, T: Unpack>() -> TypeKernels {
+        // SAFETY: these run only through the result, and so on a CPU that has `S`.
+        unsafe {
+            TypeKernels {
+                unpack: |panels, to| kernel!(S::assume(), unpack_panels::<S, T>(S::assume(), panels, to)),
+                multiply_packed: match is_portable::<S>() {
+                    true => None,
+                    false => Some(|panels, input, sums| multiply_packed::<S, T>(S::assume(), panels, input, sums)),
+                },
+            }
+        }
+    }
+}
+
+impl Panels<'_> {
+    #[inline(always)]
+    fn check<S: Isa>(&self, form: &Form) {
+        assert!(self.k < 1 << 24 && self.k & (form.block - 1) == 0 && self.stride <= self.bytes.len());
+        assert!((tile_panels::<S>() - 1) * self.stride + form.weight_bytes(self.k) * S::LANES <= self.bytes.len());
+    }
+
+    /// The operands of a product with these panels, which are in this form.
+    #[inline(always)]
+    fn operands<S: Isa>(&self, form: &Form, input: &Matrix, Sums { values, strides }: Sums) -> Operands {
+        self.check::<S>(form);
+        assert!(input.row_major && input.rows > 0 && input.line_bytes() >= form.input_bytes(self.k));
+        assert!(strides[0].max(strides[1]).max(input.rows) < 1 << 24);
+        assert!((input.rows - 1) * strides[0] + (tile_panels::<S>() - 1) * strides[1] + S::LANES <= values.len());
+        Operands {
+            groups: form.groups(self.k),
+            weights: self.bytes.as_ptr(),
+            panel_stride: self.stride,
+            input: input.as_ptr(),
+            input_stride: input.stride,
+            sums: values.as_mut_ptr().cast(),
+            sums_strides: [4 * strides[0], 4 * strides[1]],
+        }
+    }
+}
+
+#[inline(always)]
+fn unpack_panels<S: Isa, T: Unpack>(isa: S, panels: &Panels, to: &mut [u8]) {
+    let form = T::form(panels.form);
+    let stride = form.unpacked().weight_bytes(panels.k) * S::LANES;
+    panels.check::<S>(&form);
+    assert!(to.len() >= tile_panels::<S>() * stride);
+    for panel in 0..not_unrolled(tile_panels::<S>()) {
+        // SAFETY: both were just seen to have this panel, at this depth.
+        unsafe {
+            let (from, to) = (panels.bytes.as_ptr().add(panel * panels.stride), to.as_mut_ptr().add(panel * stride));
+            unpack::<S, T>(isa, form, form.groups(panels.k), from, to)
+        }
+    }
+}
+
+#[inline(always)]
+fn multiply_packed<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums) {
+    with_const!(ROWS = input.rows, [1, 2] if true, kernel!(isa, {
+        let form = T::form(panels.form);
+        let operands = panels.operands::<S>(&form, input, sums);
+        // A block is not read in order, so all of it must have arrived.
+        let next = operands.weights.wrapping_add(form.block_bytes() * S::LANES + PREFETCH_BYTES);
+        let ahead = Prefetch { next, panel_stride: panels.stride, step: form.weight_bytes(form.sub_block * S::LANES) };
+        // SAFETY: the operands were just checked, and have these rows.
+        unsafe { add_product::<S, T, ROWS>(isa, form, operands, ahead) }
+    }))
+}
+
+/// Chooses the micro-kernels. With a dot product of bytes, wide quants need none of their own.
+fn multiply<S: Isa>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &Panels) {
+    macro_rules! of_shape {
+        ($nested:literal, $sub_block:literal) => {
+            if const { S::PAIRS_SATURATE } && panels.form.is_wide {
+                multiply_tiles::<S, Unpacked<$nested, true, $sub_block>>(isa, panels, input, sums, next)
+            } else {
+                multiply_tiles::<S, Unpacked<$nested, false, $sub_block>>(isa, panels, input, sums, next)
+            }
+        };
+    }
+    match (panels.form.is_nested(), panels.form.sub_block) {
+        (false, 16) => of_shape!(false, 16),
+        (false, _) => of_shape!(false, 32),
+        (true, 16) => {
+            assert!(!panels.form.is_wide, "no type is of this shape");
+            multiply_tiles::<S, Unpacked<true, false, 16>>(isa, panels, input, sums, next)
+        }
+        (true, _) => of_shape!(true, 32),
+    }
+}
+
+fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &Panels) {
+    let (layer, form, most) = (panels.form, T::form(panels.form), mr::<S>(T::FORM.is_wide));
+    let mut operands = panels.operands::<S>(&form, input, sums);
+    let (tiles, sub_blocks) = (input.rows.div_ceil(most), operands.groups * form.sub_blocks());
+    let step = (next.form.weight_bytes(next.k) * S::LANES).div_ceil((tiles * sub_blocks).max(1));
+    let mut ahead = Prefetch { next: next.bytes.as_ptr(), panel_stride: next.stride, step };
+    let mut left = input.rows;
+    while left > 0 {
+        // The last rows make two even tiles, so that neither is very short.
+        let rows = if left <= most { left } else { most.min(left.div_ceil(2)) };
+        let own = (&operands, &ahead);
+        with_const!(
+            ROWS = rows,
+            [1, 2, 3, 4, 5, 6] if ROWS <= mr::<S>(T::FORM.is_wide) && (ROWS > 1 || is_portable::<S>()),
+            // SAFETY: the operands were checked, and these are among their rows.
+            kernel!(isa, unsafe { add_product::<S, T, ROWS>(isa, T::form(layer), *own.0, *own.1) })
+        );
+        operands.input = operands.input.wrapping_add(rows * operands.input_stride);
+        operands.sums = operands.sums.wrapping_add(rows * operands.sums_strides[0]);
+        ahead.next = ahead.next.wrapping_add(sub_blocks * step);
+        left -= rows;
+    }
+}

@@ -1,0 +1,225 @@
+//! The micro-kernel of every type of blocks. One row or two read the packed panels, and more rows read unpacked ones.
+//! Both are this code, so a row's result does not depend on the rows beside it.
+//!
+//! Each sub-block's products are summed exactly, starting from the term that takes the centre away. A nested type adds
+//! those sums up, times their multiples. At the end of a group the total becomes real, and joins the f32 sums in memory.
+
+use super::form::{Form, GROUP_TERMS, SUB_BLOCK_TERMS};
+use super::lanes::{Block, Unpack};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, sums_in_pairs};
+use crate::isa::{Isa, in_register, not_unrolled, prefetch};
+use crate::os::CACHE_LINE;
+
+const MOST_PANELS: usize = 4;
+
+/// The panels across the accumulator tile.
+pub const fn tile_panels<S: Isa>() -> usize {
+    if S::LANES == 4 { MOST_PANELS } else { 2 }
+}
+
+type Tile<S, const ROWS: usize> = [[<S as Isa>::Vector; MOST_PANELS]; ROWS];
+
+/// The packed weights that will be needed next. With each sub-block, `step` bytes of each panel are prefetched.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    pub next: *const u8,
+    pub panel_stride: usize,
+    pub step: usize,
+}
+
+impl Prefetch {
+    #[inline(always)]
+    fn advance<S: Isa>(&mut self) {
+        let mut offset = 0;
+        while offset < self.step {
+            for panel in 0..tile_panels::<S>() {
+                prefetch(self.next.wrapping_add(panel * self.panel_stride + offset));
+            }
+            offset += CACHE_LINE;
+        }
+        self.next = self.next.wrapping_add(self.step);
+    }
+}
+
+/// The operands of one call. Strides are in bytes.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    pub groups: usize,
+    pub weights: *const u8,
+    pub panel_stride: usize,
+    pub input: *const u8,
+    pub input_stride: usize,
+    pub sums: *mut u8,
+    /// From row to row, and from panel to panel.
+    pub sums_strides: [usize; 2],
+}
+
+/// Adds the product of `ROWS` quantized rows and `tile_panels` panels to their f32 sums.
+///
+/// # Safety
+/// The panels and the rows have the groups in this form, which is `T`'s. Each row has a vector of sums for each panel.
+#[inline(always)]
+pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
+    isa: S,
+    form: Form,
+    operands: Operands,
+    mut ahead: Prefetch,
+) {
+    let (is_nested, zeros) = (const { T::FORM.is_nested() }, [[isa.zero(); MOST_PANELS]; ROWS]);
+    let mut group =
+        Group { isa, form, operands, cursor: Cursor::new(operands.weights), rows: [operands.input; ROWS], position: 0 };
+    for row in 0..ROWS {
+        group.rows[row] = in_register(operands.input.wrapping_add(row * operands.input_stride));
+    }
+    let mut totals: Tile<S, ROWS> = zeros;
+    let mut totals = &raw mut totals;
+    if is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS {
+        // Left to the compiler, totals that do not fit in registers would push the other sums out too.
+        totals = in_register(totals.cast()).cast_mut().cast();
+    }
+    // A full tile has no registers to spare for the offsets' products, so they get a loop of their own.
+    let offsets_apart = is_nested && T::IS_UNPACKED;
+    // SAFETY: the loops pass once over the groups, and ask only for their sub-blocks. `totals` is the tile above.
+    unsafe {
+        for _ in 0..operands.groups {
+            let mut offsets = zeros;
+            for_each_sub_block!(sub_block in T, unrolled if ROWS == 1 && S::LANES < 16, {
+                ahead.advance::<S>();
+                group.add_sub_block::<T>(&mut *totals, sub_block);
+                if form.has_offsets && is_nested && !offsets_apart {
+                    group.add_offsets::<T>(&mut offsets, sub_block);
+                }
+            });
+            if !form.has_offsets {
+                group.finish::<T>(&mut *totals, None);
+            } else {
+                if const { T::IS_UNPACKED || !T::FORM.is_nested() } {
+                    for sub_block in 0..if is_nested { not_unrolled(form.sub_blocks()) } else { 1 } {
+                        group.add_offsets::<T>(&mut offsets, sub_block);
+                    }
+                }
+                group.finish::<T>(&mut *totals, Some(&offsets));
+            }
+            group.position += form.input_bytes(form.group);
+            group.cursor.next_group::<S>(&form);
+        }
+    }
+}
+
+/// One group of the panels and of the rows. Its methods are safe if it exists, and has the sub-block that they are given.
+struct Group<S, const ROWS: usize> {
+    isa: S,
+    form: Form,
+    operands: Operands,
+    cursor: Cursor,
+    rows: [*const u8; ROWS],
+    /// The group's first byte in each row.
+    position: usize,
+}
+
+impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
+    #[inline(always)]
+    unsafe fn block(&self, panel: usize) -> Block<S> {
+        // SAFETY: each panel has the group's block.
+        unsafe { Block::new(self.isa, self.form, self.cursor.block.add(panel * self.operands.panel_stride)) }
+    }
+
+    /// The byte `at` of a row's sub-block, where its terms follow its inputs.
+    #[inline(always)]
+    fn input(&self, row: usize, sub_block: usize, at: usize) -> *const u8 {
+        self.rows[row].wrapping_add(self.position + sub_block * (self.form.sub_block + SUB_BLOCK_TERMS) + at)
+    }
+
+    /// The totals are i32 if the sums are pairs, and otherwise f32.
+    #[inline(always)]
+    unsafe fn add_sub_block<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, sub_block: usize) {
+        let (isa, size, is_nested) = (self.isa, self.form.sub_block, const { T::FORM.is_nested() });
+        // Knowing this alignment, the compiler folds each step's place into constants.
+        let first = (self.cursor.at + sub_block * size) / 16 * 16;
+        let mut sums = [[isa.zero(); MOST_PANELS]; ROWS];
+        macro_rules! steps {
+            ($at:literal: $($word:literal),+) => {$(
+                let mut weights = [isa.zero(); MOST_PANELS];
+                for panel in 0..tile_panels::<S>() {
+                    weights[panel] = quants::<S, T>(self.block(panel), first | ($at + 4 * $word));
+                }
+                for row in 0..ROWS {
+                    for panel in 0..tile_panels::<S>() {
+                        let (sum, inputs) = (sums[row][panel], self.input(row, sub_block, $at));
+                        sums[row][panel] = isa.pin(isa.dot_quants::<$word>(sum, weights[panel], T::FORM.is_wide, inputs));
+                    }
+                }
+            )+};
+        }
+        // SAFETY: each row has the sub-block's inputs, and its first term.
+        unsafe {
+            for row in 0..ROWS {
+                sums[row] = [isa.splat_word::<0>(self.input(row, sub_block, size)); MOST_PANELS];
+            }
+            steps!(0: 0, 1, 2, 3);
+            if const { T::FORM.sub_block > 16 } && size > 16 {
+                steps!(16: 0, 1, 2, 3);
+            }
+            for panel in 0..tile_panels::<S>() {
+                let multiple =
+                    if is_nested { multiple::<S, T>(self.block(panel), sub_block) } else { isa.splat_u16(1) };
+                for row in 0..ROWS {
+                    let (total, sum) = (if is_nested { totals[row][panel] } else { isa.zero() }, sums[row][panel]);
+                    totals[row][panel] = isa.pin(match (const { sums_in_pairs::<S>(&T::FORM) }, is_nested) {
+                        (true, _) => isa.dot_pairs(total, sum, multiple),
+                        (false, true) => isa.mul_add_f32(total, isa.i32_to_f32(sum), multiple),
+                        (false, false) => isa.i32_to_f32(sum),
+                    });
+                }
+            }
+        }
+    }
+
+    /// Adds the sub-block's offsets, times the sum of its inputs.
+    #[inline(always)]
+    unsafe fn add_offsets<T: Unpack>(&self, products: &mut Tile<S, ROWS>, sub_block: usize) {
+        let (isa, mut offsets) = (self.isa, [self.isa.zero(); MOST_PANELS]);
+        // SAFETY: that sum is each row's second term.
+        unsafe {
+            for panel in 0..tile_panels::<S>() {
+                offsets[panel] = T::offset(self.block(panel), sub_block).1;
+            }
+            for row in 0..ROWS {
+                let sum = isa.splat_word::<1>(self.input(row, sub_block, self.form.sub_block));
+                for panel in 0..tile_panels::<S>() {
+                    products[row][panel] = match const { T::FORM.is_nested() } {
+                        true => isa.pin(isa.mul_add_f32(products[row][panel], offsets[panel], sum)),
+                        false => isa.mul_f32(offsets[panel], sum),
+                    };
+                }
+            }
+        }
+    }
+
+    /// Adds the group to the f32 sums, and clears its totals.
+    #[inline(always)]
+    unsafe fn finish<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, offsets: Option<&Tile<S, ROWS>>) {
+        let (isa, [row_stride, panel_stride]) = (self.isa, self.operands.sums_strides);
+        let (mut scales, end) = ([isa.zero(); MOST_PANELS], self.form.input_bytes(self.form.group));
+        // SAFETY: each row's group ends with its scale, and the row has sums for each panel.
+        unsafe {
+            for panel in 0..tile_panels::<S>() {
+                scales[panel] = T::scale(self.block(panel)).1;
+            }
+            for row in 0..ROWS {
+                let input_scale = isa.splat_word::<0>(self.input(row, 0, end - GROUP_TERMS));
+                for panel in 0..tile_panels::<S>() {
+                    let total = std::mem::replace(&mut totals[row][panel], isa.zero());
+                    let total = if const { sums_in_pairs::<S>(&T::FORM) } { isa.i32_to_f32(total) } else { total };
+                    let real = match offsets {
+                        Some(offsets) => isa.mul_add_f32(offsets[row][panel], total, scales[panel]),
+                        None => isa.mul_f32(total, scales[panel]),
+                    };
+                    // The input's scale comes last, so that a huge or subnormal one is rounded only once.
+                    let sums = self.operands.sums.add(row * row_stride + panel * panel_stride);
+                    isa.store(sums, isa.mul_add_f32(isa.load(sums), real, input_scale));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The loop nest of one task.
+//!
+//! ```text
+//! for each block of the depth          the rows' part of it stays in L2
+//!   for each tile's worth of panels
+//!     for each KC of that block        unpacked into L1, while the next is prefetched
+//!       for each MR rows               the micro-kernel
+//! ```
+//!
+//! One row or two unpack in registers instead, and read the packed panels from end to end.
+//!
+//! A tile takes its panels from equal parts of the task's, so that it reads several long streams. One core of a Zen 3
+//! gets 1.3 times as much from memory that way as from a single stream.
+
+use super::Blocks;
+use super::kernels::{Kernels, PACKED_ROWS, Panels, Sums};
+use crate::isa::Caches;
+use crate::os::Scratch;
+use crate::view::{Matrix, blocks};
+use std::ops::Range;
+
+/// A multiple of every type's block.
+const KC_UNIT: usize = super::form::NESTED_BLOCK;
+
+impl Blocks {
+    /// Sets f32 sums, in rows of `stride`, to the product of some quantized rows and the panels of whole tiles.
+    pub fn multiply_panels(
+        &self,
+        input: &Matrix,
+        panels: Range<usize>,
+        (sums, stride): (&mut [u32], usize),
+        mut scratch: Scratch,
+    ) {
+        let (form, rows, &Kernels { lanes, tile_panels, .. }) = (&self.form, input.rows, self.kernels);
+        let (tiles, panel_bytes) = (panels.len() / tile_panels, self.row_bytes() * lanes);
+        let packed = |tile: usize, depth: Range<usize>| {
+            let start = (panels.start + tile) * panel_bytes + form.weight_bytes(depth.start) * lanes;
+            Panels { form, k: depth.len(), bytes: &self.panels[start..], stride: tiles * panel_bytes }
+        };
+        let strides = [stride, tiles * lanes];
+        sums[..rows * stride].fill(0);
+        if let Some(multiply_packed) = self.own.multiply_packed
+            && rows <= PACKED_ROWS
+        {
+            for tile in 0..tiles {
+                multiply_packed(&packed(tile, 0..self.k), input, Sums { values: &mut sums[tile * lanes..], strides });
+            }
+            return;
+        }
+        let Caches { l1, l2 } = Caches::get();
+        let kc = (l1 / 2 / self.nr() / KC_UNIT).max(1) * KC_UNIT;
+        let in_l2 = (l2 / 2 / (rows * form.input_bytes(kc))).max(1) * kc;
+        let unpacked = scratch.take::<u8>(form.unpacked().weight_bytes(kc) * self.nr());
+        for block in blocks(0..self.k, in_l2) {
+            for tile in 0..tiles {
+                for depth in blocks(block.clone(), kc) {
+                    let (next_tile, next) = match (depth.end < block.end, tile + 1 < tiles) {
+                        (true, _) => (tile, depth.end),
+                        (false, true) => (tile + 1, block.start),
+                        (false, false) => (0, block.end),
+                    };
+                    (self.own.unpack)(&packed(tile, depth.clone()), unpacked);
+                    let stride = form.unpacked().weight_bytes(depth.len()) * lanes;
+                    (self.kernels.multiply)(
+                        &Panels { form, k: depth.len(), bytes: unpacked, stride },
+                        &input.block(0..rows, form.input_bytes(depth.start)..form.input_bytes(depth.end)),
+                        Sums { values: &mut sums[tile * lanes..], strides },
+                        &packed(next_tile, next..self.k.min(next + kc)),
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Q8_0: an f16 scale, and 32 signed bytes.
+
+use super::*;
+
+pub struct Q8_0;
+
+impl Unpack for Q8_0 {
+    const FORM: Form = Form::flat([(2, 1), (4, 8), NONE]).wide();
+
+    #[inline(always)]
+    fn quants<S: Isa>(block: Block<S>, at: usize) -> Words<S> {
+        block.word(2 + at)
+    }
+
+    #[inline(always)]
+    fn scale<S: Isa>(block: Block<S>) -> Floats<S> {
+        block.f16(0)
+    }
+}
