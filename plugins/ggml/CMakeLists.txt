@@ -21,12 +21,14 @@ endif()
 add_library(ggml-sparq MODULE src/module.cc)
 target_link_libraries(ggml-sparq PRIVATE sparq::ggml_core)
 set_target_properties(ggml-sparq PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# Without optimization, the unused functions of ggml's headers would leave symbols that no host need resolve.
+target_compile_options(ggml-sparq PRIVATE -ffunction-sections)
 # The host may have another sparq, so only the entry point is exported.
 if(APPLE)
   target_link_options(ggml-sparq PRIVATE LINKER:-exported_symbol,_ggml_backend_init,-dead_strip)
 else()
   # `nodelete`: the CPU backend keeps calling the plug-in after `ggml_backend_unload`.
-  target_link_options(ggml-sparq PRIVATE LINKER:--exclude-libs,ALL,--no-undefined,-z,nodelete)
+  target_link_options(ggml-sparq PRIVATE LINKER:--exclude-libs,ALL,--gc-sections,-z,nodelete)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

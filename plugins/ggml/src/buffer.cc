@@ -3,14 +3,13 @@
 #include <cstring>
 #include <deque>
 #include <memory>
-#include <string>
 
+#include "log.h"
 #include "memory.h"
 
 namespace sparq_ggml {
 namespace {
 
-constexpr double kMebibyte = 1 << 20;
 // That of ggml's CPU buffers, one of which holds the tensors.
 constexpr size_t kAlignment = TENSOR_ALIGNMENT;
 
@@ -26,22 +25,6 @@ struct Buffer {
 
 Buffer& state_of(ggml_backend_buffer_t buffer) { return *static_cast<Buffer*>(buffer->context); }
 
-void log_what_was_taken(const std::deque<Weight>& weights) {
-  std::string counts;
-  size_t bytes = 0;
-  for (const BlockType& type : kBlockTypes) {
-    size_t count = 0;
-    for (const Weight& weight : weights) {
-      if (&weight.type() != &type) continue;
-      count++;
-      bytes += weight.bytes();
-    }
-    if (count) counts += (counts.empty() ? "" : ", ") + std::to_string(count) + " " + type.name;
-  }
-  host.ggml_log_internal(GGML_LOG_LEVEL_INFO, "sparq %s took %zu weights (%s; %.1f MiB) at the level %s\n",
-                         sparq_version(), weights.size(), counts.c_str(), bytes / kMebibyte, sparq_isa());
-}
-
 ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   const BlockType* type = find_block_type(tensor->type);
   const bool empty = tensor->ne[0] * tensor->ne[1] * tensor->ne[2] * tensor->ne[3] == 0;
@@ -52,7 +35,7 @@ ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   try {
     Buffer& state = state_of(buffer);
     tensor->extra = &state.weights.emplace_back(*tensor, *type, [&state] {
-      if (++state.prepared == state.weights.size()) log_what_was_taken(state.weights);
+      if (++state.prepared == state.weights.size()) log_weights(state.weights);
     });
     return GGML_STATUS_SUCCESS;
   } catch (const std::bad_alloc&) {
@@ -125,7 +108,7 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t, size_t size) {
   host.ggml_log_internal(GGML_LOG_LEVEL_ERROR,
                          "sparq is out of memory for %.1f MiB of weights. With repacking off (--no-repack), they are "
                          "read from the file instead.\n",
-                         size / kMebibyte);
+                         mebibytes(size));
   return nullptr;
 }
 

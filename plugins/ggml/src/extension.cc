@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "attention.h"
 #include "buffer.h"
 #include "products.h"
 
@@ -84,14 +85,15 @@ class Extension : public ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits 
     if (only_views(node->op)) return nullptr;
     const bool product = takes_product(*node);
     expose_weights(*node, product ? 1 : 0);
-    return product ? this : nullptr;
+    return product || takes_attention(*node) ? this : nullptr;
   }
 
   // ggml plans its usual work buffer, so that it can still compute a node that sparq turns down.
   bool work_size(int, const ggml_tensor*, size_t&) override { return false; }
 
   bool compute_forward(ggml_compute_params* params, ggml_tensor* node) override {
-    if (!wants_reference(*params, 0) && run_product(*params, *node)) return true;
+    const auto run = node->op == GGML_OP_FLASH_ATTN_EXT ? run_attention : run_product;
+    if (!wants_reference(*params, 0) && run(*params, *node)) return true;
     expose_weights(*node, 0);
     return false;
   }
