@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def race(stock: Any, ours: Any, feeds: list[dict[str, Any]], tolerance: float, s
     for feed in feeds:
         expected = stock.run(None, feed)[0]
         np.testing.assert_allclose(ours.run(None, feed)[0], expected, rtol=0, atol=tolerance * np.abs(expected).max())
-        theirs, own = least_times([lambda: stock.run(None, feed), lambda: ours.run(None, feed)], seconds)
+        theirs, own = least_times([partial(session.run, None, feed) for session in (stock, ours)], seconds)
         gains.append(theirs / own)
     return gains
 

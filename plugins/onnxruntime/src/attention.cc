@@ -25,7 +25,7 @@ View logits_of_other_channels(const Call& call, const View& q, const View& k, fl
 }  // namespace
 
 Buffer::Buffer(Shape sizes) : Buffer(nullptr, std::move(sizes)) {
-  const std::shared_ptr<float[]> memory = scratch<float>(element_count(shape));
+  const auto memory = scratch<float>(element_count(shape));
   data = writable = memory.get();
   storage = memory;
 }

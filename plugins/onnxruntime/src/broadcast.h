@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <memory>
 
 #include "pool.h"
 
@@ -19,12 +18,6 @@ Shape broadcast(const Shape& shape, const Shape& other, const char* name);
 Shape broadcast_strides(const Shape& shape, size_t rank);
 // The offset of the element with this row-major index in `shape`, under the first of these strides.
 int64_t offset_of(int64_t index, const Shape& shape, const Shape& strides);
-
-// Memory that is not initialized.
-template <typename T>
-std::unique_ptr<T[]> scratch(int64_t count) {
-  return std::unique_ptr<T[]>(new T[count]);
-}
 
 // An operand of an element-wise loop. Its strides count elements, and there is one for each axis of the loop.
 template <typename T>

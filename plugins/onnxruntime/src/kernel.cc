@@ -32,7 +32,7 @@ bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
 void keep_apart(Tensor& input, const void* output, size_t bytes) {
   const size_t input_bytes = input.count * element_bytes(input.type);
   if (!overlap(input.data, input_bytes, output, bytes)) return;
-  std::shared_ptr<char[]> storage(new char[input_bytes]);
+  auto storage = scratch<char>(input_bytes);
   input.data = std::memcpy(storage.get(), input.data, input_bytes);
   input.storage = std::move(storage);
 }

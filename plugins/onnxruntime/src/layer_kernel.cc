@@ -57,7 +57,7 @@ void pad_images(const Layer& layer, Tensor& x, sparq::Size& size) {
   const int64_t planes = x.shape[0] * x.shape[1];
   const size_t bytes = element_bytes(x.type);
   x.count = planes * padded.height * padded.width;
-  x.storage.reset(new char[x.count * bytes]);
+  x.storage = scratch<char>(x.count * bytes);
   for (int64_t plane = 0; plane < planes; plane++) {
     char* to = x.storage.get() + plane * padded.height * padded.width * bytes;
     const char* from = static_cast<const char*>(x.data) + plane * size.height * size.width * bytes;
@@ -144,7 +144,7 @@ LayerKernel::InputQuantization LayerKernel::quantize(const Call& call, Tensor& x
   if (input_zero_point) result.zero_points[0] = read_scalar(call, input_zero_point, "zero point").integer(0);
   if (quantization == SPARQ_INPUT_FIXED) return result;
 
-  std::shared_ptr<char[]> storage(new char[x.count]);
+  auto storage = scratch<char>(x.count);
   auto* bytes = reinterpret_cast<uint8_t*>(storage.get());
   if (layer.input_factors.empty()) {
     sparq::quantize(quantization, rows, depth, x.floats(), depth, bytes, depth, result.scales.data(),

@@ -48,7 +48,7 @@ Tensor Tensor::loaded() const {
   if (!file) return *this;
   Tensor copy = *this;
   copy.file.reset();
-  copy.storage.reset(new char[file->bytes]);
+  copy.storage = scratch<char>(file->bytes);
   copy.data = copy.storage.get();
   FileReader(*file).read(0, file->bytes, copy.storage.get());
   return copy;

@@ -10,6 +10,16 @@
 
 namespace sparq_ep {
 
+// Memory that is not initialized. It starts a cache line, as the runtime's tensors do.
+template <typename T>
+std::shared_ptr<T[]> scratch(size_t count) {
+  constexpr size_t kLine = 64;
+  if (count > SIZE_MAX / sizeof(T) - kLine) throw std::bad_alloc();
+  const std::shared_ptr<char[]> memory(new char[count * sizeof(T) + kLine]);
+  const size_t offset = kLine - reinterpret_cast<uintptr_t>(memory.get()) % kLine;
+  return {memory, reinterpret_cast<T*>(memory.get() + offset)};
+}
+
 struct Tensor {
   // The place of external data.
   struct File {

@@ -30,17 +30,21 @@ sparq_nbits nbits_of(int64_t bits, int64_t block_size, const float* scales, size
   return nbits;
 }
 
-// The mean binary exponent of the normal numbers among the values. A few outliers barely move it.
-float mean_exponent(const float* values, int64_t count) {
+// The binary exponent of a normal number plus 127, or else 0. Sums of these give a geometric mean, which a few outliers
+// barely move.
+int32_t biased_exponent(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits >> 23 & 0xff;
+}
+
+float mean_biased_exponent(const float* values, int64_t count) {
   int64_t sum = 0, normals = 0;
   for (int64_t index = 0; index < count; index++) {
-    uint32_t bits;
-    std::memcpy(&bits, values + index, sizeof bits);
-    const uint32_t exponent = bits >> 23 & 0xff;
-    sum += exponent;
-    normals += exponent != 0;
+    sum += biased_exponent(values[index]);
+    normals += biased_exponent(values[index]) != 0;
   }
-  return normals == 0 ? 0 : static_cast<float>(sum) / normals - 127;
+  return normals == 0 ? 127 : static_cast<float>(sum) / normals;
 }
 
 }  // namespace
@@ -87,12 +91,17 @@ sparq::Linear prepare_rounded_blocks(const std::vector<float>& rows, int64_t dep
 std::vector<float> channel_factors(const std::vector<float>& rows, int64_t depth) {
   // A channel within this ratio of the median costs the others at most four of their eight bits.
   constexpr float kRatio = 16;
-  std::vector<float> largest(depth);
-  for (size_t start = 0; start < rows.size(); start += depth) {
-    // Each output gets a scale of its own, so only the sizes within a row count.
-    const float* row = &rows[start];
-    const float scale = std::exp2(-mean_exponent(row, depth));
-    for (int64_t k = 0; k < depth; k++) largest[k] = std::max(largest[k], scale * std::abs(row[k]));
+  const auto outputs = static_cast<int64_t>(rows.size()) / depth;
+  // Each output gets a scale of its own, so both of these measure a weight against the typical one of its row.
+  std::vector<float> largest(depth), exponent_sums(depth);
+  for (int64_t output = 0; output < outputs; output++) {
+    const float* row = &rows[output * depth];
+    const float typical = mean_biased_exponent(row, depth), scale = std::exp2(127 - typical);
+    for (int64_t k = 0; k < depth; k++) {
+      const auto exponent = static_cast<float>(biased_exponent(row[k]));
+      largest[k] = std::max(largest[k], scale * std::abs(row[k]));
+      exponent_sums[k] += std::max(exponent - typical, 0.f);
+    }
   }
   std::vector<float> used;
   std::copy_if(largest.begin(), largest.end(), std::back_inserter(used), [](float size) { return size > 0; });
@@ -102,8 +111,11 @@ std::vector<float> channel_factors(const std::vector<float>& rows, int64_t depth
 
   std::vector<float> factors(depth, 1);
   for (int64_t k = 0; k < depth; k++) {
-    const float ratio = largest[k] / *median;
-    if (std::isfinite(ratio) && (ratio < 1 / kRatio || ratio > kRatio)) factors[k] = ratio;
+    // A large channel counts only if most outputs have it. In BERT a few huge weights meet inputs that are large too,
+    // and enlarging those would cost every other output its precision.
+    const float smallness = largest[k] / *median, largeness = std::exp2(exponent_sums[k] / outputs);
+    if (smallness < 1 / kRatio) factors[k] = smallness;
+    else if (largeness > kRatio && std::isfinite(largeness)) factors[k] = largeness;
   }
   if (std::count(factors.begin(), factors.end(), 1.f) == depth) factors.clear();
   return factors;

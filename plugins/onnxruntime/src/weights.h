@@ -34,7 +34,7 @@ sparq::Linear prepare_blocks(const Match& match, sparq_layer layer);
 // Rounds rows of f32 to 8-bit blocks, and prepares those.
 sparq::Linear prepare_rounded_blocks(const std::vector<float>& rows, int64_t depth, sparq_layer layer);
 
-// A factor for each input channel that would bring its largest weight into line with the others', or none if all are
+// A factor for each input channel that would bring its weights into line with the others', or none if all are
 // in line. Training pairs unusually small weights with unusually large inputs, and one scale for a row suits neither.
 std::vector<float> channel_factors(const std::vector<float>& rows, int64_t depth);
 // The weights as f16, or none if they are too large or too small for it.

@@ -72,6 +72,15 @@ def test_outlier_channels(g, check, size, gated):
     assert all(layer["taken"] for layer in check(g, *ys, tolerance=0.06, quantize="int8", claim=None))
 
 
+def test_huge_weight_that_meets_a_large_input(g, providers):
+    """BERT's feed-forward layers have these. They must not cost the other outputs their precision."""
+    x, weights = g.input((64, 384)), g.weights((384, 96))
+    g.feeds[x][:, 9] *= 8
+    weights[9, 5] = 50
+    [[actual]], _ = providers.run(g.model(g.MatMul(x, weights)), [g.feeds], quantize="int8")
+    providers.agree(actual.T, (g.feeds[x] @ weights).T, 0.06)  # Output by output.
+
+
 def test_outputs_of_very_different_size(g, providers):
     weights = g.weights((384, 96))
     weights[:, 5] *= 1e4

@@ -128,7 +128,7 @@ def test_external_weights_are_not_held_twice(g, tmp_path):
 @each_form
 def test_external_data(g, providers, tmp_path, layer, tolerance):
     path = tmp_path / "model.onnx"
-    model = g.model(g.Add(layer(g, g.input()), g.random(OUTPUTS)))
+    model = g.model(g.Add(layer(g, g.tokens()), g.random(OUTPUTS)))
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=100)
     providers.compare(path, [g.feeds], tolerance).expect(taken=1)
 
