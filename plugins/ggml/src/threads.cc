@@ -15,12 +15,18 @@ namespace {
 // Two cache lines, which some CPUs fetch together.
 constexpr size_t kApart = 128;
 
-// Waits are nearly always short. Yielding after a while keeps more threads than cores from spinning for a time slice.
+// A thread that yields on a busy machine holds up ggml's next barrier for a time slice, so it first spins for some
+// hundreds of microseconds. With more threads than CPUs, the awaited one may need this CPU, and it yields much sooner.
 class Backoff {
  public:
+  explicit Backoff(int threads) {
+    static const int cpus = std::thread::hardware_concurrency();
+    spins_ = threads <= cpus ? 20000 : 100;
+  }
+
   void wait() {
-    if (spins_ == kSpins) return std::this_thread::yield();
-    spins_++;
+    if (spins_ == 0) return std::this_thread::yield();
+    spins_--;
 #if defined(__x86_64__) || defined(_M_X64)
     _mm_pause();
 #elif defined(__GNUC__) && defined(__aarch64__)
@@ -29,21 +35,20 @@ class Backoff {
   }
 
  private:
-  static constexpr int kSpins = 500;
-  int spins_ = 0;
+  int spins_;
 };
 
 // The tasks of one thread's current parallel loop.
 class alignas(kApart) TaskQueue {
  public:
-  void run(int64_t count, sparq_task task, void* data) {
+  void run(int64_t count, sparq_task task, void* data, int threads) {
     task_ = task;
     data_ = data;
     count_ = count;
     unfinished_.store(count, std::memory_order_relaxed);
     unclaimed_.store(count, std::memory_order_release);
     serve();
-    Backoff backoff;
+    Backoff backoff(threads);
     while (unfinished_.load(std::memory_order_acquire) > 0) backoff.wait();
   }
 
@@ -130,10 +135,10 @@ void work(Team& team, const ggml_tensor& node, int thread, int threads) {
   }
 
   const int64_t queues = std::min<int64_t>(team.job_count, threads);
-  Backoff backoff;
+  Backoff backoff(threads);
   for (int64_t turn = thread; team.unfinished_jobs > 0; turn++) {
     if (team.queues[turn % queues].serve()) {
-      backoff = Backoff();
+      backoff = Backoff(threads);
     } else {
       backoff.wait();
     }
@@ -144,7 +149,7 @@ void work(Team& team, const ggml_tensor& node, int thread, int threads) {
 
 const sparq::Context& job_context() { return pool.context; }
 
-void parallel_for(int64_t count, sparq_task task, void* data) { pool.queue->run(count, task, data); }
+void parallel_for(int64_t count, sparq_task task, void* data) { pool.queue->run(count, task, data, pool.threads); }
 
 bool run_jobs(const ggml_compute_params& params, const ggml_tensor& node, Jobs& jobs) {
   // The work buffer is the only memory that the threads of one graph share, so the team's address passes through it.

@@ -97,7 +97,10 @@ const sparq::Linear* Weight::layers() {
 }
 
 void Weight::prepare(const char* source) {
+  // ggml has no threads while a model loads, so sparq uses its own, which then sleep.
+  static const auto* const all_cpus = new sparq::Context(0);
   auto layer = sparq::sized<sparq_layer>();
+  layer.context = all_cpus->get();
   layer.weight_type = type_.sparq;
 
   std::vector<sparq::Linear> layers;
@@ -109,11 +112,14 @@ void Weight::prepare(const char* source) {
   if (on_prepared_) std::exchange(on_prepared_, nullptr)();
 
   layers_ = std::move(layers);
-  // The layers cannot give their weights back yet.
-  std::memmove(data_, source, bytes());
+  if (exposed_) return;
+  plain_ = false;
+  release_pages(data_, bytes());
 }
 
-void Weight::copy_out(char* destination) const { std::memmove(destination, data_, bytes()); }
+void Weight::copy_out(char* destination) const {
+  for (size_t i = 0; i < matrix_count_; i++) layers_[i].get_weights(destination + i * matrix_bytes_, matrix_bytes_);
+}
 
 void Weight::restore_locked() {
   if (!plain_) copy_out(data_);
