@@ -1,7 +1,6 @@
 //! One table of kernels for each ISA level, and the choice of one for the process.
 
-use crate::formats::halves::Halves;
-use crate::formats::{SparseFormat, blocks, csr, dense, depthwise, ell, permute};
+use crate::formats::{SparseFormat, blocks, csr, dense, depthwise, ell, permute, wide};
 use crate::isa::{self, AnyIsa, Arithmetic, Isa, Pairs, Quads};
 use crate::os::{self, Cached};
 use crate::{attention, epilogue, pack};
@@ -47,7 +46,7 @@ pub struct Level {
     ell: ell::Kernels,
     pub depthwise: depthwise::Kernels,
     pub blocks: blocks::Kernels,
-    pub halves: Halves,
+    pub wide: wide::Kernels,
     pub attention: attention::Kernels,
     pub pack: pack::Kernels,
     pub epilogue: epilogue::Kernels,
@@ -74,7 +73,7 @@ impl Level {
                 ell: ell::Kernels::of::<S, Signed>(),
                 depthwise: depthwise::Kernels::of::<S, Signed>(),
                 blocks: blocks::Kernels::of::<S>(),
-                halves: Halves::of::<S::Base>(),
+                wide: wide::Kernels::of::<S::Base>(),
                 attention: attention::Kernels::of::<S::Base>(),
                 pack: pack::Kernels::of::<S::Base>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),

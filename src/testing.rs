@@ -83,6 +83,7 @@ impl Values {
             (Element::Bf16, &[a, b, ..]) => f32::from_le_bytes([0, 0, a, b]).into(),
             (Element::F16, &[a, b, ..]) => half::f16::from_le_bytes([a, b]).into(),
             (Element::I32, &[a, b, c, d, ..]) => i32::from_le_bytes([a, b, c, d]).into(),
+            (Element::I16, &[a, b, ..]) => i16::from_le_bytes([a, b]).into(),
             (Element::U8, bytes) => bytes[0].into(),
             (_, bytes) => (bytes[0] as i8).into(),
         }

@@ -87,6 +87,16 @@ impl Element {
         matches!(self, Element::F32 | Element::Bf16 | Element::F16)
     }
 
+    /// The least and the greatest value of u8, i8 or i16.
+    #[inline(always)]
+    pub fn range(self) -> [i32; 2] {
+        match self {
+            Element::U8 => [0, 255],
+            Element::I8 => [-128, 127],
+            _ => [-32768, 32767],
+        }
+    }
+
     /// Whether `value` is within the range of this integer type.
     #[inline(always)]
     pub fn holds(self, value: i32) -> bool {
@@ -238,6 +248,11 @@ impl<'a, const WRITABLE: bool> Memory<'a, WRITABLE> {
         self.bytes
     }
 
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.data
+    }
+
     /// Returns the memory after the first `bytes`. It panics if the size is unknown or too small.
     #[inline(always)]
     pub fn skip(&mut self, bytes: usize) -> Memory<'_, WRITABLE> {
@@ -337,6 +352,13 @@ impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
         }
     }
 
+    /// Returns the memory of a matrix with a single line, so that it can be given another shape.
+    #[inline(always)]
+    pub fn into_line(self) -> Memory<'a, WRITABLE> {
+        assert!(self.lines() == 1);
+        Memory { data: self.data, bytes: Some(self.line_bytes()), borrow: PhantomData }
+    }
+
     /// Returns the same view, relabelled as row-major if it is a single contiguous row.
     #[inline(always)]
     pub fn simplified(mut self) -> Self {
@@ -393,13 +415,6 @@ impl<'a> MatrixMut<'a> {
         }
     }
 
-    /// Returns the memory of a matrix with a single line, so that it can be given another shape.
-    #[inline(always)]
-    pub fn into_line(self) -> Memory<'a, true> {
-        assert!(self.lines() == 1);
-        Memory { data: self.data, bytes: Some(self.line_bytes()), borrow: PhantomData }
-    }
-
     #[inline(always)]
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         self.data
@@ -416,6 +431,13 @@ pub struct Batch<'a, const WRITABLE: bool = false> {
     first: View<'a, WRITABLE>,
     count: usize,
     step: usize,
+}
+
+impl Copy for Batch<'_> {}
+impl Clone for Batch<'_> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 impl<'a, const WRITABLE: bool> From<View<'a, WRITABLE>> for Batch<'a, WRITABLE> {

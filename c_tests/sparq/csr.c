@@ -1,5 +1,8 @@
-/* A layer from CSR arrays equals the one from its dense matrix, and bad arrays are refused by position. */
+/* A layer from CSR arrays equals the one from its dense matrix, and its memory follows its entries. Bad arrays are
+ * refused by position. */
 #include "refusal.h"
+
+#include <math.h>
 
 enum { OUTPUTS = 70, INPUTS = 2100, ROWS = 9, MOST = 2 * OUTPUTS * INPUTS };
 
@@ -11,6 +14,7 @@ static void put(sparq_dtype type, void* array, size_t at, int value) {
   if (type == SPARQ_F32) ((float*)array)[at] = (float)value;
   else if (type == SPARQ_BF16) ((uint16_t*)array)[at] = bf16_from_float((float)value);
   else if (type == SPARQ_F16) ((uint16_t*)array)[at] = f16_from_float((float)value);
+  else if (type == SPARQ_I16) ((int16_t*)array)[at] = (int16_t)value;
   else ((uint8_t*)array)[at] = (uint8_t)value;
 }
 
@@ -65,17 +69,17 @@ static void check_equal(sparq_dtype type, int32_t zero, int percent, size_t inde
   sparq_linear_destroy(layers[0]);
 }
 
-#define REFUSED(status, words, spoil)                                                                        \
-  do {                                                                                                       \
-    int32_t starts[] = {0, 2, 2, 3}, columns[] = {4, 0, 1}, zero = 0;                                        \
-    int8_t weights[] = {100, 28, -5};                                                                        \
-    sparq_csr csr = {sizeof csr, 4, starts, columns, 3};                                                     \
-    sparq_layer layer = {.struct_size = sizeof layer, .weights = weights, .weight_zero_points = &zero};      \
-    layer.input_type = SPARQ_U8, layer.weight_type = SPARQ_I8, layer.output_type = SPARQ_I32;                \
-    layer.weight_zero_point_count = 1;                                                                       \
-    sparq_linear* out[1];                                                                                    \
-    spoil;                                                                                                   \
-    CHECK_REFUSED(words, out, CHECK(sparq_linear_create_csr(&layer, &csr, 3, 5, out) == SPARQ_##status));    \
+#define REFUSED(status, words, spoil)                                                                     \
+  do {                                                                                                    \
+    int32_t starts[] = {0, 2, 2, 3}, columns[] = {4, 0, 1}, zero = 0;                                     \
+    int8_t weights[] = {100, 28, -5};                                                                     \
+    sparq_csr csr = {sizeof csr, 4, starts, columns, 3};                                                  \
+    sparq_layer layer = {.struct_size = sizeof layer, .weights = weights, .weight_zero_points = &zero};   \
+    layer.input_type = SPARQ_U8, layer.weight_type = SPARQ_I8, layer.output_type = SPARQ_I32;             \
+    layer.weight_zero_point_count = 1;                                                                    \
+    sparq_linear* out[1];                                                                                 \
+    spoil;                                                                                                \
+    CHECK_REFUSED(words, out, CHECK(sparq_linear_create_csr(&layer, &csr, 3, 5, out) == SPARQ_##status)); \
   } while (0)
 
 static void check_refusals(void) {
@@ -94,19 +98,83 @@ static void check_refusals(void) {
   REFUSED(UNSUPPORTED, "weight_zero_points[0] = 200", zero = 200);
 }
 
-/* The dense matrix would take 16 GiB. */
-static void check_large_diagonal(void) {
-  enum { SIDE = 1 << 16 };
-  for (int i = 0; i <= SIDE; i++) narrow[0][i] = i, values[i] = (float)(i % 7), dense[i] = 2;
-  const sparq_csr csr = {sizeof csr, 4, narrow[0], narrow[0], SIDE};
-  const sparq_layer layer = {.struct_size = sizeof layer, .weights = values};
+typedef struct {
+  sparq_dtype input, weight, output;
+  sparq_input_quantization quantization;
+  int input_step, weight_step; /* Values are small multiples of these. */
+  float scale;
+  int32_t bias;
+} layer_kind;
+
+static size_t size_of(sparq_dtype type) { return type == SPARQ_F32 ? 4 : type == SPARQ_I16 ? 2 : 1; }
+
+/* The first `rows_in_use` outputs have `per_row` entries each, in random columns. The input is written only in those
+ * columns, so its other pages cost nothing. Memory may be a small multiple of the CSR arrays' size. */
+static void check_cost(layer_kind kind, int64_t outputs, int64_t columns, int64_t rows_in_use, int64_t per_row) {
+  const int64_t count = rows_in_use * per_row, zero_point = kind.input == SPARQ_F32 ? 0 : 3;
+  const size_t input_bytes = columns * size_of(kind.input);
+  int32_t *starts = calloc(outputs + 1, 4), *indices = calloc(count, 4), *bias = calloc(outputs, 4);
+  int64_t* sums = calloc(outputs, sizeof *sums);
+  void *weights = calloc(count, 4), *y = calloc(outputs, 4), *x = guarded_alloc(input_bytes, GUARD_AFTER);
+  CHECK(starts && indices && bias && sums && weights && y);
+  uint64_t state = 9;
+  for (int64_t row = 0, entry = 0; row < outputs; starts[++row] = entry) {
+    sums[row] = bias[row] = kind.bias;
+    for (int64_t i = 0; row < rows_in_use && i < per_row; i++, entry++) {
+      const int64_t share = columns / per_row, column = entry ? i * share + uniform(&state, 0, share - 1) : share - 1;
+      const int weight = uniform(&state, -100, 100) * kind.weight_step, value = (column % 101 + 1) * kind.input_step;
+      indices[entry] = column;
+      put(kind.weight, weights, entry, weight);
+      put(kind.input, x, column, value);
+      sums[row] += (value - zero_point) * weight;
+    }
+  }
+
+  const bool is_dynamic = kind.quantization != SPARQ_INPUT_FIXED;
+  const sparq_csr csr = {sizeof csr, 4, starts, indices, count};
+  sparq_layer layer = {.struct_size = sizeof layer, .weights = weights, .bias = kind.bias ? bias : NULL};
+  layer.input_type = kind.input, layer.weight_type = kind.weight, layer.output_type = kind.output;
+  layer.scales = &kind.scale, layer.scale_count = 1, layer.output_scale = 1;
+  layer.input_quantization = kind.quantization, layer.input_zero_point = zero_point;
+  sparq_run_options options = {.struct_size = sizeof options};
+  const float input_scale = 1;
+  const int32_t input_zero_point = zero_point;
+  if (is_dynamic) {
+    options.input_scales = &input_scale, options.input_scale_count = 1;
+    options.input_zero_points = &input_zero_point, options.input_zero_point_count = 1;
+  }
   sparq_linear* linear;
   sparq_operator_info info = {.struct_size = sizeof info};
-  CHECK(sparq_linear_create_csr(&layer, &csr, SIDE, SIDE, &linear) == SPARQ_OK);
-  CHECK(sparq_linear_info(linear, 1, &info) == SPARQ_OK && info.bytes < 8 << 20);
-  CHECK(sparq_linear_run(linear, NULL, 1, dense, SIDE, dense + SIDE, SIDE) == SPARQ_OK);
-  for (int i = 0; i < SIDE; i++) CHECK(dense[SIDE + i] == 2 * (i % 7));
+  CHECK_MSG(sparq_linear_create_csr(&layer, &csr, outputs, columns, &linear) == SPARQ_OK, "%s", sparq_last_error());
+  CHECK(sparq_linear_info(linear, 1, &info) == SPARQ_OK && info.format == SPARQ_FORMAT_COMPRESSED);
+  CHECK_MSG(info.bytes <= (size_t)(16 * (count + outputs) + 8192), "%zu bytes for %d entries", info.bytes, (int)count);
+  CHECK(sparq_linear_run_with(linear, NULL, 1, x, columns, y, outputs, &options) == SPARQ_OK);
+  for (int64_t row = 0; row < outputs; row++) {
+    const float real = kind.scale * (float)sums[row];
+    if (kind.output == SPARQ_I16) CHECK(((int16_t*)y)[row] == nearbyintf(real));
+    else CHECK(((float*)y)[row] == real);
+  }
   sparq_linear_destroy(linear);
+  guarded_free(x, input_bytes);
+  free(starts), free(indices), free(bias), free(sums), free(weights), free(y);
+}
+
+static void cost_follows_the_entries(void) {
+  static const layer_kind kinds[] = {
+      {SPARQ_F32, SPARQ_F32, SPARQ_F32, SPARQ_INPUT_FIXED, 1, 1, 1, 0},
+      {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_FIXED, 1, 1, 0.5f, 7},
+      {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_FIXED, 1, 1, 0.5f, INT32_MAX}, /* Its sums leave i32. */
+      {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_PER_ROW, 1, 1, 0.5f, 0},
+      {SPARQ_I16, SPARQ_I8, SPARQ_I16, SPARQ_INPUT_FIXED, 317, 1, 0x1p-10f, 7},
+      {SPARQ_I16, SPARQ_I16, SPARQ_I16, SPARQ_INPUT_FIXED, 317, 311, 0x1p-19f, 7},
+  };
+  for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+    check_cost(kinds[i], 1000, 1000000, 1000, 10);
+    if (too_large(1e9)) continue;
+    check_cost(kinds[i], 100000, 100000, 100000, 10);
+    check_cost(kinds[i], 100000, 1000000, 100000, 10);
+    check_cost(kinds[i], 1000, INT32_MAX, 1, 1);
+  }
 }
 
 int main(void) {
@@ -118,6 +186,6 @@ int main(void) {
     check_equal(SPARQ_U8, 110, percent, 4);
   }
   check_refusals();
-  check_large_diagonal();
+  cost_follows_the_entries();
   return 0;
 }

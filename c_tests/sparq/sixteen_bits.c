@@ -9,7 +9,7 @@ typedef struct {
   int64_t batch, height, width, channels, outputs, groups, kernel_height, kernel_width, stride, dilation, padding;
 } problem;
 
-/* RAILS has the largest sums. TIES halves small ones. FAR has weight zero points that no byte engine takes. */
+/* RAILS has the largest sums. TIES halves small ones. FAR has weight zero points that only the direct format takes. */
 typedef enum { RANDOM, RAILS, TIES, FAR, FILLS } fill;
 
 typedef struct {
@@ -221,8 +221,8 @@ static void edges_are_exact(void) {
       {2, 3, 3, 0, 3, 1, 1, 1, 1, 1, 0},       /* The bias alone. */
       {2, 1, 1, 33025, 2, 1, 1, 1, 1, 1, 0},   /* The deepest sums of bytes that fit i32, */
       {2, 1, 1, 33026, 2, 1, 1, 1, 1, 1, 0},   /* and the first that do not. */
-      {3, 1, 1, 5, 5000, 1, 1, 1, 1, 1, 0},    /* Rows of several strips. */
-      {7200, 1, 1, 2, 64, 1, 1, 1, 1, 1, 0},   /* Several tiles: of images, */
+      {3, 1, 1, 5, 5000, 1, 1, 1, 1, 1, 0},    /* Rows of several accumulator tiles. */
+      {7200, 1, 1, 2, 64, 1, 1, 1, 1, 1, 0},   /* Several parts: of images, */
       {1, 85, 85, 1, 64, 1, 2, 1, 1, 1, 1},    /* of rows, */
       {1, 1, 7200, 1, 64, 1, 1, 2, 1, 1, 1},   /* and of columns. */
       {1, 1, 2, 1900, 1890, 1, 1, 1, 1, 1, 0}, /* i16 weights that leave sparq_conv_once room for one pixel, */
@@ -253,8 +253,8 @@ static sparq_status convolve_samples(const sparq_layer* layer, int64_t batch, co
   return sparq_conv_once(layer, &shape, NULL, batch, 1, COUNT(samples), input, results);
 }
 
-static void odd_stages_follow_the_contract(void) {
-  NAME_CASE("odd stages");
+static void odd_epilogues_follow_the_contract(void) {
+  NAME_CASE("odd epilogues");
   sparq_layer layer = identity;
   layer.output_scale = 0, layer.output_zero_point = 9; /* Infinities saturate, and NaN is 0. */
   CHECK_RUNS(convolve_samples(&layer, 1, samples));
@@ -302,7 +302,7 @@ int main(int count, char** words) {
   contexts[2] = make_context(3, on_new_threads, NULL), contexts[3] = make_context(2, NULL, NULL);
   small_problems_are_exact(count > 1 ? atoi(words[1]) : 120);
   edges_are_exact();
-  odd_stages_follow_the_contract();
+  odd_epilogues_follow_the_contract();
   bad_arguments_are_refused();
   sparq_context_destroy(contexts[2]);
   sparq_context_destroy(contexts[3]);

@@ -13,7 +13,10 @@ typedef struct {
   void *input, *output;
 } conv_case;
 
-static inline size_t element_bytes(sparq_dtype type) { return type == SPARQ_U8 || type == SPARQ_I8 ? 1 : 4; }
+static inline size_t element_bytes(sparq_dtype type) {
+  if (type == SPARQ_U8 || type == SPARQ_I8) return 1;
+  return type == SPARQ_F32 || type == SPARQ_I32 ? 4 : 2;
+}
 
 static inline int64_t conv_inputs(const conv_case* c) { return c->batch * c->shape.in_channels * c->height * c->width; }
 static inline int64_t conv_outputs(const conv_case* c) {
@@ -32,6 +35,7 @@ static inline void* draw_elements(uint64_t* state, sparq_dtype type, int64_t cou
     const int64_t value = uniform(state, lo, hi);
     if (type == SPARQ_F32) ((float*)data)[i] = (float)value;
     else if (type == SPARQ_I32) ((int32_t*)data)[i] = (int32_t)value;
+    else if (element_bytes(type) == 2) ((int16_t*)data)[i] = (int16_t)value;
     else ((uint8_t*)data)[i] = (uint8_t)value;
   }
   return data;
@@ -39,16 +43,17 @@ static inline void* draw_elements(uint64_t* state, sparq_dtype type, int64_t cou
 
 static inline sparq_conv_shape conv_shape_of_row(const tsv* row) {
   const int64_t ph = tsv_int(row, "ph"), pw = tsv_int(row, "pw");
-  const sparq_conv_shape shape = {
-      sizeof shape,
-      tsv_is(row, "layout", "nchw") ? SPARQ_NCHW : tsv_is(row, "layout", "nhwc") ? SPARQ_NHWC : SPARQ_NHWC_DEPTHWISE,
-      tsv_int(row, "c"),
-      tsv_int(row, "oc"),
-      tsv_int(row, "groups"),
-      {tsv_int(row, "kh"), tsv_int(row, "kw")},
-      {tsv_int(row, "sh"), tsv_int(row, "sw")},
-      {tsv_int(row, "dh"), tsv_int(row, "dw")},
-      {ph, pw, ph, pw}};
+  const sparq_conv_shape shape = {sizeof shape,
+                                  tsv_is(row, "layout", "nchw")   ? SPARQ_NCHW
+                                  : tsv_is(row, "layout", "nhwc") ? SPARQ_NHWC
+                                                                  : SPARQ_NHWC_DEPTHWISE,
+                                  tsv_int(row, "c"),
+                                  tsv_int(row, "oc"),
+                                  tsv_int(row, "groups"),
+                                  {tsv_int(row, "kh"), tsv_int(row, "kw")},
+                                  {tsv_int(row, "sh"), tsv_int(row, "sw")},
+                                  {tsv_int(row, "dh"), tsv_int(row, "dw")},
+                                  {ph, pw, ph, pw}};
   return shape;
 }
 

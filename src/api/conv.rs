@@ -7,11 +7,10 @@ use crate::formats::layer;
 use crate::formats::source::RawWeights;
 use crate::levels::Level;
 use crate::ops::conv;
-use crate::ops::halves::Halves;
 use crate::ops::quantized::InputQuantization;
-use crate::pack::im2col::{Dimension, Shape, Strides};
+use crate::pack::im2col::{Dimension, Segments, Shape, Strides};
 use crate::tasks::Path;
-use crate::view::{Element, Layout, Memory};
+use crate::view::{Layout, Memory};
 use std::fmt;
 
 /// The order of a convolution's tensors. m is `in_channels / groups`.
@@ -146,32 +145,32 @@ impl ConvShape {
     ) -> Result<conv::Tensors<'a>> {
         let (batch, height, width) =
             (dimension("batch", sizes[0])?, self.dimension(0, sizes[1])?, self.dimension(1, sizes[2])?);
-        let (sizes, is_last) = ([batch, layer.channels, height.output, width.output], self.layout != ConvLayout::Nchw);
-        if layer.input == Element::I16 && options.has_strides() {
-            refuse!(Unsupported, "input_strides and output_strides need 8-bit or float images, and not I16");
-        }
+        let (sizes, channels_last) =
+            ([batch, layer.channels, height.output, width.output], self.layout != ConvLayout::Nchw);
         let of_input = [batch, self.in_channels as usize, height.input, width.input];
-        let (from, inputs) = check_steps(["input", "input_strides"], is_last, of_input, options.input_strides)?;
-        let (to, outputs) = check_steps(["output", "output_strides"], is_last, sizes, options.output_strides)?;
+        let (from, inputs) = check_strides(["input", "input_strides"], channels_last, of_input, options.input_strides)?;
+        let (to, outputs) = check_strides(["output", "output_strides"], channels_last, sizes, options.output_strides)?;
+        // These views span the gaps too, so only their segments may become slices.
+        let inputs = if outputs > 0 { inputs } else { 0 };
         let mut output = check::matrix("output", output, Layout::dense(layer.output, true, [1, outputs]))?;
-        let input =
-            check::matrix("input", input, Layout::dense(layer.input, true, [1, if outputs > 0 { inputs } else { 0 }]))?
-                .line(0);
+        let input = check::matrix("input", input, Layout::dense(layer.input, true, [1, inputs]))?;
         options.check_input(None, 0)?;
-        if let Some(residual) = options.check_residual(&output, false)? {
-            let (counts, steps) = to.axes(is_last, sizes);
-            let length = if outputs == sizes.iter().product::<usize>() { outputs } else { counts[3] };
-            for line in 0..sizes.iter().product::<usize>().checked_div(length).unwrap_or(0) {
-                let index = [line / counts[2] / counts[1], line / counts[2] % counts[1], line % counts[2]];
-                let start = (0..3).map(|axis| index[axis] * steps[axis]).sum();
-                output
-                    .reborrow()
-                    .block(0..1, start..start + length)
-                    .copy_from(&residual.block(0..1, start..start + length));
+        if let Some(residual) = options.check_residual(&output, false)?.filter(|_| outputs > 0) {
+            let segments = Segments::of_tensor(channels_last, sizes, &to);
+            for segment in segments.pieces(0..segments.elements()) {
+                output.reborrow().block(0..1, segment.clone()).copy_from(&residual.block(0..1, segment));
             }
         }
-        let (steps, has_residual) = ([from, to], options.residual.is_some());
-        Ok(conv::Tensors { batch, height, width, input, output: output.into_line(), steps, has_residual })
+        Ok(conv::Tensors {
+            batch,
+            height,
+            width,
+            input: input.into_line(),
+            output: output.into_line(),
+            strides: [from, to],
+            input_has_gaps: inputs > of_input.into_iter().fold(1, usize::saturating_mul),
+            has_residual: options.residual.is_some(),
+        })
     }
 
     pub(crate) fn describe(&self, f: &mut fmt::Formatter, [batch, height, width]: [i64; 3]) -> fmt::Result {
@@ -183,7 +182,7 @@ impl ConvShape {
 
 /// The steps of a tensor with these sizes and strides, and the elements that it spans.
 #[inline(always)]
-fn check_steps(
+fn check_strides(
     [name, strides_name]: [&'static str; 2],
     channels_last: bool,
     sizes: [usize; 4],
@@ -222,24 +221,9 @@ fn check_steps(
 /// # Ok::<(), sparq::Error>(())
 /// ```
 pub struct Conv {
-    operator: Operator,
+    operator: conv::Conv,
     pub(crate) shape: ConvShape,
     weights: usize,
-}
-
-#[expect(clippy::large_enum_variant, reason = "a convolution holds one")]
-enum Operator {
-    Whole(conv::Conv),
-    Halves(Box<Halves>),
-}
-
-impl Operator {
-    fn layer(&self) -> &layer::Layer<'_> {
-        match self {
-            Operator::Whole(conv) => &conv.layer,
-            Operator::Halves(halves) => &halves.layer.bare,
-        }
-    }
 }
 
 impl Conv {
@@ -247,13 +231,7 @@ impl Conv {
     pub fn new(layer: &Layer, shape: &ConvShape) -> Result<Conv> {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         layer.check_scales(&checked)?;
-        let (level, strategy) = (Level::current(), layer.strategy);
-        let operator = if checked.input == Element::I16 {
-            let rule = layer.rule_to_i16(&checked);
-            Operator::Halves(Halves::new(level, (&checked, rule), &weights, Some(checked_shape), strategy)?)
-        } else {
-            Operator::Whole(conv::Conv::new(level, &checked, &weights, checked_shape, strategy)?)
-        };
+        let operator = conv::Conv::new(Level::current(), &checked, &weights, checked_shape, layer.strategy)?;
         Ok(Conv { operator, shape: *shape, weights: checked.channels * checked.k })
     }
 
@@ -277,18 +255,15 @@ impl Conv {
         output: &mut [O],
         options: &RunOptions,
     ) -> Result {
-        check::same_type("input", I::ELEMENT, self.operator.layer().input)?;
-        check::same_type("output", O::ELEMENT, self.operator.layer().output)?;
+        check::same_type("input", I::ELEMENT, self.operator.layer.input)?;
+        check::same_type("output", O::ELEMENT, self.operator.layer.output)?;
         self.run_on(context, sizes.map(signed), input.into(), output.into(), options).map(drop)
     }
 
     /// Describes the operator.
     pub fn info(&self) -> Info {
-        let (format, nonzeros, bytes, bits) = match &self.operator {
-            Operator::Whole(it) => (it.format(), it.nonzeros, it.bytes(), it.multiply_bits()),
-            Operator::Halves(it) => (it.format_for(0), it.nonzeros, it.bytes(), it.multiply_bits()),
-        };
-        Info::new(format, [nonzeros, self.weights], size_of::<Self>() + bytes, bits)
+        let (operator, bytes) = (&self.operator, size_of::<Self>() + self.operator.bytes());
+        Info::new(operator.format(), [operator.nonzeros, self.weights], bytes, operator.multiply_bits())
     }
 
     pub(crate) fn run_on<'a>(
@@ -299,11 +274,7 @@ impl Conv {
         output: Memory<'a, true>,
         options: &RunOptions,
     ) -> Result<Path> {
-        let tensors = self.shape.tensors(self.operator.layer(), sizes, input, output, options)?;
-        match &self.operator {
-            Operator::Whole(conv) => conv.run(&context.0, tensors),
-            Operator::Halves(halves) => halves.run_images(&context.0, tensors),
-        }
+        self.operator.run(&context.0, self.shape.tensors(&self.operator.layer, sizes, input, output, options)?)
     }
 
     /// Convolves straight from the layer's own arrays. Like ExecuTorch's operator, it takes any scales.
@@ -317,10 +288,6 @@ impl Conv {
     ) -> Result<Path> {
         let (checked_shape, checked, weights) = shape.check_with(layer)?;
         let tensors = shape.tensors(&checked, sizes, input, output, &RunOptions::default())?;
-        if checked.input == Element::I16 {
-            let (on, rule) = ((Level::current(), &context.0), layer.rule_to_i16(&checked));
-            return Halves::once(on, (&checked, rule), &weights, checked_shape, layer.strategy, tensors);
-        }
         conv::Conv::once(Level::current(), &context.0, (&checked, &weights), checked_shape, layer.strategy, tensors)
     }
 }

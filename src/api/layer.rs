@@ -4,7 +4,6 @@ use super::{BlockType, Context, Scalar, check};
 use crate::epilogue::Activation;
 use crate::error::{Result, refuse, require};
 use crate::formats::Format;
-use crate::formats::halves::ToI16;
 use crate::formats::layer::{self, Conversion};
 use crate::formats::source::{PerChannel, RawWeights};
 use crate::ops::choice::Strategy;
@@ -225,14 +224,6 @@ impl<'a> Layer<'a> {
             );
         }
         Ok(layer)
-    }
-
-    /// The last stage of a layer with an i16 output. `checked` is this layer.
-    pub(super) fn rule_to_i16(&self, checked: &layer::Layer) -> ToI16 {
-        let (Layer { activation, output_zero_point: zero_point, .. }, inverse_scale) =
-            (*self, self.output_scale.recip());
-        let nan_possible = !inverse_scale.is_normal() || checked.scales.all().any(|scale| !scale.is_finite());
-        ToI16 { activation, inverse_scale, zero_point, away: self.rounding == Rounding::Away, nan_possible }
     }
 
     /// Refuses scales that would turn outputs into nonsense. `checked` is this layer.

@@ -6,7 +6,6 @@ use crate::error::{Result, refuse, require};
 use crate::formats::layer;
 use crate::formats::source::{Csr, Indices, WeightSource};
 use crate::levels::Level;
-use crate::ops::halves::Halves;
 use crate::ops::linear::{self, Extras};
 use crate::ops::quantized::InputQuantization;
 use crate::tasks::Path;
@@ -189,19 +188,8 @@ impl Linear {
 
     /// The weights come with the bytes in which they were given.
     fn of_weights(layer: &Layer, checked: &layer::Layer, weights: (&dyn WeightSource, usize)) -> Result<Linear> {
-        let (level, strategy) = (Level::current(), layer.strategy);
-        if checked.input != Element::I16 {
-            return Linear::wrap(
-                layer,
-                linear::Linear::new(level, checked, weights, strategy, layer.input_quantization),
-            );
-        }
-        let mut halves = None;
-        weights.0.with_dense(&mut |given| {
-            halves = Some(Halves::new(level, (checked, layer.rule_to_i16(checked)), given, None, strategy)?);
-            Ok(())
-        })?;
-        Linear::wrap(layer, Ok(linear::Linear::of_halves(halves.expect("the weights were lent"))))
+        let Layer { strategy, input_quantization, .. } = *layer;
+        Linear::wrap(layer, linear::Linear::new(Level::current(), checked, weights, strategy, input_quantization))
     }
 
     fn wrap(layer: &Layer, operator: Result<linear::Linear>) -> Result<Linear> {

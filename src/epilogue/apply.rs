@@ -2,7 +2,7 @@
 
 use super::activations::activate;
 use super::dynamic::rescale;
-use super::steps::{AddResidual, Scale, Step, Sums, Terms, ToBf16, each};
+use super::steps::{AddResidual, Scale, Step, Sums, Terms, ToBf16, ToI16, each};
 use super::terms::{AxisTerms, TERM_COLUMNS};
 use super::{Accumulators, Activation, Compensation, Epilogue, MOST_TILE_ROWS, Output, PostOps, Sum};
 use crate::isa::{Isa, kernel};
@@ -19,12 +19,6 @@ pub fn write<S: Isa>(isa: S, tile: &mut Accumulators, output: &mut Output) {
     assert!(
         (rows - 1).saturating_mul(tile.stride).saturating_add(columns.next_multiple_of(S::LANES)) <= tile.sums.len()
     );
-    if epilogue.bias_may_overflow
-        && !tile.converted
-        && matches!(epilogue.post_ops, PostOps::Scaled(..) | PostOps::Quantized(..))
-    {
-        add_bias_exactly(isa, tile, epilogue, [rows, columns]);
-    }
     if let Some((dynamic, first)) = epilogue.dynamic {
         if tile.rows.has_offsets() || tile.columns.has_offsets() {
             correct(isa, tile, epilogue, [rows, columns]);
@@ -48,11 +42,11 @@ pub fn write<S: Isa>(isa: S, tile: &mut Accumulators, output: &mut Output) {
                 take_through(isa, pass!(epilogue, between), size);
                 activate(isa, activation, sizes, between, to);
             }
-            (PostOps::Quantized(activation, _), 1) if !activation.is_clamp() => {
+            (PostOps::Quantized(activation, _), _) if !activation.is_clamp() => {
                 let real = Epilogue { post_ops: &PostOps::Scaled(AddResidual(false), Activation::None), ..*epilogue };
                 take_through(isa, pass!(&real, own), 4);
                 activate(isa, activation, sizes, own, own);
-                tile.mark_converted();
+                (tile.rows, tile.columns, tile.is_complete) = (Compensation::default(), Compensation::default(), true);
                 take_through(isa, pass!(&Epilogue { scales: &[], scale: 1.0, ..*epilogue }, to), size);
             }
             _ => take_through(isa, pass!(epilogue, to), size),
@@ -75,6 +69,7 @@ unsafe fn take_through<S: Isa>(isa: S, pass: Pass, size: usize) {
             (PostOps::Shift(shift), 1) => pass.run(isa, shift),
             (PostOps::Scaled(old, activation), 4) => pass.run(isa, (Scale, (old, activation))),
             (PostOps::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
+            (PostOps::Quantized(activation, quantize), 2) => pass.run(isa, (Scale, (activation, (quantize, ToI16)))),
             _ => unreachable!("the rule does not give this element"),
         }
     }
@@ -87,18 +82,6 @@ fn correct<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: 
     // SAFETY: `write`, from which every call comes, checked the sizes, and each sum is read before it is replaced.
     unsafe { pass.run(isa, Sum::PLAIN) };
     (tile.rows, tile.columns) = (Compensation::default(), Compensation::default());
-}
-
-/// Corrects the strip, then adds the bias in 64 bits and rounds to f32.
-#[cold]
-fn add_bias_exactly<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: [usize; 2]) {
-    correct(isa, tile, epilogue, sizes);
-    for row in 0..sizes[0] {
-        for (column, sum) in tile.sums[row * tile.stride..][..sizes[1]].iter_mut().enumerate() {
-            *sum = ((i64::from(*sum as i32) + i64::from(epilogue.integer_bias(row, column))) as f32).to_bits();
-        }
-    }
-    tile.mark_converted();
 }
 
 /// One pass over a strip, whose sums are read through `from`. The stride is in bytes.
@@ -131,7 +114,7 @@ impl Pass<'_> {
     #[inline(always)]
     unsafe fn write_rows<S: Isa, R: Step, const IN_ROWS: bool>(&self, isa: S, steps: R) {
         let Pass { tile, epilogue, sizes: [height, width], from, to, to_stride } = *self;
-        let Accumulators { stride, converted, .. } = *tile;
+        let Accumulators { stride, is_complete, .. } = *tile;
         let (mut rows, mut columns) = (AxisTerms::<MOST_TILE_ROWS>::EMPTY, AxisTerms::<TERM_COLUMNS>::EMPTY);
         let pixels_add = if IN_ROWS { tile.rows } else { tile.columns }.has_offsets();
         let crossed = !tile.rows.zero_points.is_empty() || !tile.columns.zero_points.is_empty();
@@ -139,7 +122,7 @@ impl Pass<'_> {
             isa,
             (&tile.rows, &tile.columns, height),
             IN_ROWS.then_some(epilogue),
-            (tile.k, converted),
+            (tile.k, is_complete),
             true,
         );
         // Columns that are pixels with nothing to add have no terms.
@@ -152,14 +135,24 @@ impl Pass<'_> {
                     isa,
                     (&tile.columns.part(block.clone()), &tile.rows, count),
                     channels,
-                    (tile.k, converted),
+                    (tile.k, is_complete),
                     false,
                 );
             }
             let (from, to) = (from.wrapping_add(block.start), to.wrapping_add(R::SIZE * block.start));
             let (rows, columns) = (&rows, &columns);
-            let mut row =
-                Row::<S, R, IN_ROWS> { isa, steps, rows, columns, pixels_add, crossed, converted, index: 0, from, to };
+            let mut row = Row::<S, R, IN_ROWS> {
+                isa,
+                steps,
+                rows,
+                columns,
+                pixels_add,
+                crossed,
+                is_complete,
+                index: 0,
+                from,
+                to,
+            };
             while row.index < height {
                 let mut first = 0;
                 // SAFETY: the pieces add up to the block's columns, and the terms that the flags ask for were filled.
@@ -191,7 +184,7 @@ struct Row<'a, S, R, const IN_ROWS: bool> {
     /// The edge that is not the channels' has addends too.
     pixels_add: bool,
     crossed: bool,
-    converted: bool,
+    is_complete: bool,
     index: usize,
     from: *const u32,
     to: *mut u8,
@@ -236,7 +229,7 @@ impl<S: Isa, R: Step, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
                         );
                     }
                 }
-                if R::SUMS == Sums::Rounded && !self.converted {
+                if R::SUMS == Sums::Rounded && !self.is_complete {
                     each!(sums[i] = isa.i32_to_f32(sums[i]));
                 }
             }

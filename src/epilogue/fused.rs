@@ -42,15 +42,15 @@ impl Output<'_> {
     /// Whether a tile can finish these sums, given that a channel's weights may have a zero point of their own.
     #[inline(always)]
     pub(super) fn can_fuse(&self, has_zero_points: bool) -> bool {
-        let Epilogue { post_ops, in_rows, bias_may_overflow, dynamic, .. } = self.epilogue;
+        let Epilogue { post_ops, in_rows, dynamic, .. } = self.epilogue;
         let suits = match *post_ops {
             PostOps::F32(Blend { alpha, beta }, _) => alpha == 1.0 && (beta == 0.0 || beta == 1.0),
             PostOps::Sum(Sum { accumulate, .. }) => !accumulate,
             PostOps::Shift(_) | PostOps::Scaled(..) => true,
-            PostOps::Quantized(activation, _) => activation.is_clamp(),
+            PostOps::Quantized(activation, _) => activation.is_clamp() && self.matrix.element.size() == 1,
             PostOps::Bf16(_) => false,
         };
-        suits && self.matrix.row_major && !bias_may_overflow && !(dynamic.is_some() && (in_rows || has_zero_points))
+        suits && self.matrix.row_major && !(dynamic.is_some() && (in_rows || has_zero_points))
     }
 
     /// The activation that a [`Fused`] leaves for a pass of its own.

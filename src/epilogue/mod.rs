@@ -9,13 +9,11 @@ mod fused;
 mod kernels;
 mod steps;
 mod terms;
-mod wide;
 
 pub use dynamic::Dynamic;
 pub use fused::{FUSED_SIZES, Fused};
 pub use kernels::{Fusion, Kernels};
 pub use steps::{Activation, AddResidual, Blend, PostOps, Quantize, Shift, Sum};
-pub use wide::add_to_totals;
 
 use super::pack::{Target, pack_panels};
 use crate::isa::{Float, Isa};
@@ -72,7 +70,7 @@ pub struct Accumulators<'a> {
     pub columns: Compensation<'a>,
     pub k: usize,
     /// These are whole integer sums, bias included, that were already rounded to f32.
-    pub converted: bool,
+    pub is_complete: bool,
 }
 
 impl<'a> Accumulators<'a> {
@@ -85,13 +83,14 @@ impl<'a> Accumulators<'a> {
             rows: Compensation::default(),
             columns: Compensation::default(),
             k: 0,
-            converted: false,
+            is_complete: false,
         }
     }
 
-    /// Records that the memory now holds whole sums as f32.
-    fn mark_converted(&mut self) {
-        (self.rows, self.columns, self.converted) = (Compensation::default(), Compensation::default(), true);
+    /// Exact integer sums that include the bias. They are f32, unless the output is i32.
+    #[inline(always)]
+    pub fn complete(sums: &'a mut [u32], stride: usize) -> Self {
+        Accumulators { is_complete: true, ..Accumulators::plain(sums, stride) }
     }
 }
 
@@ -103,8 +102,6 @@ pub struct Epilogue<'a> {
     pub in_rows: bool,
     /// Empty, or i32 for integer sums and f32 for float ones.
     pub bias: &'a [Unaligned<u32>],
-    /// The bias is so large that adding it to a sum may leave i32.
-    pub bias_may_overflow: bool,
     /// Empty if every channel has `scale`.
     pub scales: &'a [Unaligned<f32>],
     pub scale: f32,
@@ -115,15 +112,7 @@ pub struct Epilogue<'a> {
 impl<'a> From<&'a PostOps> for Epilogue<'a> {
     #[inline(always)]
     fn from(post_ops: &'a PostOps) -> Self {
-        Epilogue {
-            post_ops,
-            in_rows: false,
-            bias: &[],
-            bias_may_overflow: false,
-            scales: &[],
-            scale: 1.0,
-            dynamic: None,
-        }
+        Epilogue { post_ops, in_rows: false, bias: &[], scales: &[], scale: 1.0, dynamic: None }
     }
 }
 
@@ -151,7 +140,8 @@ impl Epilogue<'_> {
         Epilogue { in_rows: !self.in_rows, ..self }
     }
 
-    fn integer_bias(&self, row: usize, column: usize) -> i32 {
+    #[inline(always)]
+    pub fn integer_bias(&self, row: usize, column: usize) -> i32 {
         self.bias.get(if self.in_rows { row } else { column }).map_or(0, |bias| bias.get() as i32)
     }
 }

@@ -1,6 +1,7 @@
 //! The stages that take a sum to an output element. A pair of stages is a stage, and a [`PostOps`] names a chain of them.
 
 use crate::isa::Isa;
+use crate::view::Element;
 
 #[derive(Clone, Copy)]
 pub enum PostOps {
@@ -221,6 +222,19 @@ impl Step for ToBf16 {
     }
 }
 
+/// Keeps the lower half of each i32.
+#[derive(Clone, Copy)]
+pub struct ToI16;
+
+impl Step for ToI16 {
+    const SIZE: usize = 2;
+
+    #[inline(always)]
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
+        each!(sums[i] = isa.narrow_to_bf16(isa.mul_i32(sums[i], isa.splat(1 << 16))));
+    }
+}
+
 /// The wrapping i32 sum, no lower than `low`.
 #[derive(Clone, Copy)]
 pub struct Sum {
@@ -330,14 +344,14 @@ pub struct Quantize {
 
 impl Quantize {
     /// No value is larger in size than `largest`, which is NaN if one may be.
-    pub fn new(signed: bool, output_scale: f32, zero_point: i32, away: bool, largest: f32) -> Self {
+    pub fn new(output: Element, output_scale: f32, zero_point: i32, away: bool, largest: f32) -> Self {
         /// Every ISA rounds this much without overflow.
         const ROUNDABLE: f32 = (1 << 21) as f32;
         let inverse_scale = 1.0 / output_scale;
         let after = if away { 0 } else { zero_point };
-        let least = if signed { -128 } else { 0 } - after;
-        let saturation_is_enough = largest * inverse_scale.abs() < ROUNDABLE;
-        let limits = (!saturation_is_enough).then_some([-after, least, least + 255].map(|limit| limit as f32));
+        let ([least, greatest], signed) = (output.range(), output == Element::I8);
+        let saturation_is_enough = output.size() == 1 && largest * inverse_scale.abs() < ROUNDABLE;
+        let limits = (!saturation_is_enough).then_some([0, least, greatest].map(|limit| (limit - after) as f32));
         let nan_possible = !(largest * inverse_scale).is_finite();
         let lift = after + if signed { 128 } else { 0 };
         Quantize { inverse_scale, away, zero_point: zero_point as f32, limits, nan_possible, lift, signed }

@@ -34,12 +34,12 @@ impl<const COUNT: usize> AxisTerms<COUNT> {
         isa: S,
         (compensation, other, count): (&Compensation, &Compensation, usize),
         channels: Option<&Epilogue>,
-        (k, converted): (usize, bool),
+        (k, is_complete): (usize, bool),
         takes_product: bool,
     ) {
         assert!(count <= COUNT);
         let offset_sum = isa.splat(compensation.offset.wrapping_mul(k as i64) as u32);
-        let bias = channels.filter(|_| !converted).map_or(&[][..], |channels| channels.bias);
+        let bias = channels.filter(|_| !is_complete).map_or(&[][..], |channels| channels.bias);
         /// Sets each vector of an array to `value`, in which `load!` reads that vector of another array.
         macro_rules! fill {
             ($array:ident = |$load:ident| $value:expr) => {

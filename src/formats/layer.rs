@@ -7,6 +7,15 @@ use crate::error::Result;
 use crate::view::{Element, Layout, Unaligned, part_if_any};
 use std::ops::Range;
 
+/// The narrow formats take weights up to this far from their zero point.
+const MOST_WEIGHT_REACH: u64 = 512;
+
+/// The greatest distance of an integer of this type from the zero point.
+fn reach(element: Element, zero_point: i32) -> u64 {
+    let [least, greatest] = element.range().map(|end| end.abs_diff(zero_point));
+    least.max(greatest).into()
+}
+
 /// How sums become outputs.
 #[derive(Clone, Copy)]
 pub struct Conversion<'a> {
@@ -27,18 +36,20 @@ pub struct Conversion<'a> {
 pub struct Layer<'a> {
     pub input: Element,
     pub input_zero_point: i32,
+    pub weight: Element,
     pub output: Element,
     pub channels: usize,
     /// The products in each sum.
     pub k: usize,
     pub weight_zero_points: PerChannel<'a, i32>,
-    /// No integer of the weights' type is further from its zero point.
+    /// The greatest distance of an integer weight from its zero point. For i16 weights it is that of either byte.
     pub weight_reach: u64,
-    /// Sums may leave i32, or zero points are far outside their type: only the dense engine's wide path will do.
+    /// The layer needs [`super::wide`]: its input is i16, its sums may leave i32, or a zero point is far outside its type.
     pub wide: bool,
+    /// The sums of products of single bytes, without the bias, stay within i32.
+    pub byte_sums_fit: bool,
     pub post_ops: PostOps,
     pub bias: &'a [Unaligned<u32>],
-    bias_may_overflow: bool,
     pub scales: PerChannel<'a, f32>,
 }
 
@@ -52,22 +63,24 @@ impl<'a> Layer<'a> {
     ) -> Self {
         let Conversion { bias, scales, activation, output, output_scale, output_zero_point, round_away, is_dynamic } =
             conversion;
-        let (channels, k) = (layout.rows, layout.columns);
-        let (mut wide, mut weight_reach, mut largest_total, mut bias_may_overflow) = (false, 0, 0, false);
+        let (weight, channels, k) = (layout.element, layout.rows, layout.columns);
+        let (mut wide, mut byte_sums_fit, mut weight_reach, mut largest_total) = (false, false, 0, 0.0);
         if !input.is_float() {
-            let reach = |element: Element, zero_point: i32| {
-                let low = if element == Element::I8 { -128 } else { 0 } - i64::from(zero_point);
-                low.unsigned_abs().max((low + 255).unsigned_abs())
+            let byte_reach = |zero_point: i32| match weight {
+                Element::I16 => reach(Element::I8, zero_point >> 8).max(255),
+                _ => reach(weight, zero_point),
             };
-            weight_reach =
-                weight_zero_points.all().map(|zero_point| reach(layout.element, zero_point)).fold(0, u64::max);
+            weight_reach = weight_zero_points.all().map(byte_reach).fold(0, u64::max);
+            let largest_weight = weight_reach * if weight == Element::I16 { 256 + 1 } else { 1 };
+            let largest_input = if is_dynamic { 255 } else { reach(input, input_zero_point) };
             let largest_bias =
                 bias.iter().filter(|_| !is_dynamic).map(|bias| (bias.get() as i32).unsigned_abs()).fold(0, u32::max);
-            let largest_sum = (weight_reach * if is_dynamic { 255 } else { reach(input, input_zero_point) })
-                .saturating_mul(most_terms as u64);
-            wide = k > 0 && (weight_reach > 512 || (output != Element::I32 && largest_sum > i32::MAX as u64));
-            largest_total = largest_sum.saturating_add(largest_bias.into());
-            bias_may_overflow = largest_bias > 0 && largest_total > i32::MAX as u64;
+            largest_total = (largest_weight * largest_input) as f64 * most_terms as f64 + f64::from(largest_bias);
+            // An i32 output is defined modulo 2^32, so its accumulators may wrap.
+            let may_overflow = output != Element::I32 && largest_total > f64::from(i32::MAX);
+            let is_near = weight_reach <= MOST_WEIGHT_REACH;
+            wide = input == Element::I16 || may_overflow || (k > 0 && !is_near);
+            byte_sums_fit = !layout.is_empty() && is_near && 255 * weight_reach * most_terms as u64 <= i32::MAX as u64;
         }
         let post_ops = match output {
             _ if input.is_float() || is_dynamic => PostOps::F32(Blend::PLAIN, activation),
@@ -80,29 +93,46 @@ impl<'a> Layer<'a> {
                     * largest_total as f32;
                 PostOps::Quantized(
                     activation,
-                    Quantize::new(output == Element::I8, output_scale, output_zero_point, round_away, largest),
+                    Quantize::new(output, output_scale, output_zero_point, round_away, largest),
                 )
             }
         };
         #[rustfmt::skip]
         return Layer {
-            input, input_zero_point, output, channels, k, weight_zero_points, weight_reach, wide, post_ops, bias,
-            bias_may_overflow, scales,
+            input, input_zero_point, weight, output, channels, k, weight_zero_points, weight_reach, wide, byte_sums_fit,
+            post_ops, bias, scales,
         };
     }
 
     /// For outputs whose columns are the channels.
     #[inline(always)]
     pub fn epilogue(&self) -> Epilogue<'_> {
-        let Layer { ref post_ops, bias, bias_may_overflow, scales, .. } = *self;
-        Epilogue {
-            post_ops,
-            in_rows: false,
-            bias,
-            bias_may_overflow,
-            scales: scales.values,
-            scale: scales.uniform,
-            dynamic: None,
+        let Layer { ref post_ops, bias, scales, .. } = *self;
+        Epilogue { bias, scales: scales.values, scale: scales.uniform, ..post_ops.into() }
+    }
+
+    /// Adds the bias to an exact sum, and gives the bits that [`Accumulators::complete`](crate::epilogue::Accumulators) takes.
+    #[inline]
+    pub fn complete_sum(&self, channel: usize, sum: i128) -> u32 {
+        let total = sum + self.bias.get(channel).map_or(0, |bias| i128::from(bias.get() as i32));
+        match i64::try_from(total) {
+            _ if self.output == Element::I32 => total as u32,
+            // Converting an i64 takes one instruction, and an i128 a call.
+            Ok(total) => (total as f32).to_bits(),
+            Err(_) => (total as f32).to_bits(),
+        }
+    }
+
+    /// The layer that multiplies one byte of this one's input by one byte of its weights, and gives the plain i32 sums.
+    pub fn of_bytes(&self, weight_zero_points: PerChannel<'a, i32>) -> Self {
+        Layer {
+            input: if self.input == Element::I16 { Element::U8 } else { self.input },
+            weight: if self.weight == Element::I16 { Element::I8 } else { self.weight },
+            output: Element::I32,
+            weight_zero_points,
+            wide: false,
+            post_ops: PostOps::Sum(Sum::PLAIN),
+            ..self.bare()
         }
     }
 

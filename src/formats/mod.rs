@@ -10,10 +10,10 @@ pub mod csr;
 pub mod dense;
 pub mod depthwise;
 pub mod ell;
-pub mod halves;
 pub mod layer;
 pub mod permute;
 pub mod source;
+pub mod wide;
 
 use crate::error::Result;
 use crate::os::Threads;
@@ -52,10 +52,16 @@ pub struct Products<'a> {
 pub trait PackedWeights: Send + Sync {
     fn format(&self) -> Format;
 
+    /// The format that a run of so many rows reads. It differs only for weights that wrap several formats.
+    fn format_for(&self, _rows: usize) -> Format {
+        self.format()
+    }
+
     /// The memory that it holds.
     fn bytes(&self) -> usize;
 
-    /// Computes the outputs. `layer` and the products' layout are those that the weights were packed for.
+    /// Computes the outputs. `layer` and the products' layout are those that the weights were packed for, except that
+    /// the input's zero point may differ.
     fn multiply(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path>;
 
     /// The size of the operands that its micro-kernel multiplies, for a format that multiplies zeros too.

@@ -121,7 +121,7 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
     let size = Size { entries: 0, bytes: layout.extent() };
     let mut candidates = [None; FORMATS];
     candidates[0] = Some(Candidate { sparse: None, size, time: Time::DENSE, is_exact: true });
-    if !layout.is_empty() && !request.layer.wide && strategy != Strategy::Dense {
+    if !layout.is_empty() && strategy != Strategy::Dense {
         for (candidate, format) in candidates[1..].iter_mut().zip(level.sparse_formats()) {
             *candidate = Candidate::sparse(level, request, format, false)?;
         }

@@ -28,7 +28,7 @@ pub fn multiply<'a>(
             [Factor::new(left, offsets[0].into()), Factor::new(right, offsets[1].into())]
         },
     );
-    dense::multiply(&level.dense, threads, (left.columns, false), &factors, outputs)
+    dense::multiply(&level.dense, threads, left.columns, &factors, outputs)
 }
 
 #[cfg(test)]

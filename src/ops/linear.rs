@@ -1,9 +1,9 @@
 //! The prepared linear layer, on row-major activations.
 
 use super::choice::Strategy;
-use super::halves::Halves;
 use super::prepared::Prepared;
 use super::quantized::{self, InputQuantization};
+use super::wide;
 use crate::buffer::{Buffer, try_box};
 use crate::epilogue::Dynamic;
 use crate::error::Result;
@@ -11,22 +11,19 @@ use crate::formats::blocks::Blocks;
 use crate::formats::dense::tiny;
 use crate::formats::layer::{Layer, OwnedLayer};
 use crate::formats::source::WeightSource;
+use crate::formats::wide::staged;
 use crate::formats::{Format, Products, Request};
 use crate::levels::Level;
 use crate::os::Threads;
 use crate::pack::Operands;
 use crate::tasks::{Outputs, Path};
-use crate::view::{Matrix, MatrixMut, Unaligned};
-
-#[expect(clippy::large_enum_variant, reason = "an operator holds one")]
-enum Engine {
-    /// The sum of each channel's weights is kept unless the input's quantization is fixed.
-    Prepared(Prepared, InputQuantization, Buffer<i32>),
-    Halves(Box<Halves>),
-}
+use crate::view::{Matrix, MatrixMut, Unaligned, blocks};
 
 pub struct Linear {
-    engine: Engine,
+    prepared: Prepared,
+    mode: InputQuantization,
+    /// The sum of each channel's weights. It is empty if the input's quantization is fixed.
+    totals: Buffer<i32>,
     pub nonzeros: usize,
     /// The most rows of a run that is a tiny product.
     tiny_rows: usize,
@@ -61,56 +58,39 @@ impl Linear {
             pads_images: false,
             compressor,
         };
-        let prepared = Prepared::new(level, &request, strategy)?;
+        let prepared =
+            wide::prepare(level, &request, (strategy, layer.k), &|request| Prepared::new(level, request, strategy))?;
         let totals = if mode == InputQuantization::Fixed { Buffer::zeroed(0) } else { weights.totals(compressor) }?;
         let tiny_rows = if prepared.first().tiny_matrix().is_some() { tiny::MOST } else { 0 };
-        Ok(Linear { engine: Engine::Prepared(prepared, mode, totals), nonzeros, tiny_rows })
+        Ok(Linear { prepared, mode, totals, nonzeros, tiny_rows })
     }
 
     pub fn of_blocks(level: &'static Level, layer: &Layer, weights: Blocks) -> Result<Linear> {
         let prepared = Prepared::of(level, layer, try_box(weights)?)?;
-        let engine = Engine::Prepared(prepared, InputQuantization::Fixed, Buffer::zeroed(0)?);
-        Ok(Linear { engine, nonzeros: layer.channels * layer.k, tiny_rows: 0 })
-    }
-
-    pub fn of_halves(halves: Box<Halves>) -> Linear {
-        Linear { nonzeros: halves.nonzeros, engine: Engine::Halves(halves), tiny_rows: 0 }
+        let (mode, totals) = (InputQuantization::Fixed, Buffer::zeroed(0)?);
+        Ok(Linear { prepared, mode, totals, nonzeros: layer.channels * layer.k, tiny_rows: 0 })
     }
 
     #[inline(always)]
     pub fn layer(&self) -> &OwnedLayer {
-        match &self.engine {
-            Engine::Prepared(Prepared { layer, .. }, ..) => layer,
-            Engine::Halves(halves) => &halves.layer,
-        }
+        &self.prepared.layer
     }
 
     /// The format that a run of so many rows reads.
     pub fn format_for(&self, rows: usize) -> Format {
-        match &self.engine {
-            _ if self.is_tiny(rows) => Format::Dense,
-            Engine::Prepared(prepared, ..) => prepared.weights_for(rows).format(),
-            Engine::Halves(halves) => halves.format_for(rows),
-        }
+        if self.is_tiny(rows) { Format::Dense } else { self.prepared.weights_for(rows).format_for(rows) }
     }
 
     pub fn blocks(&self) -> Option<&Blocks> {
-        let Engine::Prepared(prepared, ..) = &self.engine else { return None };
-        prepared.first().as_blocks()
+        self.prepared.first().as_blocks()
     }
 
     pub fn multiply_bits(&self) -> u32 {
-        match &self.engine {
-            Engine::Prepared(prepared, ..) => prepared.multiply_bits(),
-            Engine::Halves(halves) => halves.multiply_bits(),
-        }
+        self.prepared.multiply_bits()
     }
 
     pub fn bytes(&self) -> usize {
-        match &self.engine {
-            Engine::Prepared(prepared, _, totals) => prepared.bytes() + totals.bytes(),
-            Engine::Halves(halves) => halves.bytes(),
-        }
+        self.prepared.bytes() + self.totals.bytes()
     }
 
     #[inline(always)]
@@ -121,7 +101,7 @@ impl Linear {
     /// For a run that `is_tiny`.
     #[inline(always)]
     pub fn run_tiny(&self, input: Matrix, output: MatrixMut) {
-        let Engine::Prepared(prepared, ..) = &self.engine else { unreachable!() };
+        let prepared = &self.prepared;
         let weights = prepared.first().tiny_matrix().expect("the run is tiny");
         let bias = prepared.layer.get(false).bias;
         tiny::Product { left: input.into(), right: weights.into(), bias, outputs: output.into() }
@@ -135,20 +115,25 @@ impl Linear {
             return Ok("small");
         }
         let layer = self.layer().get(extras.has_residual);
-        match &self.engine {
-            Engine::Prepared(prepared, InputQuantization::Fixed, _) => {
-                let (inputs, outputs) =
-                    (Operands::InPlace((*input).into()), Outputs::new(output.reborrow(), layer.epilogue()));
-                prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
+        let Linear { prepared, mode, totals, .. } = self;
+        match mode {
+            InputQuantization::Fixed => {
+                // A wide layer runs as many rows at a time as the staging memory holds.
+                let most =
+                    if layer.wide { wide::ROOM / staged::bytes_for(&layer, layer.k, 1).max(1) } else { input.rows };
+                blocks(0..input.rows, most.max(1)).try_fold("empty", |_, rows| {
+                    let inputs = Operands::InPlace(input.block(rows.clone(), 0..layer.k).into());
+                    let outputs = Outputs::new(output.reborrow().block(rows, 0..layer.channels), layer.epilogue());
+                    prepared.run(threads, &layer, Products { inputs, outputs, channels_last: true })
+                })
             }
-            Engine::Prepared(prepared, mode, totals) if input.element.is_float() => {
+            _ if input.element.is_float() => {
                 quantized::run_floats(prepared, threads, (&layer, totals), *mode, input, output)
             }
-            Engine::Prepared(prepared, _, totals) => {
+            _ => {
                 let dynamic = Dynamic { scales: extras.input.0, zero_points: extras.input.1, totals };
                 quantized::run_integers(prepared, threads, &layer, &dynamic, input, output)
             }
-            Engine::Halves(halves) => halves.run_rows(threads, input, output),
         }
     }
 }

@@ -5,9 +5,9 @@ pub mod choice;
 pub mod conv;
 mod crossovers;
 pub mod gemm;
-pub mod halves;
 pub mod linear;
 pub mod prepared;
 pub mod quantized;
 #[cfg(test)]
 mod reference;
+mod wide;

@@ -33,6 +33,7 @@ impl Quantization {
         let types = prop_oneof![
             1 => (Just(F32), select(vec![F32, Bf16, F16]), Just(F32)),
             3 => (select(vec![U8, I8]), select(vec![U8, I8]), select(vec![U8, I8, I32, F32])),
+            1 => (Just(I16), select(vec![I8, I16]), Just(I16)),
         ];
         let bias = select(vec![0, 1, 1, 1, 2]);
         let zero_point = select(vec![0, 0, 0, 0, 1, 1, 1, 1, 1, 2]);
@@ -130,7 +131,9 @@ impl TestLayer {
             _ => Some(Values::random(random, if input == F32 { F32 } else { I32 }, channels)),
         };
         // Powers of two make rounding ties common. The other scales expose an operation that was fused or merged.
-        let mut scale = || [1.0, 0.77, 1.3][random.between(0, 2) as usize] / (1 << random.between(5, 15)) as f32;
+        let least_shift = if weight == I16 { 13 } else { 5 };
+        let mut scale =
+            || [1.0, 0.77, 1.3][random.between(0, 2) as usize] / (1 << (least_shift + random.between(0, 10))) as f32;
         let scales = (0..if per_channel[1] { channels.max(1) } else { 1 }).map(|_| scale()).collect();
         TestLayer {
             quantization,
@@ -213,6 +216,7 @@ impl TestLayer {
             I32 => (sum as i32 as f32).max(range.0),
             U8 => rounded.clamp(0.0, 255.0),
             I8 => rounded.clamp(-128.0, 127.0),
+            I16 => rounded.clamp(-32768.0, 32767.0),
             _ => real.clamp(range.0, range.1),
         }
     }

@@ -51,12 +51,19 @@ impl Gather for Images<'_> {
 }
 
 /// One operand for each product in a batch.
+#[derive(Clone, Copy)]
 pub enum Operands<'a> {
     InPlace(Batch<'a>),
     Gathered(&'a dyn Gather),
 }
 
 impl<'a> Operands<'a> {
+    /// The images of a convolution whose input is not in place.
+    pub fn images(&self) -> &'a Images<'a> {
+        let Operands::Gathered(gather) = *self else { unreachable!("the input is not in place") };
+        gather.images().expect("a convolution gathers from images")
+    }
+
     #[inline(always)]
     pub fn item(&self, item: usize) -> Operand<'a> {
         match self {

@@ -55,7 +55,7 @@ pub fn multiply(level: &Level, a: &Matrix, weights: &Indexed, mut target: Output
         return dense::multiply(
             &level.dense,
             &Threads::CALLER,
-            (k, false),
+            k,
             &factors,
             Outputs::new(target.0.reborrow(), &post_ops),
         );

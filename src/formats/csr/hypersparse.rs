@@ -61,25 +61,25 @@ impl Hypersparse {
         Ok(Hypersparse { epilogue, starts, entries })
     }
 
-    /// Sets the accumulators of some channels, for `ROWS` rows. `mul_add` takes an accumulator, an input and a weight.
+    /// Sets the accumulators of some channels, for `ROWS` rows. `mul_add` takes a sum, an input and a weight. `finish` takes
+    /// a channel and its sum.
     #[inline(always)]
-    fn sums<T: Number, const ROWS: usize>(
+    fn sums<T: Number, Sum: Copy + Default, const ROWS: usize>(
         &self,
-        input: &Matrix,
-        channels: Range<usize>,
-        tile: &mut [u32],
-        mul_add: impl Fn(u32, T, u32) -> u32,
+        (input, channels, tile): (&Matrix, Range<usize>, &mut [u32]),
+        mul_add: impl Fn(Sum, T, u32) -> Sum,
+        finish: impl Fn(usize, Sum) -> u32,
     ) {
         let rows: [_; ROWS] = std::array::from_fn(|row| Unaligned::<T>::slice(input.line(row)));
         for (column, ends) in self.starts[channels.start..=channels.end].windows(2).enumerate() {
-            let mut sums = [0; ROWS];
+            let mut sums = [Sum::default(); ROWS];
             for &[index, weight] in &self.entries[ends[0] as usize..ends[1] as usize] {
                 for row in 0..ROWS {
                     sums[row] = mul_add(sums[row], rows[row][index as usize].get(), weight);
                 }
             }
             for row in 0..ROWS {
-                tile[row * TILE_COLUMNS + column] = sums[row];
+                tile[row * TILE_COLUMNS + column] = finish(channels.start + column, sums[row]);
             }
         }
     }
@@ -87,17 +87,19 @@ impl Hypersparse {
     fn multiply_tile<const ROWS: usize>(
         &self,
         input: &Matrix,
-        zero_point: i32,
+        layer: &Layer,
         channels: Range<usize>,
         tile: &mut [u32],
     ) {
-        let float = |sum, input: f32, weight| (f32::from_bits(sum) + input * f32::from_bits(weight)).to_bits();
-        let integer =
-            |sum: u32, input: i32, weight| sum.wrapping_add(((input - zero_point) as u32).wrapping_mul(weight));
+        // Fewer than 2^31 products of two 17-bit integers fit i64, so the sums of a wide layer are exact too.
+        let integer = |sum: i64, x: i32, w: u32| sum + i64::from(x - layer.input_zero_point) * i64::from(w as i32);
+        let finish = |channel, sum: i64| if layer.wide { layer.complete_sum(channel, sum.into()) } else { sum as u32 };
+        let block = (input, channels, tile);
         match input.element {
-            Element::U8 => self.sums::<u8, ROWS>(input, channels, tile, |sum, x, w| integer(sum, x.into(), w)),
-            Element::I8 => self.sums::<i8, ROWS>(input, channels, tile, |sum, x, w| integer(sum, x.into(), w)),
-            _ => self.sums::<f32, ROWS>(input, channels, tile, float),
+            Element::U8 => self.sums::<u8, _, ROWS>(block, |sum, x, w| integer(sum, x.into(), w), finish),
+            Element::I8 => self.sums::<i8, _, ROWS>(block, |sum, x, w| integer(sum, x.into(), w), finish),
+            Element::I16 => self.sums::<i16, _, ROWS>(block, |sum, x, w| integer(sum, x.into(), w), finish),
+            _ => self.sums::<f32, f32, ROWS>(block, |sum, x, w| sum + x * f32::from_bits(w), |_, sum| sum.to_bits()),
         }
     }
 }
@@ -123,11 +125,12 @@ impl PackedWeights for Hypersparse {
                 for own_columns in blocks(0..columns.len(), TILE_COLUMNS) {
                     let channels = shifted(&own_columns, columns.start);
                     match input.rows {
-                        MR => self.multiply_tile::<MR>(&input, layer.input_zero_point, channels, tile),
-                        _ => self.multiply_tile::<1>(&input, layer.input_zero_point, channels, tile),
+                        MR => self.multiply_tile::<MR>(&input, layer, channels, tile),
+                        _ => self.multiply_tile::<1>(&input, layer, channels, tile),
                     }
                     let mut output = output.block(own_rows.clone(), own_columns);
-                    (self.epilogue.write)(&mut Accumulators::plain(tile, TILE_COLUMNS), &mut output);
+                    let mut sums = Accumulators { is_complete: layer.wide, ..Accumulators::plain(tile, TILE_COLUMNS) };
+                    (self.epilogue.write)(&mut sums, &mut output);
                 }
             }
         })?;

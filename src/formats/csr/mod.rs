@@ -11,6 +11,7 @@ mod packing;
 pub mod tuning;
 
 pub use driver::{CsrRows, PanelPlan, Spmm};
+pub use hypersparse::Hypersparse;
 pub use kernels::{INDEX_RANGE, MOST_VECTORS, MicroKernel, MicroKernels, Positions, Search, SparseRows};
 
 use super::{Format, PackedWeights, Request, Size, SparseFormat};
@@ -18,7 +19,6 @@ use crate::buffer::try_box;
 use crate::epilogue;
 use crate::error::Result;
 use crate::isa::{Arithmetic, Float, Isa};
-use hypersparse::Hypersparse;
 use packing::CsrWeights;
 
 pub struct Kernels {

@@ -14,7 +14,7 @@ use super::factor::{Reading, Side};
 use super::kernels::{Left, MicroKernel, Right};
 use super::tuning::{KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
 use super::{Factor, Problem, Values};
-use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output, add_to_totals};
+use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output};
 use crate::isa::Caches;
 use crate::os::{CACHE_LINE, Scratch};
 use crate::pack::{Operand, row_stride};
@@ -70,10 +70,7 @@ impl Blocking {
             band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
             reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
             line_bytes,
-            padded_rows: left
-                .patches()
-                .filter(|_| !problem.wide)
-                .and_then(|(images, _)| images.most_padded_pixels(packing)),
+            padded_rows: left.patches().and_then(|(images, _)| images.most_padded_pixels(packing)),
         }
     }
 
@@ -86,8 +83,8 @@ impl Blocking {
         } else if sizes[1] > self.columns {
             rows = rows.min(BUFFER_BYTES / self.line_bytes);
         }
-        if problem.k > self.k || problem.wide {
-            let sums = BUFFER_BYTES / if problem.wide { 16 } else { 4 };
+        if problem.k > self.k {
+            let sums = BUFFER_BYTES / 4;
             rows = rows.min(sizes[0].max(TILE[0])).min(sums / packing.padded(sizes[1]).min(512));
             columns = columns.min(sums / rows / packing.lanes() * packing.lanes());
         }
@@ -106,19 +103,18 @@ impl Blocking {
 
     /// Computes a part that keeps to `axes`. The depth is not zero.
     pub fn multiply(&self, problem: &Problem, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
-        let (Problem { wide, dense, .. }, rows, columns) = (*problem, part.rows.len(), part.columns.len());
+        let (Problem { dense, .. }, rows, columns) = (*problem, part.rows.len(), part.columns.len());
         let mut scratch = scratch.rest();
         let [mut left, right] = Side::pair(problem, factors, [part.rows, part.columns], &mut scratch);
         let padded = self.padded_rows.and(factors[0].patches()).map(|group| left.padded(group, rows, &mut scratch));
         let width = dense.packing.padded(columns);
-        let fusion = if wide { Fusion::Separate } else { part.output.fusion([left.offsets(), right.offsets()]) };
+        let fusion = part.output.fusion([left.offsets(), right.offsets()]);
         let mut sweep = Sweep {
             problem,
             tile: if fusion == Fusion::Separate { self.tile } else { [self.tile[0], FUSED_SIZES[1]] },
             fusion,
             sums: scratch.take(self.tile[0] * self.tile[1]),
-            unfinished: scratch.take(if !wide && problem.k > self.k { rows * width } else { 0 }),
-            totals: scratch.take(if wide { rows * width } else { 0 }),
+            unfinished: scratch.take(if problem.k > self.k { rows * width } else { 0 }),
             width,
             left,
             right,
@@ -127,10 +123,6 @@ impl Blocking {
         for k in blocks(0..problem.k, self.k) {
             let (mut scratch, words) = (scratch.rest(), dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end));
             let in_place = |rows| padded.as_ref().map(|padded| Left::Runs(padded.block(rows, words.clone())));
-            if wide {
-                sweep.left.clear_sums();
-                sweep.right.clear_sums();
-            }
             if columns <= self.columns {
                 let panels = sweep.right.panels(0..columns, k.clone(), self.reading, &mut scratch);
                 for rows in blocks(0..rows, self.band_rows) {
@@ -161,16 +153,15 @@ struct Sweep<'a, 'o> {
     fusion: Fusion,
     /// Room for one strip.
     sums: &'a mut [u32],
-    /// The whole part's sums over the earlier blocks, `width` apart: in 32 bits, or for a wide product exactly.
+    /// The whole part's sums over the earlier blocks, `width` apart.
     unfinished: &'a mut [u32],
-    totals: &'a mut [i128],
     width: usize,
 }
 
 impl Sweep<'_, '_> {
     /// Multiplies a band by a block of panels, whose product starts at that corner of the part.
     fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
-        let (Problem { kernels, dense, wide, .. }, width) = (*self.problem, self.width);
+        let (Problem { kernels, dense, .. }, width) = (*self.problem, self.width);
         let (is_first, is_last) = (k.start == 0, k.end == self.problem.k);
         for rows in blocks(0..band.rows(), self.tile[0]) {
             let band = band.block(rows.clone());
@@ -179,7 +170,7 @@ impl Sweep<'_, '_> {
                 let (rows, columns) = (shifted(&rows, top), shifted(&columns, left));
                 let (corner, sizes) =
                     (rows.start * width + columns.start, [rows.len(), dense.packing.padded(columns.len())]);
-                if !(is_last || wide) {
+                if !is_last {
                     let micro_kernel = MicroKernel::plain(
                         &band,
                         panels,
@@ -189,11 +180,11 @@ impl Sweep<'_, '_> {
                     continue;
                 }
                 let mut output = self.output.block(rows.clone(), columns.clone());
-                let k = if wide { k.len() } else { k.end };
+                let k = k.end;
                 let compensations @ [rows, columns] = [self.left.compensation(rows), self.right.compensation(columns)];
                 let multiply = |micro_kernel: MicroKernel| {
                     let earlier = || Matrix::words(&self.unfinished[corner..], sizes, width);
-                    (dense.multiply)(&mut if is_first || wide { micro_kernel } else { micro_kernel.plus(earlier()) })
+                    (dense.multiply)(&mut if is_first { micro_kernel } else { micro_kernel.plus(earlier()) })
                 };
                 if self.fusion == Fusion::Raw {
                     multiply(MicroKernel::plain(&band, panels, output.matrix));
@@ -207,12 +198,7 @@ impl Sweep<'_, '_> {
                 }
                 multiply(MicroKernel::plain(&band, panels, MatrixMut::words(&mut *self.sums, sizes, self.tile[1])));
                 let mut tile = Accumulators { rows, columns, k, ..Accumulators::plain(self.sums, self.tile[1]) };
-                if wide {
-                    add_to_totals(&mut tile, &output, (&mut self.totals[corner..], width), is_first);
-                }
-                if is_last {
-                    (kernels.epilogue.write)(&mut tile, &mut output);
-                }
+                (kernels.epilogue.write)(&mut tile, &mut output);
             }
         }
     }

@@ -3,7 +3,6 @@
 use super::kernels::MicroKernels;
 use super::tuning::{THIN_ROWS, cycles, prefers_dot_products, reads_across_in_place};
 use super::{Factor, Kernels, Values, blocked, dots, small};
-use crate::epilogue::PostOps;
 use crate::error::Result;
 use crate::formats::Products;
 use crate::formats::layer::Layer;
@@ -17,7 +16,6 @@ pub(super) struct Problem<'a> {
     pub kernels: &'a Kernels,
     pub dense: &'a MicroKernels,
     pub k: usize,
-    pub wide: bool,
 }
 
 /// Runs a layer. `weights` gives those of a group.
@@ -38,18 +36,15 @@ pub fn multiply_layer<'a>(
             if channels_last { [input, weights] } else { [weights, input] }
         },
     );
-    // An i32 output wraps in any case.
-    let wide = layer.wide && !matches!(layer.post_ops, PostOps::Sum(_));
-    multiply(kernels, threads, (layer.k, wide), &factors, if channels_last { outputs } else { outputs.transposed() })
+    multiply(kernels, threads, layer.k, &factors, if channels_last { outputs } else { outputs.transposed() })
 }
 
-/// Multiplies the left and the right factor of each item of the outputs. With `wide`, integer sums may leave i32 and the
-/// output must not see them wrap; neither factor is then prepacked.
+/// Multiplies the left and the right factor of each item of the outputs.
 #[inline(always)]
 pub fn multiply<'a>(
     kernels: &Kernels,
     threads: &Threads,
-    (k, wide): (usize, bool),
+    k: usize,
     factors: &(impl Fn(usize) -> [Factor<'a>; 2] + Sync),
     mut outputs: Outputs,
 ) -> Result<Path> {
@@ -62,7 +57,7 @@ pub fn multiply<'a>(
         Values::Panels(_, dense) => dense,
         Values::Raw(_) => kernels.get(left.is_float(), left == Element::U8),
     };
-    let problem = Problem { kernels, dense, k, wide };
+    let problem = Problem { kernels, dense, k };
     if outputs.matrices.count() == 1 && small::applies(&problem, &first, &outputs.matrices) {
         return small::multiply(&problem, &first, &mut outputs.first());
     }
@@ -76,7 +71,7 @@ fn share<'a>(
     factors: &(dyn Fn(usize) -> [Factor<'a>; 2] + Sync),
     mut outputs: Outputs,
 ) -> Result<Path> {
-    let (Problem { kernels, k, wide, .. }, items) = (problem, outputs.matrices.count());
+    let (Problem { kernels, k, .. }, items) = (problem, outputs.matrices.count());
     // Vectors run along the output's lines, unless those are so short that most lanes would idle.
     let (lines, length) = (outputs.matrices.lines(), outputs.matrices.line_bytes() / outputs.matrices.element.size());
     let is_narrow = length <= THIN_ROWS / 2 && lines >= 4 * length && k >= 16 * length;
@@ -86,7 +81,7 @@ fn share<'a>(
     }
     let (rows, columns, [left, right]) =
         (outputs.matrices.rows, outputs.matrices.columns, first.map(|it| it.element()));
-    let order = first[1].in_place().filter(|_| rows <= THIN_ROWS && !wide).map(|matrix| matrix.row_major);
+    let order = first[1].in_place().filter(|_| rows <= THIN_ROWS).map(|matrix| matrix.row_major);
     let is_across = order == Some(false) && reads_across_in_place(problem.dense.packing, rows, columns, k);
     let may_use_dots = order == Some(true) || is_across;
     // The large operand keeps its signedness if it is read in place: the right one for dot products.

@@ -111,7 +111,7 @@ impl<'a> Side<'a> {
         ranges: [Range<usize>; 2],
         scratch: &mut Scratch<'a>,
     ) -> [Self; 2] {
-        let (Problem { dense, wide, .. }, [left, right]) = (*problem, factors);
+        let (Problem { dense, .. }, [left, right]) = (*problem, factors);
         let shifts = [left.shift(dense, true), right.shift(dense, false)];
         let compensations =
             [left.compensation(ranges[0].clone(), shifts[0]), right.compensation(ranges[1].clone(), shifts[1])];
@@ -119,10 +119,10 @@ impl<'a> Side<'a> {
             let (factor, range, shift) = (&factors[index], ranges[index].clone(), shifts[index]);
             let (first, compensation) = (range.start, compensations[index]);
             let mut side = Side { dense, values: &factor.values, first, shift, compensation, own_sums: &mut [] };
-            if wide || compensations[1 - index].has_offsets() {
-                if wide || shift != 0 || factor.sums.is_empty() {
+            if compensations[1 - index].has_offsets() {
+                if shift != 0 || factor.sums.is_empty() {
                     side.own_sums = scratch.take(range.len());
-                    side.clear_sums();
+                    side.own_sums.fill(0);
                 } else {
                     side.compensation.sums = &factor.sums[range];
                 }
@@ -130,11 +130,6 @@ impl<'a> Side<'a> {
             side
         };
         [side(0), side(1)]
-    }
-
-    #[inline(always)]
-    pub fn clear_sums(&mut self) {
-        self.own_sums.fill(0);
     }
 
     /// The compensation of all its rows, perhaps without their sums.

@@ -44,7 +44,7 @@ fn store(kernels: &'static Kernels, request: &Request, weights: &RawWeights) -> 
     let Request { layer, groups, channels_last, is_linear, pads_images, .. } = *request;
     // A few outputs would fill little of a panel, and are dot products along their rows.
     let is_thin = is_linear && layer.channels <= THIN_ROWS / 2;
-    if weights.layout.is_empty() || layer.wide || !channels_last || is_thin {
+    if weights.layout.is_empty() || !channels_last || is_thin {
         return RowCopy::new(weights).map(Storage::Rows);
     }
     if is_linear && tiny::suits(layer) {

@@ -29,7 +29,7 @@ impl Sizes {
     /// The height and the width of a padded image.
     #[inline(always)]
     fn padded(&self) -> [usize; 2] {
-        [self.height, self.width].map(|axis| axis.reach(axis.output))
+        [self.height, self.width].map(|axis| axis.span(axis.output))
     }
 
     /// How many output pixels a [`Padded`] may serve, unless gathering them is better.
@@ -47,7 +47,7 @@ impl Sizes {
         }
         // Pixels advance through the places evenly, but for a few rows at the ends of a run of them.
         let (outer, step) = if rows == 1 { (width, 1) } else { (height, columns) };
-        let uneven = outer.reach(1).max(outer.stride).checked_mul(step)?.checked_mul(4)?;
+        let uneven = outer.span(1).max(outer.stride).checked_mul(step)?.checked_mul(4)?;
         Some(room.checked_sub(uneven)? / places.div_ceil(pixels)).filter(|&most| most >= FEWEST_PIXELS)
     }
 }
@@ -80,7 +80,7 @@ impl<'a> Padded<'a> {
         let mut rest = &mut starts[..];
         while let Some(own) = rest.split_off_mut(..rest.len().min(width.output - x)).filter(|own| !own.is_empty()) {
             own.iter_mut().zip(x..).for_each(|(start, x)| *start = (row_start + x * width.stride - first) as u32);
-            let rows_down = if y + 1 == height.output { height.reach(1) } else { height.stride };
+            let rows_down = if y + 1 == height.output { height.span(1) } else { height.stride };
             (x, y, row_start) = (0, if y + 1 == height.output { 0 } else { y + 1 }, row_start + rows_down * columns);
         }
         let (run_step, place_bytes) = (height.dilation * columns, 4 * group_channels / dense.packing.kr());
@@ -130,7 +130,9 @@ pub fn copy<S: Isa, A: Arithmetic>(
     room: &mut [u8],
 ) {
     let (Sizes { element, batch, channels, group_channels, .. }, [rows, columns]) = (**geometry, geometry.padded());
-    assert!(group_channels <= channels && first_channel <= channels - group_channels && geometry.steps().channel == 1);
+    assert!(
+        group_channels <= channels && first_channel <= channels - group_channels && geometry.strides().channel == 1
+    );
     assert!(places.end <= batch.saturating_mul(rows).saturating_mul(columns));
     assert!(places.len().saturating_mul(4 * group_channels / A::KR) <= room.len().saturating_sub(CACHE_LINE));
     let to = room.as_mut_ptr();
@@ -151,7 +153,7 @@ unsafe fn copy_as<S: Isa, A: Arithmetic, T: ElementType>(
     mut to: *mut u8,
 ) {
     let (Sizes { height, width, group_channels, .. }, [rows, columns]) = (**geometry, geometry.padded());
-    let (reader, span, steps) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN, *geometry.steps());
+    let (reader, span, strides) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN, *geometry.strides());
     let (padding, place_bytes) = (reader.convert(isa.splat(geometry.padding)), 4 * group_channels / A::KR);
     let (line, mut column, mut left) = (places.start / columns, places.start % columns, places.len());
     let (mut image, mut row) = (line / rows, line % rows);
@@ -173,13 +175,13 @@ unsafe fn copy_as<S: Isa, A: Arithmetic, T: ElementType>(
             to = pad(to, first - column);
             if first < last {
                 let x = (first as isize - width.before) as usize;
-                let start = image * steps.image + y as usize * steps.row + x * steps.pixel + first_channel;
-                let [pieces, count] = match steps.pixel == group_channels {
+                let start = image * strides.image + y as usize * strides.row + x * strides.pixel + first_channel;
+                let [pieces, count] = match strides.pixel == group_channels {
                     true => [1, (last - first) * group_channels],
                     false => [last - first, group_channels],
                 };
                 for piece in 0..pieces {
-                    let from = geometry.tensor().as_ptr().add((start + piece * steps.pixel) * T::SIZE);
+                    let from = geometry.as_ptr().add((start + piece * strides.pixel) * T::SIZE);
                     let readable = if geometry.holds(from, count * T::SIZE + S::BYTES) { usize::MAX } else { count };
                     for at in (0..count).step_by(span) {
                         isa.store(to.add(4 * at / A::KR), reader.read(from.add(at * T::SIZE), readable - at));

@@ -14,7 +14,7 @@ use crate::view::{Layout, MatrixMut};
 #[inline(always)]
 pub(super) fn applies(problem: &Problem, [left, right]: &[Factor; 2], output: &Layout) -> bool {
     output.rows.max(output.columns) <= SMALL_SIZE
-        && (output.row_major && !problem.wide)
+        && output.row_major
         && left.in_place().is_some_and(|left| (1..=SMALL_K_BYTES).contains(&(problem.k * left.element.size())))
         && !matches!(right.values, Values::Raw(Operand::Gathered(..)))
 }

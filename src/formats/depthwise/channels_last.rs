@@ -28,18 +28,18 @@ impl Depthwise<'_> {
         let taps = &if fold.pixels > 1 { taps.repeated(multiplier, fold, &mut scratch) } else { *taps };
 
         // The output stage takes more pixels as one row, which its terms must then cover.
-        let wide = if adjoins && !fuses && fold.words == channels {
+        let row_pixels = if adjoins && !fuses && fold.words == channels {
             (FOLDED_COLUMNS / (fold.pixels * channels)).max(1)
         } else {
             1
         };
-        let (wide, outputs) = (wide * fold.pixels, channels * multiplier);
-        let totals = repeated(&taps.sums[..outputs], wide, &mut scratch);
+        let (row_pixels, outputs) = (row_pixels * fold.pixels, channels * multiplier);
+        let totals = repeated(&taps.sums[..outputs], row_pixels, &mut scratch);
         let (bias, scales) =
-            (repeated(epilogue.bias, wide, &mut scratch), repeated(epilogue.scales, wide, &mut scratch));
-        let stride = wide * fold.words * multiplier;
+            (repeated(epilogue.bias, row_pixels, &mut scratch), repeated(epilogue.scales, row_pixels, &mut scratch));
+        let stride = row_pixels * fold.words * multiplier;
         let together =
-            if fuses { MOST_TILE_ROWS } else { wide * ((TILE_SUMS / stride).clamp(8, MOST_TILE_ROWS) / 4 * 4) };
+            if fuses { MOST_TILE_ROWS } else { row_pixels * ((TILE_SUMS / stride).clamp(8, MOST_TILE_ROWS) / 4 * 4) };
         let plane = (together + fold.pixels) * fold.words + MAX_LANES;
         let [sums, merged] = [(); 2].map(|_| scratch.take::<u32>(multiplier * plane));
 
@@ -74,11 +74,12 @@ impl Depthwise<'_> {
                     merged.chunks_exact_mut(multiplier).zip(from).for_each(|(to, sum)| to[multiple] = *sum);
                 }
                 let (sums, whole) =
-                    (if multiplier > 1 { &mut *merged } else { &mut *sums }, pixels.len() / wide * wide);
-                for (some, wide) in [(0..whole, wide), (whole..pixels.len(), pixels.len() - whole)] {
+                    (if multiplier > 1 { &mut *merged } else { &mut *sums }, pixels.len() / row_pixels * row_pixels);
+                for (some, row_pixels) in [(0..whole, row_pixels), (whole..pixels.len(), pixels.len() - whole)] {
                     if !some.is_empty() {
                         let plain = Accumulators::plain(&mut sums[some.start * fold.words * multiplier..], stride);
-                        let matrix = matrix.reborrow().block(shifted(&some, pixels.start), 0..outputs).folded(wide);
+                        let matrix =
+                            matrix.reborrow().block(shifted(&some, pixels.start), 0..outputs).folded(row_pixels);
                         let mut output = Output { matrix, epilogue: Epilogue { bias, scales, ..epilogue } };
                         (kernels.epilogue.write)(
                             &mut Accumulators { rows, columns: compensations[1], k: geometry.taps(), ..plain },

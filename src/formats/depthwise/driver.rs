@@ -6,7 +6,6 @@ use crate::formats::Products;
 use crate::formats::layer::Layer;
 use crate::isa::MAX_LANES;
 use crate::os::{Scratch, Threads};
-use crate::pack::Operands;
 use crate::pack::im2col::{Geometry, Shape};
 use crate::tasks::{Axis, Outputs, Path};
 use std::ops::Range;
@@ -39,12 +38,6 @@ pub struct Depthwise<'a> {
     pub multiplier: usize,
 }
 
-/// The geometry of the images that are the inputs of some products.
-pub(super) fn geometry_of<'a>(inputs: &Operands<'a>) -> &'a Geometry<'a> {
-    let Operands::Gathered(gather) = *inputs else { unreachable!("a depthwise convolution is given its images") };
-    &gather.images().expect("a depthwise convolution is given its images").geometry
-}
-
 /// The products are one for each image, with all of its channels.
 pub fn convolve(
     kernels: &Kernels,
@@ -53,7 +46,7 @@ pub fn convolve(
     weights: &dyn TapSource,
     products: Products,
 ) -> Result<Path> {
-    let (geometry, multiplier) = (geometry_of(&products.inputs), layer.channels / shape.in_channels);
+    let (geometry, multiplier) = (&products.inputs.images().geometry, layer.channels / shape.in_channels);
     let depthwise = Depthwise { kernels, shape, geometry, input_zero_point: layer.input_zero_point, multiplier };
     depthwise.share(threads, weights, products.outputs)
 }

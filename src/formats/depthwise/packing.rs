@@ -3,13 +3,13 @@
 //! A word is an f32, or holds integer weights less their zero point. Neighbours in a kernel row
 //! share a word. A weight may be too large for a byte, so words of bytes are followed by as many again for the excess.
 
-use super::driver::{TapSource, applies, convolve, geometry_of};
+use super::driver::{TapSource, applies, convolve};
 use super::{Form, Kernels, Taps, most_taps_in_word};
 use crate::buffer::{Buffer, try_box};
 use crate::error::Result;
 use crate::formats::layer::Layer;
 use crate::formats::source::RawWeights;
-use crate::formats::{Format, PackedWeights, Products};
+use crate::formats::{Format, PackedWeights, Products, Request};
 use crate::isa::MAX_LANES;
 use crate::os::{Scratch, Threads};
 use crate::pack::im2col::Shape;
@@ -127,14 +127,12 @@ pub fn as_row(shape: &Shape, channels: usize) -> Option<Shape> {
 }
 
 /// The shape is one to which the format `applies`.
-pub fn pack(
-    kernels: &'static Kernels,
-    layer: &Layer,
-    weights: &RawWeights,
-    shape: Shape,
-) -> Result<Box<dyn PackedWeights>> {
-    let pack_as =
-        |shape| Unprepared::new(kernels, weights, layer.weight_reach, &shape).prepare().map(|taps| (shape, taps));
+pub fn pack(kernels: &'static Kernels, request: &Request, shape: Shape) -> Result<Box<dyn PackedWeights>> {
+    let Request { layer, weights, .. } = *request;
+    let pack_as = |shape| {
+        weights
+            .map_dense(|weights| Ok((shape, Unprepared::new(kernels, weights, layer.weight_reach, &shape).prepare()?)))
+    };
     let as_row = as_row(&shape, layer.channels).map(pack_as).transpose()?;
     let multiply_bits = if layer.input.is_float() { 32 } else { 32 / kernels.packing.kr() as u32 };
     Ok(try_box(DepthwiseWeights { kernels, multiply_bits, upright: pack_as(shape)?, as_row })?)
@@ -150,7 +148,7 @@ impl PackedWeights for DepthwiseWeights {
     }
 
     fn multiply(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path> {
-        let is_row = geometry_of(&products.inputs).height.kernel == 1;
+        let is_row = products.inputs.images().geometry.height.kernel == 1;
         let (shape, taps) = self.as_row.as_ref().filter(|_| is_row).unwrap_or(&self.upright);
         convolve(self.kernels, threads, (layer, shape), taps, products)
     }

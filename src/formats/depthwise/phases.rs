@@ -11,7 +11,7 @@ use super::stencil::Stencil;
 use super::{Form, Kernels, Taps};
 use crate::isa::{Isa, MAX_LANES, kernel};
 use crate::os::Scratch;
-use crate::pack::im2col::{Geometry, Shape, Sizes};
+use crate::pack::im2col::{Geometry, Segment, Shape, Sizes};
 use std::ops::Range;
 
 /// The most words in all phases of a block.
@@ -48,9 +48,11 @@ pub struct Phases<'a> {
     pitch: usize,
     extent: usize,
     count: usize,
-    /// The rows that are not padding, and the element of a plane where the first starts. That may be before its edge.
+    /// The range of rows that are not padding, and the offset of the first within its plane.
     inside: [usize; 2],
-    source: isize,
+    first_row: usize,
+    /// The block's first column of input. It is negative if that is padding.
+    left: isize,
     /// For each vector of a row of each phase: the bits that are input, and then the bits to flip. That makes padding of
     /// the rest, and applies the shift.
     masks: &'a [u32],
@@ -78,9 +80,8 @@ impl<'a> Phases<'a> {
         let (count, extra) = width.phases(taps);
         let pitch = kernels.packing.padded(columns.len() + extra);
         let (top, left) = (height.source(rows.start, 0), width.source(columns.start, 0));
-        let extent = height.reach(rows.len());
-        let inside =
-            [0, height.input as isize].map(|compensation| (compensation - top).clamp(0, extent as isize) as usize);
+        let extent = height.span(rows.len());
+        let inside = [0, height.input as isize].map(|edge| (edge - top).clamp(0, extent as isize) as usize);
 
         let shift = kernels.shift(form, element);
         let slot = |slot: usize, bits: u32| (bits & u32::MAX >> (32 - 8 * element.size())) << (32 / form.slots * slot);
@@ -114,8 +115,8 @@ impl<'a> Phases<'a> {
             }
         }
         inputs.copy_within(..plain, plain);
-        let (source, outputs) =
-            (top.max(0).wrapping_mul(geometry.steps().row as isize).wrapping_add(left), [rows.len(), columns.len()]);
+        let first_row = (top.max(0) as usize).wrapping_mul(geometry.strides().row);
+        let outputs = [rows.len(), columns.len()];
         Phases {
             kernels,
             geometry,
@@ -126,7 +127,8 @@ impl<'a> Phases<'a> {
             extent,
             count,
             inside,
-            source,
+            first_row,
+            left,
             masks,
             picks,
             inputs,
@@ -162,7 +164,7 @@ impl<'a> Phases<'a> {
         let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);
         let start = self.geometry.plane_start(planes.start);
         for input in 0..planes.len() {
-            fill(self, start.wrapping_add(input * self.geometry.steps().channel));
+            fill(self, start.wrapping_add(input * self.geometry.strides().channel));
             for multiple in 0..multiplier {
                 // SAFETY: `new` sized the phases for these outputs and inputs, and scratch has a vector to spare after
                 // them. The weights and the sums were checked for every channel.
@@ -199,29 +201,35 @@ impl<'a> Phases<'a> {
         let Phases { pitch, extent, inside, form, geometry: &geometry, .. } = *self;
         assert!(self.kernels.packing.lanes() == S::LANES);
         let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
-        let corner = plane.wrapping_add_signed(self.source);
-        // SAFETY: the geometry reads only its tensor, and `new` made room for these vectors and their masks.
+        if inside[0] == inside[1] {
+            return;
+        }
+        let first_row = geometry.as_ptr().wrapping_add(plane.wrapping_add(self.first_row).wrapping_mul(SIZE));
+        let (row_bytes, rows_adjoin) = (geometry.strides().row * SIZE, geometry.rows_adjoin());
+        // SAFETY: each row is read only within its segment, and `new` made room for these vectors and their masks.
         unsafe {
+            let first_segment = geometry.segment_at(first_row);
             let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
             for phase in 0..self.count {
                 for vector in 0..pitch / S::LANES {
-                    let first =
-                        corner.wrapping_add(vector * S::LANES * width.stride + phase * form.taps * width.dilation);
-                    let mut from = geometry.tensor().as_ptr().wrapping_add(first.wrapping_mul(SIZE));
+                    let column = vector * S::LANES * width.stride + phase * form.taps * width.dilation;
+                    let (offset, mut row) = (column.wrapping_add_signed(self.left).wrapping_mul(SIZE), first_row);
                     let mut to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
                     let (kept, flipped) = (isa.load(masks), isa.load(masks.add(S::LANES)));
                     for _ in inside[0]..inside[1] {
+                        let segment = if rows_adjoin { first_segment } else { geometry.segment_at(row) };
+                        let from = row.wrapping_add(offset);
                         let words = match LOADS {
-                            0 => isa.load(gather_singly(self.geometry, form, from, S::LANES).as_ptr()),
-                            1 if SIZE == 4 => geometry.load(isa, from),
-                            1 => isa.pick_bytes(geometry.load(isa, from), picks[0], picks[1]),
+                            0 => isa.load(gather_singly(self.geometry, segment, form, from, S::LANES).as_ptr()),
+                            1 if SIZE == 4 => segment.load(isa, from),
+                            1 => isa.pick_bytes(segment.load(isa, from), picks[0], picks[1]),
                             _ => {
-                                let next = geometry.load(isa, from.wrapping_add(S::BYTES));
-                                isa.even_elements::<4>(geometry.load(isa, from), next)
+                                let next = segment.load(isa, from.wrapping_add(S::BYTES));
+                                isa.even_elements::<4>(segment.load(isa, from), next)
                             }
                         };
                         isa.store(to, isa.xor(isa.and(words, kept), flipped));
-                        (from, to) = (from.wrapping_add(geometry.steps().row * SIZE), to.wrapping_add(pitch));
+                        (row, to) = (row.wrapping_add(row_bytes), to.wrapping_add(pitch));
                     }
                     masks = masks.add(2 * S::LANES);
                 }
@@ -232,14 +240,14 @@ impl<'a> Phases<'a> {
 
 /// A vector of words from this address on. Elements outside the tensor are zero.
 #[inline(never)]
-fn gather_singly(geometry: &Geometry, form: Form, from: *const u8, lanes: usize) -> [u32; MAX_LANES] {
-    let (Sizes { element, width, .. }, tensor, mut words) = (**geometry, geometry.tensor(), [0u32; MAX_LANES]);
-    let (first, mask) = (from.addr().wrapping_sub(tensor.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
+fn gather_singly(sizes: &Sizes, segment: Segment, form: Form, from: *const u8, lanes: usize) -> [u32; MAX_LANES] {
+    let (Sizes { element, width, .. }, bytes, mut words) = (*sizes, segment.0, [0u32; MAX_LANES]);
+    let (first, mask) = (from.addr().wrapping_sub(bytes.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
     for lane in 0..lanes {
         for slot in 0..form.taps {
             let at = first.wrapping_add((lane * width.stride + slot * width.dilation) * element.size());
-            if at < tensor.len() {
-                words[lane] |= (element.word(&tensor[at..]) & mask) << (32 / form.slots * slot);
+            if at < bytes.len() {
+                words[lane] |= (element.word(&bytes[at..]) & mask) << (32 / form.slots * slot);
             }
         }
     }

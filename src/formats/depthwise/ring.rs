@@ -62,9 +62,8 @@ pub struct Ring<'a> {
     starts: &'a [[usize; 2]],
     /// Room for an address for each word of the kernel.
     inputs: &'a mut [usize],
-    /// A pixel of padding, and room for a copy of a pixel for each slot.
+    /// A pixel of padding.
     padding: &'a [u32],
-    copies: &'a mut [u8],
 }
 
 impl<'a> Ring<'a> {
@@ -86,8 +85,8 @@ impl<'a> Ring<'a> {
         // The stencil reads on to a whole fold, and a pixel's last vector is written whole.
         let pitch = columns.len() + extra;
         let phase_words = ((pitch + fold.pixels - 1) * fold.words + MAX_LANES).next_multiple_of(MAX_LANES);
-        let is_shared = height.reach(1).saturating_mul(phases * phase_words) <= MOST_WORDS;
-        let rows = if is_shared { height.reach(1) } else { height.kernel };
+        let is_shared = height.span(1).saturating_mul(phases * phase_words) <= MOST_WORDS;
+        let rows = if is_shared { height.span(1) } else { height.kernel };
 
         let shift = kernels.shift(form, element);
         let data = &mut scratch.take((rows * phases + 1) * phase_words)[..(rows * phases + 1) * phase_words];
@@ -98,13 +97,13 @@ impl<'a> Ring<'a> {
             *start = [word % phases * phase_words, word / phases * phases * step / width.stride * fold.words];
         }
         let lanes = channels.len().next_multiple_of(MAX_LANES);
-        let (inputs, padding, copies) = (scratch.take(geometry.taps()), scratch.take(lanes), scratch.take(4 * lanes));
+        let (inputs, padding) = (scratch.take(geometry.taps()), scratch.take(lanes));
         padding.fill(geometry.padding);
-        let (corner, channels) = (image * geometry.steps().image + channels.start, channels.len());
+        let (corner, channels) = (image * geometry.strides().image + channels.start, channels.len());
         #[rustfmt::skip]
         return Ring {
             kernels, geometry, form, fold, shift, corner, channels, columns, pitch, phase_words, phases, data, held,
-            starts, inputs, padding, copies,
+            starts, inputs, padding,
         };
     }
 
@@ -124,8 +123,8 @@ impl<'a> Ring<'a> {
             return self.convolve_in_place((row, columns), kernel, target);
         }
         let (first, rows) = ((columns.start - self.columns.start) * self.fold.words, self.held.len());
-        let mut place = if rows == height.reach(1) { row * height.stride % rows } else { 0 };
-        let distance = if rows == height.reach(1) { height.dilation } else { 1 };
+        let mut place = if rows == height.span(1) { row * height.stride % rows } else { 0 };
+        let distance = if rows == height.span(1) { height.dilation } else { 1 };
         for tap_row in 0..height.kernel {
             let source = height.inside(row, tap_row);
             if let Some(source) = source.filter(|&source| self.held[place] != source) {
@@ -153,24 +152,25 @@ impl<'a> Ring<'a> {
         kernel: (&Taps, usize, usize),
         mut target: Target,
     ) {
-        let (Sizes { height, width, .. }, steps) = (**self.geometry, *self.geometry.steps());
-        assert!(steps.channel == 1 && kernel.1 == kernel.0.plain && self.starts.len() == width.kernel);
+        let (Sizes { height, width, .. }, strides) = (**self.geometry, *self.geometry.strides());
+        assert!(strides.channel == 1 && kernel.1 == kernel.0.plain && self.starts.len() == width.kernel);
         let is_inside = height.inside(row, 0).and(height.inside(row, height.kernel - 1)).is_some();
         let inner = if is_inside { width.meeting(0).start..width.meeting(width.kernel - 1).end } else { 0..0 };
-        let (tensor, mut column) = (self.geometry.tensor().as_ptr(), columns.start);
+        let (tensor, mut column) = (self.geometry.as_ptr(), columns.start);
         while column < columns.end {
             let end = if inner.contains(&column) { inner.end.min(columns.end) } else { column + 1 };
             for (tap_row, inputs) in self.inputs.chunks_mut(width.kernel).take(height.kernel).enumerate() {
                 let y = height.inside(row, tap_row);
                 for (tap, input) in inputs.iter_mut().enumerate() {
-                    let pixel =
-                        y.zip(width.inside(column, tap)).map(|(y, x)| self.corner + y * steps.row + x * steps.pixel);
+                    let pixel = y
+                        .zip(width.inside(column, tap))
+                        .map(|(y, x)| self.corner + y * strides.row + x * strides.pixel);
                     *input = pixel
                         .map_or(self.padding.as_ptr().cast(), |at| tensor.wrapping_add(4 * at))
                         .expose_provenance();
                 }
             }
-            let step = (4 * width.stride).wrapping_mul(steps.pixel);
+            let step = (4 * width.stride).wrapping_mul(strides.pixel);
             // SAFETY: each address leads to the channels of so many pixels within the image, or to one pixel of padding.
             unsafe { self.multiply(column - columns.start..end - columns.start, step, kernel, &mut target) };
             column = end;
@@ -241,34 +241,25 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     fn fill_by<S: Isa, const SLOTS: usize, const TAPS: usize>(&mut self, isa: S, place: usize) {
         let Ring { geometry, channels, pitch, fold: Fold { words, .. }, .. } = *self;
-        let (width, tensor, size) = (geometry.width, geometry.tensor(), if SLOTS == 1 { 4 } else { 1 });
-        let (row, pixel_bytes) =
-            ((self.corner + self.held[place] * geometry.steps().row) * size, geometry.steps().pixel * size);
-        let (flip, read) = (isa.splat(self.form.in_every_slot(self.shift as u32)), (channels + S::LANES) * size);
-        // The columns that can be read in whole vectors.
-        let roomy = match tensor.len().checked_sub(row + read) {
-            Some(spare) if spare >= width.input * pixel_bytes => width.input,
-            spare => spare.map_or(0, |spare| width.input.min(spare / pixel_bytes + 1)),
-        };
-        let adjoins = width.stride * geometry.steps().pixel == words && words == channels;
+        let (width, size) = (geometry.width, if SLOTS == 1 { 4 } else { 1 });
+        let row = geometry.as_ptr().wrapping_add((self.corner + self.held[place] * geometry.strides().row) * size);
+        let pixel_bytes = geometry.strides().pixel * size;
+        let flip = isa.splat(self.form.in_every_slot(self.shift as u32));
+        let adjoins = width.stride * geometry.strides().pixel == words && words == channels;
         for phase in 0..self.phases {
             let to = self.data[(place * self.phases + phase) * self.phase_words..][..self.phase_words].as_mut_ptr();
             let mut pixel = 0;
             while pixel < pitch {
                 let first = width.source(self.columns.start + pixel, phase * TAPS);
                 let last = first + ((TAPS - 1) * width.dilation) as isize;
-                let is_plain = first >= 0 && last < roomy as isize;
-                let count = if is_plain { width.strides_in(roomy - last as usize).min(pitch - pixel) } else { 1 };
+                let is_inside = first >= 0 && last < width.input as isize;
+                let count =
+                    if is_inside { width.strides_in(width.input - last as usize).min(pitch - pixel) } else { 1 };
                 let mut from = [self.padding.as_ptr().cast::<u8>(); TAPS];
                 for (slot, from) in from.iter_mut().enumerate() {
                     let column = (first + (slot * width.dilation) as isize) as usize;
-                    if column < roomy {
-                        *from = tensor.as_ptr().wrapping_add(row + column * pixel_bytes);
-                    } else if column < width.input {
-                        let start = slot * channels.next_multiple_of(MAX_LANES);
-                        self.copies[start..][..channels * size]
-                            .copy_from_slice(&tensor[row + column * pixel_bytes..][..channels * size]);
-                        *from = self.copies.as_ptr().wrapping_add(start);
+                    if column < width.input {
+                        *from = row.wrapping_add(column * pixel_bytes);
                     }
                 }
                 let (runs, length) = if adjoins { (1, count * channels) } else { (count, channels) };
@@ -290,18 +281,26 @@ impl<'a> Ring<'a> {
                         }
                         lane += S::BYTES;
                     }
+                    // The last tap has the highest address, so if it can be read past its end, so can the others.
+                    let may_overread = geometry.holds(from[TAPS - 1].wrapping_add(offset), length * size + S::BYTES);
+                    let whole = if may_overread { length } else { length / S::LANES * S::LANES };
                     while lane < length {
-                        // SAFETY: roomy columns, the padding and the copies all have whole vectors. A phase has a vector to
-                        // spare after its pixels, each of which overwrites the excess of the last.
+                        // SAFETY: a whole vector is read only where the run or the tensor has one, as the padding does.
+                        // A phase has a vector to spare after its pixels, each of which overwrites the last one's excess.
                         unsafe {
                             let mut word = flip;
                             for slot in 0..TAPS {
                                 let from = from[slot].add(offset + lane * size);
+                                let elements = match SLOTS {
+                                    _ if lane >= whole => isa.load_partial(from, (length - lane) * size),
+                                    1 => isa.load(from),
+                                    _ => isa.load_part(from, 4),
+                                };
                                 let part = if SLOTS == 1 {
-                                    isa.load(from)
+                                    elements
                                 } else {
                                     // A constant power of two compiles to a shift.
-                                    let bytes = isa.widen_bytes_to_i32::<false>(isa.load_part(from, 4));
+                                    let bytes = isa.widen_bytes_to_i32::<false>(elements);
                                     isa.mul_i32(bytes, isa.splat(1 << (32 / SLOTS * slot)))
                                 };
                                 word = if SLOTS == 1 { part } else { isa.xor(word, part) };

@@ -70,6 +70,15 @@ pub trait WeightSource {
     }
 }
 
+impl dyn WeightSource + '_ {
+    /// Makes something from the weights as a dense matrix.
+    pub fn map_dense<T>(&self, mut make: impl FnMut(&RawWeights) -> Result<T>) -> Result<T> {
+        let mut result = None;
+        self.with_dense(&mut |weights| make(weights).map(|made| result = Some(made)))?;
+        Ok(result.expect("the weights were lent"))
+    }
+}
+
 /// Returns pieces of K that together hold all of a channel's non-zeros.
 pub fn pieces(source: &(impl WeightSource + ?Sized), channel: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::successors(source.next_piece(channel, 0), move |last| source.next_piece(channel, last.end))

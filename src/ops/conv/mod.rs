@@ -1,4 +1,5 @@
-//! Convolution: depthwise on its own tile, and otherwise as products whose input is in place (1 x 1) or gathered.
+//! Convolution. A depthwise one has its own format. Any other is a matrix product, whose input is read in place if the
+//! kernel is 1 x 1, and otherwise goes through im2col.
 
 mod merged;
 mod run;
@@ -8,11 +9,13 @@ pub use tensors::Tensors;
 
 use super::choice::{MANY_ROWS, Strategy};
 use super::prepared::Prepared;
+use super::wide;
 use crate::error::Result;
 use crate::formats::dense::{self, Factor};
 use crate::formats::layer::Layer;
 use crate::formats::source::{RawWeights, WeightSource};
-use crate::formats::{Format, Request, depthwise};
+use crate::formats::wide::direct;
+use crate::formats::{Format, Products, Request, depthwise};
 use crate::levels::Level;
 use crate::os::Threads;
 use crate::pack::im2col::Shape;
@@ -20,24 +23,27 @@ use crate::tasks::Path;
 use merged::Merged;
 use run::ConvRun;
 
-/// Neighbouring groups, with their weights.
-struct Share {
+/// Some neighbouring groups, with their weights.
+struct Groups {
     shape: Shape,
     prepared: Prepared,
 }
 
 pub struct Conv {
-    first: Share,
-    /// Where groups are joined, those that are left over have a share of their own.
-    rest: Option<Share>,
+    first: Groups,
+    /// If groups are merged, these are the ones that were left over.
+    rest: Option<Groups>,
     is_depthwise: bool,
-    /// It has no arrays.
+    /// The layer without its arrays.
     pub layer: Layer<'static>,
     pub nonzeros: usize,
 }
 
-fn is_depthwise(layer: &Layer, shape: &Shape, strategy: Strategy) -> bool {
-    matches!(strategy, Strategy::Auto | Strategy::Dense) && !layer.wide && depthwise::applies(shape, layer.channels)
+/// `room` is the staging memory that a wide layer would have.
+fn is_depthwise(layer: &Layer, shape: &Shape, strategy: Strategy, room: usize) -> bool {
+    matches!(strategy, Strategy::Auto | Strategy::Dense)
+        && depthwise::applies(shape, layer.channels)
+        && (!layer.wide || wide::is_staged(layer, shape.window(), room))
 }
 
 impl Conv {
@@ -49,18 +55,14 @@ impl Conv {
         strategy: Strategy,
     ) -> Result<Conv> {
         let nonzeros = weights.all_nonzeros();
-        if is_depthwise(layer, &shape, strategy) {
-            let prepared = Prepared::of(level, layer, depthwise::pack(&level.depthwise, layer, weights, shape)?)?;
-            let first = Share { shape, prepared };
-            return Ok(Conv { first, rest: None, is_depthwise: true, layer: layer.bare(), nonzeros });
-        }
-        let may_join = !layer.input.is_float() && !layer.wide && layer.weight_reach <= u8::MAX.into();
-        let joined = if may_join { Merged::count(weights, &shape) } else { 1 };
-        let (even, outputs) = (shape.groups / joined * joined, layer.channels / shape.groups);
-        let share = |first: usize, groups: usize, joined: usize| {
-            let channels = first * outputs..(first + groups) * outputs;
+        let is_depthwise = is_depthwise(layer, &shape, strategy, wide::ROOM);
+        let may_merge = !is_depthwise && layer.weight.size() == 1 && layer.weight_reach <= u8::MAX.into();
+        let factor = if may_merge { Merged::factor(weights, &shape) } else { 1 };
+        let group_outputs = layer.channels / shape.groups;
+        let prepare = |first: usize, groups: usize, factor: usize| {
+            let channels = first * group_outputs..(first + groups) * group_outputs;
             let shape = Shape { in_channels: shape.in_channels / shape.groups * groups, groups, ..shape };
-            let merged = (joined > 1 || first > 0).then(|| Merged::new(weights, channels.clone(), &shape, joined));
+            let merged = (factor > 1 || first > 0).then(|| Merged::new(weights, channels.clone(), &shape, factor));
             let merged = merged.transpose()?;
             let (weights, shape) = merged.as_ref().map_or((*weights, shape), |it| (it.weights(weights), it.shape));
             let request = Request {
@@ -74,11 +76,16 @@ impl Conv {
                 pads_images: shape.suits_padded_copy(),
                 compressor: level.pack.compressor,
             };
-            Prepared::new(level, &request, strategy).map(|prepared| Share { shape, prepared })
+            let prepared = wide::prepare(level, &request, (strategy, shape.window()), &|request| match is_depthwise {
+                true => Prepared::of(level, request.layer, depthwise::pack(&level.depthwise, request, shape)?),
+                false => Prepared::new(level, request, strategy),
+            });
+            prepared.map(|prepared| Groups { shape, prepared })
         };
-        let left = shape.groups - even;
-        let (first, rest) = (share(0, even, joined)?, (left > 0).then(|| share(even, left, left)).transpose()?);
-        Ok(Conv { first, rest, is_depthwise: false, layer: layer.bare(), nonzeros })
+        let left_over = shape.groups % factor;
+        let first = prepare(0, shape.groups - left_over, factor)?;
+        let rest = (left_over > 0).then(|| prepare(shape.groups - left_over, left_over, left_over)).transpose()?;
+        Ok(Conv { first, rest, is_depthwise, layer: layer.bare(), nonzeros })
     }
 
     pub fn format(&self) -> Format {
@@ -93,11 +100,11 @@ impl Conv {
         self.first.prepared.bytes() + self.rest.as_ref().map_or(0, |rest| rest.prepared.bytes())
     }
 
-    /// The tensors' kernel is the one that this was made with.
+    /// The tensors must have the kernel that this convolution was made with.
     pub fn run(&self, threads: &Threads, mut tensors: Tensors) -> Result<Path> {
-        let Share { shape, prepared } = &self.first;
+        let Groups { shape, prepared } = &self.first;
         if !self.is_depthwise || depthwise::as_row(shape, self.layer.channels).is_some() {
-            tensors.lay_down(shape.channels_last);
+            tensors.transpose_if_column(shape.channels_last);
         }
         if let Some(rest) = self.rest.as_ref().filter(|_| tensors.has_pixels()) {
             let layer = &prepared.layer.bare;
@@ -119,35 +126,42 @@ impl Conv {
         if strategy == Strategy::Sparse {
             return Conv::new(level, layer, weights, shape, strategy)?.run(threads, tensors);
         }
-        let shape = if tensors.lay_down(shape.channels_last) { shape.transposed() } else { shape };
-        if is_depthwise(layer, &shape, strategy) {
-            let taps = depthwise::Unprepared::new(&level.depthwise, weights, layer.weight_reach, &shape);
-            return ConvRun::each((level, layer, &shape), tensors, |run| {
-                run.by_image(|it| depthwise::convolve(&level.depthwise, threads, (layer, &shape), &taps, it))
-            });
-        }
-        let channels = layer.channels / shape.groups;
-        let group = |group: usize| Factor::of_weights(weights, group * channels..(group + 1) * channels);
-        ConvRun::each((level, layer, &shape), tensors, |run| {
-            run.by_group(|it| dense::multiply_layer(&level.dense, threads, layer, it, group))
+        let shape = &if tensors.transpose_if_column(shape.channels_last) { shape.transposed() } else { shape };
+        let room = wide::room_beside(weights);
+        let is_depthwise = is_depthwise(layer, shape, strategy, room);
+        let multiply_narrow = |layer: &Layer, weights: &RawWeights, products: Products| {
+            if is_depthwise {
+                let taps = depthwise::Unprepared::new(&level.depthwise, weights, layer.weight_reach, shape);
+                return depthwise::convolve(&level.depthwise, threads, (layer, shape), &taps, products);
+            }
+            let n = products.outputs.matrices.columns;
+            let group = |group: usize| Factor::of_weights(weights, group * n..(group + 1) * n);
+            dense::multiply_layer(&level.dense, threads, layer, products, group)
+        };
+        ConvRun { level, layer, shape, is_depthwise, room }.run(tensors, |products| {
+            if !layer.wide {
+                multiply_narrow(layer, weights, products)
+            } else if wide::is_staged(layer, shape.window(), room) {
+                wide::multiply_once((level, threads), (layer, weights), products, &multiply_narrow)
+            } else {
+                direct::multiply(&level.wide, threads, layer, weights.matrix(), products)
+            }
         })
     }
 }
 
-impl Share {
+impl Groups {
     fn run(&self, threads: &Threads, tensors: Tensors, is_depthwise: bool) -> Result<Path> {
-        let Share { shape, prepared } = self;
+        let Groups { shape, prepared } = self;
         let layer = &prepared.layer.get(tensors.has_residual);
-        ConvRun::each((prepared.level, layer, shape), tensors, |run| match is_depthwise {
-            true => run.by_image(|products| prepared.run(threads, layer, products)),
-            false => run.by_group(|products| prepared.run(threads, layer, products)),
-        })
+        let run = ConvRun { level: prepared.level, layer, shape, is_depthwise, room: wide::ROOM };
+        run.run(tensors, |products| prepared.run(threads, layer, products))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Conv, Level, Shape, Strategy as Engine, Tensors, Threads};
+    use super::{Conv, Level, Shape, Tensors, Threads};
     use crate::ops::reference::{Quantization, TestLayer, strategies};
     use crate::pack::im2col::{Dimension, Strides};
     use crate::testing::{Random, Values, config};
@@ -176,7 +190,7 @@ mod tests {
         Dimension { input, output: 1, kernel: input, stride: 1, dilation: 1, before: 0 }
     }
 
-    /// The steps of a tensor with a gap after each of its three inner blocks, and its elements.
+    /// The strides of a tensor with a gap after each of its three inner blocks, and its elements.
     fn spaced(
         channels_last: bool,
         sizes @ [batch, channels, height, width]: [usize; 4],
@@ -185,8 +199,8 @@ mod tests {
         let counts = if channels_last { [channels, width, height] } else { [width, height, channels] };
         let inner = counts[0] + gaps[0];
         let middle = counts[1] * inner + gaps[1];
-        let steps = Strides::new(channels_last, [counts[2] * middle + gaps[2], middle, inner]);
-        (steps, if batch == 0 { 0 } else { steps.extent(sizes) })
+        let strides = Strides::new(channels_last, [counts[2] * middle + gaps[2], middle, inner]);
+        (strides, if batch == 0 { 0 } else { strides.extent(sizes) })
     }
 
     proptest! {
@@ -236,10 +250,10 @@ mod tests {
             for level in Level::supported() {
                 for strategy in strategies(level).map(Some).chain([None]) {
                     let mut actual = before.clone();
-                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: &input, output: (&mut actual[..]).into(), steps: [from, to], has_residual: false }, test.layer());
+                    let (tensors, (layer, weights)) = (Tensors { batch, height, width, input: (&input[..]).into(), output: (&mut actual[..]).into(), strides: [from, to], input_has_gaps: gaps[0] != [0; 3], has_residual: false }, test.layer());
                     let path = match strategy {
                         Some(strategy) => Conv::new(level, &layer, &weights, shape, strategy).unwrap().run(&threads, tensors),
-                        None => Conv::once(level, &threads, (&layer, &weights), shape, Engine::Auto, tensors),
+                        None => Conv::once(level, &threads, (&layer, &weights), shape, super::Strategy::Auto, tensors),
                     };
                     prop_assert!(actual.floats() == expected, "{path:?} with {strategy:?} at {:?}", level.name);
                 }

@@ -1,7 +1,7 @@
 //! The geometry of a convolution.
 
-use crate::isa::{Isa, MAX_LANES};
-use crate::view::Element;
+use super::{Segment, Segments};
+use crate::view::{Element, Layout, Matrix, Memory};
 use std::ops::{Deref, Range};
 
 /// What a convolution is, whatever the size of its input.
@@ -22,6 +22,12 @@ impl Shape {
         let [kernel, stride, dilation] =
             [self.kernel, self.stride, self.dilation].map(|[first, second]| [second, first]);
         Shape { kernel, stride, dilation, ..*self }
+    }
+
+    /// The input elements that one output pixel spans, over all channels.
+    pub fn window(&self) -> usize {
+        let spans = [0, 1].map(|axis| (self.kernel[axis] - 1) * self.dilation[axis] + 1);
+        spans.into_iter().fold(self.in_channels, usize::saturating_mul)
     }
 }
 
@@ -50,7 +56,13 @@ impl Strides {
         Strides::new(channels_last, [inner.wrapping_mul(middle).wrapping_mul(outer), inner.wrapping_mul(middle), inner])
     }
 
-    /// The sizes and the steps, in the order of the layout.
+    /// The offset of a pixel's first channel, in elements.
+    #[inline(always)]
+    pub fn offset(&self, image: usize, row: usize, column: usize) -> usize {
+        image * self.image + row * self.row + column * self.pixel
+    }
+
+    /// The sizes and the strides, in the order of the layout.
     #[inline(always)]
     pub fn axes(&self, channels_last: bool, sizes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
@@ -60,8 +72,8 @@ impl Strides {
     /// The elements from the first to the last. It saturates, and no memory has that many.
     #[inline(always)]
     pub fn extent(&self, sizes: [usize; 4]) -> usize {
-        let steps = [self.image, self.channel, self.row, self.pixel];
-        let last = |axis: usize| (sizes[axis] - 1).saturating_mul(steps[axis]);
+        let strides = [self.image, self.channel, self.row, self.pixel];
+        let last = |axis: usize| (sizes[axis] - 1).saturating_mul(strides[axis]);
         if sizes.contains(&0) { 0 } else { (0..4).map(last).fold(1, usize::saturating_add) }
     }
 
@@ -93,8 +105,23 @@ impl Dimension {
 
     /// The input that so many outputs, at least one, span.
     #[inline]
-    pub fn reach(&self, outputs: usize) -> usize {
+    pub fn span(&self, outputs: usize) -> usize {
         (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+    }
+
+    /// The axis of some of the outputs, and the input position at which it starts. With `crops`, its input is only what
+    /// those outputs span.
+    #[inline(always)]
+    pub fn part(&self, outputs: &Range<usize>, crops: bool) -> (usize, Dimension) {
+        let (first, input) = (self.source(outputs.start, 0), self.input as isize);
+        let [start, end] = match crops {
+            true => [first, first + self.span(outputs.len()) as isize].map(|position| position.clamp(0, input)),
+            false => [0, input],
+        };
+        (
+            start as usize,
+            Dimension { input: (end - start) as usize, output: outputs.len(), before: start - first, ..*self },
+        )
     }
 
     /// The input position, unless it is padding.
@@ -130,7 +157,7 @@ impl Dimension {
 
     /// Whether the one output has a tap on each input position, and no other.
     pub fn is_covered(&self) -> bool {
-        self.output == 1 && self.kernel == self.input && self.before == 0 && self.reach(1) == self.input
+        self.output == 1 && self.kernel == self.input && self.before == 0 && self.span(1) == self.input
     }
 
     /// Whether each output position is the same input position.
@@ -171,12 +198,18 @@ impl Sizes {
     }
 }
 
-/// A tensor that has its sizes. Gathers read whole vectors anywhere within it.
+/// An input tensor, with its sizes and strides.
+///
+/// Kernels like to load whole vectors and discard the lanes that they do not need. Another thread may be writing the gaps
+/// of a strided tensor, so such a load must first be checked, with [`Geometry::holds`] or against a [`Segment`].
 #[derive(Clone, Copy)]
 pub struct Geometry<'a> {
     sizes: Sizes,
-    tensor: &'a [u8],
-    steps: Strides,
+    strides: Strides,
+    memory: Memory<'a>,
+    has_gaps: bool,
+    /// The whole tensor if it has no gaps. Otherwise it is empty.
+    whole: Segment<'a>,
 }
 
 impl Deref for Geometry<'_> {
@@ -189,72 +222,93 @@ impl Deref for Geometry<'_> {
 }
 
 impl<'a> Geometry<'a> {
-    /// With the channels last, and no gaps.
+    /// A tensor with the channels last, and no gaps.
     #[inline]
     pub fn new(tensor: &'a [u8], sizes: Sizes) -> Self {
-        Self::with_steps(tensor, sizes, Strides::without_gaps(true, sizes.of_input()))
+        Self::with_strides(tensor.into(), sizes, Strides::without_gaps(true, sizes.of_input()), false)
     }
 
+    /// Unless it `has_gaps`, all of the memory from the first element to the last may be read.
     #[inline]
-    pub fn with_steps(tensor: &'a [u8], sizes: Sizes, steps: Strides) -> Self {
+    pub fn with_strides(memory: Memory<'a>, sizes: Sizes, strides: Strides, has_gaps: bool) -> Self {
         let Sizes { element, height, width, .. } = sizes;
-        let tensor = &tensor[..steps.extent(sizes.of_input()).saturating_mul(element.size())];
-        assert!(element.size() != 2);
+        let extent = strides.extent(sizes.of_input());
+        let span = Matrix::new(memory, Layout::dense(element, true, [1, extent]));
+        let whole = Segment(if has_gaps { &[] } else { span.line(0) });
         for Dimension { input, output, kernel, stride, dilation, before } in [height, width] {
             assert!((input | output | kernel | stride | dilation | (before.unsigned_abs() / 4)) >> 31 == 0);
             assert!(kernel > 0 && stride > 0 && dilation > 0);
         }
-        Geometry { sizes, tensor, steps }
+        Geometry { sizes, strides, memory, has_gaps: has_gaps && extent > 0, whole }
     }
 
     #[inline(always)]
-    pub fn steps(&self) -> &Strides {
-        &self.steps
+    pub fn strides(&self) -> &Strides {
+        &self.strides
     }
 
     /// The element where a plane starts, counted over the batch.
     #[inline(always)]
     pub fn plane_start(&self, plane: usize) -> usize {
         let image = if plane < self.channels { 0 } else { plane / self.channels };
-        (image.wrapping_mul(self.steps.image))
-            .wrapping_add((plane - image * self.channels).wrapping_mul(self.steps.channel))
+        (image.wrapping_mul(self.strides.image))
+            .wrapping_add((plane - image * self.channels).wrapping_mul(self.strides.channel))
     }
 
+    #[inline(always)]
+    pub fn memory(&self) -> Memory<'a> {
+        self.memory
+    }
+
+    /// The address of the first element.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.memory.as_ptr()
+    }
+
+    /// The bytes of a tensor that has no gaps.
     #[inline(always)]
     pub fn tensor(&self) -> &'a [u8] {
-        self.tensor
+        assert!(!self.has_gaps);
+        self.whole.0
     }
 
-    /// Whether `bytes` from `address` on are all in the tensor.
+    /// Whether so many bytes at this address are sure to be readable. They never are if the tensor has gaps.
     #[inline(always)]
     pub fn holds(&self, address: *const u8, bytes: usize) -> bool {
-        address.addr().wrapping_sub(self.tensor.as_ptr().addr()) < (self.tensor.len() + 1).saturating_sub(bytes)
+        self.whole.holds(address, bytes)
     }
 
-    /// A vector from any address. Bytes outside the tensor are zero.
+    pub fn segments(&self) -> Segments {
+        // If a channels-first tensor has a channel stride of 1, its images are single pixels, and either order will do.
+        Segments::of_tensor(self.strides.channel == 1, self.of_input(), &self.strides)
+    }
+
+    /// Whether the rows of a channels-first plane lie in one segment. Otherwise each row is a segment.
     #[inline(always)]
-    pub fn load<S: Isa>(&self, isa: S, from: *const u8) -> S::Vector {
-        // SAFETY: the tensor has a whole vector there, or the copy has.
-        unsafe {
-            if self.holds(from, S::BYTES) {
-                return isa.load(from);
-            }
-            isa.load(part_inside(self.tensor, from).as_ptr())
-        }
+    pub fn rows_adjoin(&self) -> bool {
+        !self.has_gaps || self.strides.row == self.width.input
     }
-}
 
-/// The longest vector's bytes from an address on, with zeros for those outside the tensor.
-#[cold]
-#[inline(never)]
-fn part_inside(tensor: &[u8], from: *const u8) -> [u8; 4 * MAX_LANES] {
-    let (mut vector, before) = ([0; 4 * MAX_LANES], tensor.as_ptr().addr().wrapping_sub(from.addr()) as isize);
-    let bounds = [before, before.saturating_add(tensor.len() as isize)];
-    let [first, end] = bounds.map(|at| at.clamp(0, vector.len() as isize) as usize);
-    if first < end {
-        vector[first..end].copy_from_slice(&tensor[(first as isize - before) as usize..][..end - first]);
+    /// The readable memory around one of the tensor's elements.
+    ///
+    /// # Safety
+    /// The address is that of an element, unless the tensor is empty.
+    #[inline(always)]
+    pub unsafe fn segment_at(&self, address: *const u8) -> Segment<'a> {
+        // SAFETY: both functions have the same contract.
+        if self.has_gaps { unsafe { self.segment_between_gaps(address) } } else { self.whole }
     }
-    vector
+
+    /// # Safety
+    /// The address is that of an element.
+    #[cold]
+    unsafe fn segment_between_gaps(&self, address: *const u8) -> Segment<'a> {
+        let (segments, size) = (self.segments(), self.element.size());
+        let position = segments.position_of((address.addr() - self.as_ptr().addr()) / size);
+        // SAFETY: these bytes are the segment that holds the element.
+        Segment(unsafe { std::slice::from_raw_parts(address.sub(position * size), segments.length * size) })
+    }
 }
 
 pub fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {

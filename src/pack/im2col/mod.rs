@@ -3,8 +3,10 @@
 mod geometry;
 pub(super) mod patches;
 pub(super) mod planes;
+mod segments;
 
 pub use geometry::{Dimension, Geometry, Shape, Sizes, Strides};
+pub use segments::{Segment, Segments};
 
 use super::Block;
 use crate::os::Scratch;

@@ -20,8 +20,8 @@ pub fn gather<'s, S: Isa>(
     assert!(!pixels.is_empty() && pixels.end <= batch.saturating_mul(geometry.output_pixels()));
     assert!(!k.is_empty() && k.end <= geometry.taps().saturating_mul(group_channels));
     assert!(group_channels <= channels && first_channel <= channels - group_channels);
-    assert!(geometry.steps().channel == 1);
-    let (size, source) = (element.size(), geometry.tensor().as_ptr().wrapping_add(first_channel * element.size()));
+    assert!(geometry.strides().channel == 1);
+    let (size, source) = (element.size(), geometry.as_ptr().wrapping_add(first_channel * element.size()));
     // Copies are whole vectors, in rising order, so each line has a vector to spare.
     let stride = (k.len() * size + CACHE_LINE).next_multiple_of(CACHE_LINE);
     let lines = scratch.take::<u8>(pixels.len().saturating_mul(stride));
@@ -47,8 +47,9 @@ unsafe fn copy_block<S: Isa>(
         let geometry = *geometry;
         let Sizes { element, height, width, .. } = *geometry;
         let (pixel_bytes, tap_bytes) =
-            (geometry.steps().pixel * element.size(), geometry.group_channels * element.size());
-        let (row_bytes, image_bytes) = (geometry.steps().row * element.size(), geometry.steps().image * element.size());
+            (geometry.strides().pixel * element.size(), geometry.group_channels * element.size());
+        let (row_bytes, image_bytes) =
+            (geometry.strides().row * element.size(), geometry.strides().image * element.size());
         // A run is as many taps as adjoin in the image: a whole kernel row, or else one.
         let run_taps = if tap_bytes == pixel_bytes && width.dilation == 1 { width.kernel } else { 1 };
         let (run_bytes, first_tap) = (run_taps * tap_bytes, k.start / (run_taps * tap_bytes) * run_taps);
@@ -90,8 +91,8 @@ unsafe fn copy_block<S: Isa>(
                             count = inner.end.min(end) - column;
                             run.copy_whole(from, line, count);
                         } else {
-                            let bytes_to = |compensation: isize| {
-                                ((compensation - x).clamp(0, run_taps as isize) as usize * tap_bytes)
+                            let bytes_to = |edge: isize| {
+                                ((edge - x).clamp(0, run_taps as isize) as usize * tap_bytes)
                                     .saturating_sub(skipped)
                                     .min(length)
                             };

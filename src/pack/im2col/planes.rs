@@ -5,7 +5,7 @@
 //! own offset, so a 3 x 3 kernel copies its input three times instead of nine.
 
 use super::geometry::greatest_common_divisor;
-use super::{Geometry, Sizes};
+use super::{Geometry, Segment, Sizes};
 use crate::isa::{Isa, kernel};
 use crate::os::Scratch;
 use crate::pack::Block;
@@ -23,8 +23,8 @@ pub fn gather<'s, S: Isa>(
 ) -> Block<'s> {
     let (Sizes { element, height, width, .. }, taps) = (**geometry, geometry.taps());
     assert!(!pixels.is_empty() && pixels.end <= geometry.output_pixels() && !k.is_empty());
-    let (size, plane_bytes) = (element.size(), geometry.steps().channel * element.size());
-    let first_plane = geometry.tensor().as_ptr().wrapping_add(geometry.plane_start(first_plane).wrapping_mul(size));
+    let (size, plane_bytes) = (element.size(), geometry.strides().channel * element.size());
+    let first_plane = geometry.as_ptr().wrapping_add(geometry.plane_start(first_plane).wrapping_mul(size));
     // Kernel rows `period` apart read input that is `shift` output pixels apart.
     let divisor = greatest_common_divisor(height.stride, height.dilation);
     let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
@@ -53,10 +53,10 @@ pub fn gather<'s, S: Isa>(
                 kernel!(isa, unsafe { lines.fill(start, length) })
             }};
         }
-        if size == 1 {
-            fill!(u8)
-        } else {
-            fill!(u32)
+        match size {
+            1 => fill!(u8),
+            2 => fill!(u16),
+            _ => fill!(u32),
         }
         for sharer in 0..sharers {
             for channel in channels_of(tap + sharer * step) {
@@ -102,10 +102,9 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
         };
         let inside = position_of(rows.start)..position_of(rows.end);
         let (row, mut column) = if rows.start > first_row { (rows.start, 0) } else { (first_row, first_column) };
-        let pitch = self.geometry.steps().row;
-        let corner =
-            height.source(row, self.tap.0).wrapping_mul(pitch as isize).wrapping_add(width.source(0, self.tap.1));
-        let (mut from, row_step) = (self.from.0.wrapping_offset(corner), height.stride.wrapping_mul(pitch));
+        let pitch = self.geometry.strides().row;
+        let (left, row_step) = (width.source(0, self.tap.1), height.stride.wrapping_mul(pitch));
+        let mut input_row = self.from.0.wrapping_offset(height.source(row, self.tap.0).wrapping_mul(pitch as isize));
         let patched = width.output - columns.len() <= Self::FEW_COLUMNS;
         // SAFETY: every position is below `length`.
         unsafe {
@@ -113,21 +112,23 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
             let (mut position, first) = (inside.start, column);
             while position < inside.end {
                 // Where each row follows the last in the input too, they are one run.
-                let most =
-                    if patched && row_step == width.stride * width.output { usize::MAX } else { width.output - column };
+                let is_one_run = patched && row_step == width.stride * width.output && self.geometry.rows_adjoin();
+                let most = if is_one_run { usize::MAX } else { width.output - column };
+                let from = input_row.wrapping_offset(left);
                 let run = position..inside.end.min(position.saturating_add(most));
                 if patched {
-                    self.copy(from.wrapping_add(column * width.stride), run.clone());
+                    self.copy(input_row, from.wrapping_add(column * width.stride), run.clone());
                 } else {
                     let position_of = |at: usize| (position + at.saturating_sub(column)).min(run.end);
                     self.pad(position..position_of(columns.start));
                     self.copy(
+                        input_row,
                         from.wrapping_add(column.max(columns.start) * width.stride),
                         position_of(columns.start)..position_of(columns.end),
                     );
                     self.pad(position_of(columns.end)..run.end);
                 }
-                (position, column, from) = (run.end, 0, from.wrapping_add(row_step));
+                (position, column, input_row) = (run.end, 0, input_row.wrapping_add(row_step));
             }
             if patched {
                 for index in 0..width.output - columns.len() {
@@ -168,25 +169,26 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
     /// # Safety
     /// The lines have room for the positions and a vector.
     #[inline(always)]
-    unsafe fn copy(&self, from: *const T, positions: Range<usize>) {
+    unsafe fn copy(&self, row: *const T, from: *const T, positions: Range<usize>) {
         let (Lines { isa, ref geometry, .. }, stride) = (*self, self.geometry.width.stride);
         for channel in 0..self.channels {
             let mut from = from.cast::<u8>().wrapping_add(channel * self.from.1);
+            // SAFETY: each channel has this row.
+            let segment = unsafe { geometry.segment_at(row.cast::<u8>().wrapping_add(channel * self.from.1)) };
             for vector in blocks(positions.clone(), Self::SPAN) {
                 let to = self.at(channel, vector.start);
                 // SAFETY: each store starts at one of the positions, and the geometry reads only its tensor.
                 unsafe {
                     match stride {
-                        1 => isa.store(to, geometry.load(isa, from)),
-                        2 => {
-                            let (low, high) =
-                                (geometry.load(isa, from), geometry.load(isa, from.wrapping_add(S::BYTES)));
+                        1 => isa.store(to, segment.load(isa, from)),
+                        2 if size_of::<T>() != 2 => {
+                            let (low, high) = (segment.load(isa, from), segment.load(isa, from.wrapping_add(S::BYTES)));
                             match size_of::<T>() {
                                 1 => isa.store(to, isa.even_elements::<1>(low, high)),
                                 _ => isa.store(to, isa.even_elements::<4>(low, high)),
                             }
                         }
-                        _ => copy_singly(geometry, from.cast(), to, vector.len()),
+                        _ => copy_singly(segment, (from.cast(), stride), to, vector.len()),
                     }
                 }
                 from = from.wrapping_add(S::BYTES * stride);
@@ -198,10 +200,10 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
 /// # Safety
 /// `to` has room for `count` elements.
 #[inline(always)]
-unsafe fn copy_singly<T>(geometry: &Geometry, from: *const T, to: *mut T, count: usize) {
+unsafe fn copy_singly<T>(segment: Segment, (from, stride): (*const T, usize), to: *mut T, count: usize) {
     for index in 0..count {
-        let from = from.wrapping_add(index * geometry.width.stride);
-        if geometry.holds(from.cast(), size_of::<T>()) {
+        let from = from.wrapping_add(index * stride);
+        if segment.holds(from.cast(), size_of::<T>()) {
             // SAFETY: the index is below `count`, and the element is in the tensor.
             unsafe { to.add(index).write(from.read_unaligned()) };
         }
