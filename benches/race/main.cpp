@@ -14,7 +14,8 @@
 namespace {
 
 const char* const usage = R"(usage: run [FAMILY...] [OPTION...]
-Families: spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, sconv, pruned, blocks, feature, templates. The default is all.
+Families: spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, sconv, pruned, blocks, feature, templates, attention.
+The default is all.
   -w, --workloads LIST  a workload file, or the name of one in benches/race/workloads (main); may be repeated
   -r, --rows REGEX      only the rows whose name contains a match
   -m, --modes A,B       only these modes: compute, slice, call, packed, nhwc, create
@@ -29,9 +30,9 @@ SPARQ_ISA caps the peers as it caps sparq. The exit status is 1 if sparq refuses
 )";
 
 const std::map<std::string, Family*> families{
-    {"spmdm", spmdm},           {"qgemm", qgemm},         {"sgemm", sgemm},   {"csc", csc},
-    {"sparseconv", sparseconv}, {"qconv", qconv},         {"pruned", pruned}, {"blocks", blocks},
-    {"feature", feature},       {"templates", templates}, {"gemv", gemv},     {"sconv", sconv},
+    {"spmdm", spmdm}, {"qgemm", qgemm},   {"sgemm", sgemm},         {"csc", csc},         {"sparseconv", sparseconv},
+    {"qconv", qconv}, {"pruned", pruned}, {"blocks", blocks},       {"feature", feature}, {"templates", templates},
+    {"gemv", gemv},   {"sconv", sconv},   {"attention", attention},
 };
 
 struct Options {
@@ -138,7 +139,8 @@ int run(const Options& options) {
     configure_peers();
 
     Facts facts = describe_host(options, library);
-    if (options.versus == "peers" && std::ranges::count(workloads, "blocks", &Workload::family))
+    const auto races_ggml = [](const Workload& it) { return it.family == "blocks" || it.family == "attention"; };
+    if (options.versus == "peers" && std::ranges::any_of(workloads, races_ggml))
         facts.emplace_back("ggml", ggml_version());
     if (other_build) facts.emplace_back("other build", describe_build(*other_build) + ", " + options.versus);
     Report report(facts, measure_peak(), options.tsv, options.verbose);

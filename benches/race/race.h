@@ -116,4 +116,4 @@ private:
 
 // The families. Each enters its contestants for one workload.
 using Family = Work(const Workload&, Race&);
-Family spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, sconv, pruned, blocks, feature, templates;
+Family spmdm, qgemm, sgemm, gemv, csc, sparseconv, qconv, sconv, pruned, blocks, feature, templates, attention;
