@@ -9,6 +9,7 @@
 //! they change no bit of the result.
 
 mod kernels;
+mod pass;
 mod plan;
 mod task;
 mod tensor;
@@ -20,13 +21,12 @@ pub use tensor::{Storage, Tensor};
 
 use crate::error::Result;
 use crate::formats::dense::kernels::MicroKernels;
-use crate::os::{Threads, with_staging};
+use crate::os::Threads;
 use crate::tasks::Path;
-use crate::view::{Batch, Element, Layout, Unaligned};
+use crate::view::Unaligned;
+use pass::Pass;
 use plan::Plan;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use task::{Pass, Task};
 
 /// The longest head, of keys or of values, that the scratch is planned for.
 pub const MOST_CHANNELS: usize = 576;
@@ -120,30 +120,5 @@ impl Problem<'_> {
             pass(true).run(threads)?;
         }
         Ok(if plan.reads_keys_in_place { "in place" } else { "dense" })
-    }
-}
-
-impl Pass<'_> {
-    /// Writes the whole output, and tells whether all that it computed is finite.
-    fn run(&self, threads: &Threads) -> Result<bool> {
-        let plan = self.plan;
-        let is_finite = AtomicBool::new(true);
-        let run_tasks = |partial_states: Option<&Batch<true>>| {
-            threads.run(plan.threads, plan.tasks, |index, scratch| {
-                if !Task::new(self, plan.share(index), scratch).run(partial_states) {
-                    is_finite.store(false, Relaxed);
-                }
-            })
-        };
-        if plan.splits == 1 {
-            run_tasks(None)?;
-            return Ok(is_finite.into_inner());
-        }
-        with_staging(|mut staging| {
-            let (count, floats) = (plan.panels * plan.splits, plan.panel_floats());
-            let states = &mut staging.take::<f32>(count * floats)[..count * floats];
-            run_tasks(Some(&Batch::new((&mut *states).into(), Layout::dense(Element::F32, true, [1, floats]), count)))?;
-            Ok(self.merge_splits(states))
-        })?
     }
 }

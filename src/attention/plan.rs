@@ -84,6 +84,17 @@ pub fn padded_stride(floats: usize) -> usize {
     (floats.div_ceil(CACHE_LINE / 4) | 1) * (CACHE_LINE / 4)
 }
 
+/// The most keys in a block.
+fn most_keys(problem: &Problem, reads_keys_in_place: bool, reads_values_in_place: bool) -> usize {
+    let Problem { keys, values, .. } = problem;
+    if reads_keys_in_place {
+        // The next block is prefetched whole, with whatever lies between its rows.
+        return (BLOCK_BYTES / (keys.strides[2] + values.strides[2]).max(1)).clamp(32, MOST_KEYS / 2);
+    }
+    let widened = (BLOCK_BYTES / (4 * (keys.channels() + values.channels()))).clamp(64, MOST_KEYS);
+    if reads_values_in_place { widened / 2 } else { widened }
+}
+
 impl Plan {
     pub fn new(problem: &Problem, lanes: usize, threads: &Threads) -> Plan {
         let [batch, heads, query_count, head_size] = problem.queries.sizes;
@@ -97,30 +108,25 @@ impl Plan {
 
         let seen = |item| problem.band(item).of(0..query_count).len();
         let longest = (0..problem.key_lengths.len().max(1)).map(seen).max().unwrap_or(0);
-        let reads_values_in_place =
-            panels_per_head == 1 || (group * query_count <= ROWS_IN_PLACE && longest > MOST_KEYS);
+        let rows = group * query_count;
+        let reads_values_in_place = panels_per_head == 1 || (rows <= ROWS_IN_PLACE && longest > MOST_KEYS);
         // A dot product ends with a sum across the lanes. Over enough rows, those cost more than transposing the key.
-        let reads_keys_in_place = panels_per_head == 1 && panel_rows <= (head_size / 8).max(4);
+        let reads_keys_in_place = panels_per_head == 1 && rows <= (head_size / 8).max(4);
+        let most_keys = most_keys(problem, reads_keys_in_place, reads_values_in_place);
 
-        let most_keys = if reads_keys_in_place {
-            // The next block is prefetched whole, with whatever lies between its rows.
-            (BLOCK_BYTES / problem.keys.strides[2].saturating_add(problem.values.strides[2]).max(1)).clamp(32, 64)
-        } else {
-            (BLOCK_BYTES / (4 * (head_size + value_size))).clamp(64, MOST_KEYS) >> usize::from(reads_values_in_place)
-        };
         let state = State::new(value_size);
         let fitting = (SCRATCH_BYTES - 2 * CACHE_LINE) / (4 * panel_rows * state.floats()) / panels;
         let splits = WANTED_PARTS.div_ceil(panels).min(longest / LEAST_SPLIT).min(fitting).max(1);
 
-        // Each row costs its multiply-adds, and reading a key costs as much as a few rows.
-        let rows = (batch * key_heads) as f32 * ((group * query_count) as f32 + 4.0);
-        let threads = threads_worth(
-            threads,
-            rows * (longest + lanes) as f32 * (head_size + value_size) as f32 / (2 * lanes) as f32,
-        );
+        // A cycle has two vectors of multiply-adds. Reading a key costs as much as four rows, and a row as much as a few keys.
+        let products = (batch * key_heads) as f32 * (rows + 4) as f32 * (longest + lanes) as f32;
+        let threads = threads_worth(threads, products * (head_size + value_size) as f32 / (2 * lanes) as f32);
         let mut task_panels = (TASK_BYTES / (4 * panel_rows * (head_size + value_size))).min(MOST_PANELS);
         if threads > 1 {
-            task_panels = task_panels.min(panels * splits / (TASKS_PER_THREAD * threads));
+            // One item's splits are equal work, and they read memory in order if each task has all heads.
+            let splits_suffice = batch == 1 && reads_keys_in_place && splits.is_multiple_of(threads);
+            task_panels =
+                task_panels.min(if splits_suffice { panels } else { panels * splits / (TASKS_PER_THREAD * threads) });
         }
         let task = [
             even_block_size(key_heads, task_panels / panels_per_head, 1),

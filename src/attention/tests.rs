@@ -4,6 +4,7 @@
 use super::*;
 use crate::levels::Level;
 use crate::testing::{Random, Values, config};
+use crate::view::Element;
 use crate::{Attention, AttentionInput, Context, ErrorKind};
 use proptest::prelude::*;
 

@@ -7,6 +7,7 @@ use crate::attention::tensor::{Rows, SPAN};
 use crate::isa::{Float, Isa, kernel, prefetch, with_const};
 use crate::os::CACHE_LINE;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 /// Rows to prefetch, which need not exist. The stride is in bytes.
 #[derive(Clone, Copy)]
@@ -16,6 +17,17 @@ pub struct Ahead {
 }
 
 impl Ahead {
+    /// What a pass over some channels of the values prefetches, if these rows have the same sizes.
+    #[inline(always)]
+    fn share<T: Stored>(self, values: &Rows, channels: Range<usize>) -> Ahead {
+        let bytes = |channels: usize| channels * T::STORAGE.bytes(SPAN) / SPAN;
+        if self.stride != bytes(values.channels()) {
+            return Ahead { first: self.first.wrapping_add(bytes(channels.start)), ..self };
+        }
+        // Memory is fastest in order and at an even pace. So rows without gaps are shared out by address, not by channel.
+        Ahead { first: self.first.wrapping_add(bytes(channels.start) * values.count()), stride: bytes(channels.len()) }
+    }
+
     /// Prefetches so many channels of a row, from the channel `first` on.
     #[inline(always)]
     fn prefetch<T: Stored>(&self, row: usize, first: usize, channels: usize) {
@@ -215,12 +227,13 @@ unsafe fn add_tile<S: Isa, T: Stored, const ROWS: usize, const VECTORS: usize>(
     channel: usize,
     (to, stride): (*mut f32, usize),
 ) {
+    let ahead = ahead.share::<T>(values, channel..channel + VECTORS * S::LANES);
     let mut sums = [[isa.zero(); VECTORS]; ROWS];
     // SAFETY: these are this function's terms.
     unsafe {
         for key in 0..values.count() {
             let address = values.address(0, key);
-            ahead.prefetch::<T>(key, channel, VECTORS * S::LANES);
+            ahead.prefetch::<T>(key, 0, VECTORS * S::LANES);
             let mut repeated = [isa.zero(); ROWS];
             for row in 0..ROWS {
                 repeated[row] = isa.splat_f32(*weights.floats.get_unchecked(row * weights.stride + key));
