@@ -47,7 +47,7 @@ fn tile_rows(left: usize) -> usize {
 /// Whether so many rows can each keep so many vectors of sums in registers, beside the operands and any scales.
 const fn fits<S: Isa, T: Stored>(rows: usize, vectors: usize) -> bool {
     let scales = if T::HAS_BLOCKS { 2 } else { 0 };
-    rows * vectors + rows + vectors + scales <= S::REGISTERS
+    (rows + 1) * vectors + 1 + scales <= S::REGISTERS
 }
 
 /// Writes the dot products of `rows` adjoining queries with keys that `are_vectors`, and anything after them up to whole vectors.
@@ -234,14 +234,14 @@ unsafe fn add_tile<S: Isa, T: Stored, const ROWS: usize, const VECTORS: usize>(
         for key in 0..values.count() {
             let address = values.address(0, key);
             ahead.prefetch::<T>(key, 0, VECTORS * S::LANES);
-            let mut repeated = [isa.zero(); ROWS];
-            for row in 0..ROWS {
-                repeated[row] = isa.splat_f32(*weights.floats.get_unchecked(row * weights.stride + key));
-            }
+            let mut floats = [isa.zero(); VECTORS];
             for vector in 0..VECTORS {
-                let floats = T::read(isa, address, channel, vector);
-                for row in 0..ROWS {
-                    sums[row][vector] = isa.mul_add_f32(sums[row][vector], repeated[row], floats);
+                floats[vector] = T::read(isa, address, channel, vector);
+            }
+            for row in 0..ROWS {
+                let weight = isa.splat_f32(*weights.floats.get_unchecked(row * weights.stride + key));
+                for vector in 0..VECTORS {
+                    sums[row][vector] = isa.mul_add_f32(sums[row][vector], weight, floats[vector]);
                 }
             }
         }
