@@ -185,6 +185,26 @@ static void check_keys_past_the_length(uint64_t* state, int64_t queries) {
   end_case();
 }
 
+/* The keys are 4 GiB apart, in a mapping that costs only the pages that are written. */
+static void check_long_strides(uint64_t* state, int64_t queries) {
+  enum { KEYS = 3, SIZE = 16 };
+  const int64_t stride = INT64_C(1) << 30;
+  NAME_CASE("long strides, %d queries", (int)queries);
+  if (is_emulated()) return;
+  attention_call call = make_call(state, (attention_case){SIZES(1, 1, 1, queries, KEYS, SIZE, SIZE)});
+  const size_t bytes = KEYS * stride * sizeof(float);
+  float* keys = (float*)map_pages(bytes);
+  for (int64_t key = 0; key < KEYS; key++) {
+    open_pages((char*)(keys + key * stride), page_bytes());
+    memcpy(keys + key * stride, call.keys.numbers + key * SIZE, SIZE * sizeof(float));
+  }
+  call.args.keys = keys;
+  call.args.key_strides[TOKEN] = stride;
+  check_against_reference(&call, run_on_every_context(&call));
+  unmap_pages((char*)keys, bytes);
+  end_case();
+}
+
 static void count_tasks(void* most, int64_t count, sparq_task task, void* data) {
   *(int64_t*)most = count;
   on_this_thread(NULL, count, task, data);
@@ -215,6 +235,7 @@ int main(int count, char** words) {
   for (int64_t queries = 1; queries < 40; queries += 12) {
     check_rising_logits(&state, queries);
     check_keys_past_the_length(&state, queries);
+    check_long_strides(&state, queries);
   }
   check_that_one_query_uses_all_threads(&state);
   return 0;
