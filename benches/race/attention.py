@@ -90,7 +90,9 @@ def grouped(problem: Problem) -> Graph:
     }
     shared = {"present_k": "past_k", "present_v": "past_v"}
     attributes: dict[str, Any] = {"domain": "com.microsoft", "num_heads": heads, "kv_num_heads": key_heads}
-    return Graph([helper.make_node("GroupQueryAttention", list(inputs), ["output", *shared], **attributes)], inputs, shared)
+    return Graph(
+        [helper.make_node("GroupQueryAttention", list(inputs), ["output", *shared], **attributes)], inputs, shared
+    )
 
 
 def make_session(graph: Graph) -> onnxruntime.InferenceSession:
@@ -100,7 +102,9 @@ def make_session(graph: Graph) -> onnxruntime.InferenceSession:
     ]
     outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ["output", *graph.shared]]
     versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(helper.make_graph(graph.nodes, "it", inputs, outputs), opset_imports=versions, ir_version=8)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "it", inputs, outputs), opset_imports=versions, ir_version=8
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
