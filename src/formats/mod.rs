@@ -64,7 +64,7 @@ pub trait PackedWeights: Send + Sync {
     /// the input's zero point may differ.
     fn multiply(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path>;
 
-    /// The size of the operands that its micro-kernel multiplies, for a format that multiplies zeros too.
+    /// The size of the operands that its micro-kernel multiplies, if that may differ from the level's plain dense one.
     fn multiply_bits(&self) -> Option<u32> {
         None
     }

@@ -16,6 +16,8 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     const FLOAT: bool = Self::KR == 1;
     /// For bytes: whether the repeated word is unsigned.
     const WORD_UNSIGNED: bool = false;
+    /// For bytes: whether one operand is unsigned, whatever the ISA's own dot product takes.
+    const NEEDS_UNSIGNED: bool = false;
     /// Whether `mul_add` keeps a constant in a register.
     const HAS_CONSTANT: bool = false;
 
@@ -110,25 +112,22 @@ impl<const WORD_UNSIGNED: bool> Arithmetic for Quads<WORD_UNSIGNED> {
     }
 }
 
-/// Unsigned bytes in the word, by signed ones that are *modest*: no pair of neighbours adds up to more than 128 in size.
-/// An ISA that adds pairs of products in 16 bits is then exact, in fewer instructions than [`Pairs`] take.
+/// Unsigned bytes by signed ones, of which no two neighbours add up to more than 128 in size. An ISA that adds pairs of
+/// products in 16 bits is then exact, in fewer instructions than [`Pairs`] take.
 #[derive(Clone, Copy)]
-pub struct NonSaturating;
+pub struct NonSaturating<const WORD_UNSIGNED: bool>;
 
-impl NonSaturating {
-    pub const LARGEST_PAIR: i16 = 128;
-}
-
-impl Arithmetic for NonSaturating {
+impl<const WORD_UNSIGNED: bool> Arithmetic for NonSaturating<WORD_UNSIGNED> {
     type Packed = Quads<false>;
     const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
-    const WORD_UNSIGNED: bool = true;
+    const WORD_UNSIGNED: bool = WORD_UNSIGNED;
+    const NEEDS_UNSIGNED: bool = true;
     const HAS_CONSTANT: bool = true;
 
     #[inline(always)]
     fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, word: S::Vector) -> S::Vector {
-        isa.dot_bytes(sum, word, vector)
+        if WORD_UNSIGNED { isa.dot_bytes(sum, word, vector) } else { isa.dot_bytes(sum, vector, word) }
     }
 }
 
@@ -149,7 +148,8 @@ impl Packing {
             lanes: S::LANES.ilog2() as u8,
             group: A::KR.ilog2() as u8,
             word_unsigned: A::WORD_UNSIGNED,
-            vector_unsigned: matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned) && !A::WORD_UNSIGNED,
+            vector_unsigned: (matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned) || A::NEEDS_UNSIGNED)
+                && !A::WORD_UNSIGNED,
         }
     }
 

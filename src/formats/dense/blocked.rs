@@ -10,7 +10,7 @@
 //! Either the columns are one block, which is packed once while short bands pass through the cache, or the rows are one
 //! band. So nothing is packed twice within a part of the output.
 
-use super::factor::{Reading, Side};
+use super::factor::{Reading, Side, has_remainder, multiply_remainder};
 use super::kernels::{Left, MicroKernel, Right};
 use super::tuning::{KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
 use super::{Factor, Problem, Values};
@@ -76,15 +76,17 @@ impl Blocking {
 
     /// The limits on a part of the output.
     #[inline]
-    pub fn axes(&self, problem: &Problem, [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
+    pub fn axes(&self, problem: &Problem, factors @ [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
         let (mut rows, mut columns, packing) = (LONGEST_EDGE, LONGEST_EDGE, problem.dense.packing);
         if let Some(most) = self.padded_rows {
             rows = rows.min(most);
         } else if sizes[1] > self.columns {
             rows = rows.min(BUFFER_BYTES / self.line_bytes);
         }
-        if problem.k > self.k {
-            let sums = BUFFER_BYTES / 4;
+        if problem.k > self.k || has_remainder(factors) {
+            // A remainder's product is soon used, so it should stay in L2.
+            let bytes = if has_remainder(factors) { Caches::get().l2 / 4 } else { BUFFER_BYTES };
+            let sums = bytes / 4;
             rows = rows.min(sizes[0].max(TILE[0])).min(sums / packing.padded(sizes[1]).min(512));
             columns = columns.min(sums / rows / packing.lanes() * packing.lanes());
         }
@@ -105,16 +107,21 @@ impl Blocking {
     pub fn multiply(&self, problem: &Problem, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
         let (Problem { dense, .. }, rows, columns) = (*problem, part.rows.len(), part.columns.len());
         let mut scratch = scratch.rest();
+        let (width, has_remainder) = (dense.packing.padded(columns), has_remainder(factors));
+        let unfinished = scratch.take(if has_remainder || problem.k > self.k { rows * width } else { 0 });
+        if has_remainder {
+            multiply_remainder(factors, [part.rows.clone(), part.columns.clone()], (unfinished, width), scratch.rest());
+        }
         let [mut left, right] = Side::pair(problem, factors, [part.rows, part.columns], &mut scratch);
         let padded = self.padded_rows.and(factors[0].patches()).map(|group| left.padded(group, rows, &mut scratch));
-        let width = dense.packing.padded(columns);
         let fusion = part.output.fusion([left.offsets(), right.offsets()]);
         let mut sweep = Sweep {
             problem,
             tile: if fusion == Fusion::Separate { self.tile } else { [self.tile[0], FUSED_SIZES[1]] },
             fusion,
             sums: scratch.take(self.tile[0] * self.tile[1]),
-            unfinished: scratch.take(if problem.k > self.k { rows * width } else { 0 }),
+            unfinished,
+            has_remainder,
             width,
             left,
             right,
@@ -155,6 +162,8 @@ struct Sweep<'a, 'o> {
     sums: &'a mut [u32],
     /// The whole part's sums over the earlier blocks, `width` apart.
     unfinished: &'a mut [u32],
+    /// Whether `unfinished` holds sums before the first block.
+    has_remainder: bool,
     width: usize,
 }
 
@@ -162,7 +171,7 @@ impl Sweep<'_, '_> {
     /// Multiplies a band by a block of panels, whose product starts at that corner of the part.
     fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
         let (Problem { kernels, dense, .. }, width) = (*self.problem, self.width);
-        let (is_first, is_last) = (k.start == 0, k.end == self.problem.k);
+        let (is_first, is_last) = (k.start == 0 && !self.has_remainder, k.end == self.problem.k);
         for rows in blocks(0..band.rows(), self.tile[0]) {
             let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.tile[1]) {

@@ -1,6 +1,7 @@
 //! The path for a few rows: dot products along the depth, so that the large operand is read once, where it lies. Only
 //! the few rows are packed. If the columns' sums are needed, a row of ones joins them.
 
+use super::factor::{has_remainder, multiply_remainder};
 use super::tuning::THIN_ROWS;
 use super::{Factor, Problem, Values};
 use crate::epilogue::{Accumulators, Compensation};
@@ -14,8 +15,8 @@ const BLOCK_WORDS: usize = 8192;
 pub const AXES: [Axis; 2] =
     [Axis { most: THIN_ROWS, unit: THIN_ROWS, overhead: 0 }, Axis { most: 4096, unit: 16, overhead: 0 }];
 
-/// The right factor is in place, and row-major if it holds floats.
-pub(super) fn multiply(problem: &Problem, [left, right]: &[Factor; 2], mut part: Part, mut scratch: Scratch) {
+/// The right factor is in place.
+pub(super) fn multiply(problem: &Problem, factors @ [left, right]: &[Factor; 2], mut part: Part, mut scratch: Scratch) {
     let (Problem { kernels, dense, k, .. }, rows) = (*problem, part.rows.len());
     let (Values::Raw(operand), Some(lines)) = (&left.values, right.in_place()) else { unreachable!() };
     // The right factor is converted at every use, so it is shifted only if the dot product demands it.
@@ -27,6 +28,9 @@ pub(super) fn multiply(problem: &Problem, [left, right]: &[Factor; 2], mut part:
     let width = dense.packing.padded(dense.packing.k_groups(part.columns.len())) * dense.packing.kr();
     let (sums, mut row_sums) = (&mut scratch.take::<u32>(all_rows * width)[..all_rows * width], [0; THIN_ROWS]);
     sums.fill(0);
+    if has_remainder(factors) {
+        multiply_remainder(factors, [part.rows.clone(), part.columns.clone()], (sums, width), scratch.rest());
+    }
     for k in blocks(0..k, BLOCK_WORDS * dense.packing.kr()) {
         let (stride, mut scratch) = (row_stride(dense.packing.k_groups(k.len())), scratch.rest());
         let room = scratch.take::<u8>(all_rows * stride);

@@ -8,7 +8,7 @@ use crate::formats::Products;
 use crate::formats::layer::Layer;
 use crate::os::Threads;
 use crate::tasks::{Outputs, Path};
-use crate::view::Element;
+use crate::view::{Element, Layout};
 
 /// What equal products share.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(super) struct Problem<'a> {
 /// Runs a layer. `weights` gives those of a group.
 #[inline(always)]
 pub fn multiply_layer<'a>(
-    kernels: &Kernels,
+    kernels: &'a Kernels,
     threads: &Threads,
     layer: &Layer,
     Products { inputs, outputs, channels_last }: Products,
@@ -42,7 +42,7 @@ pub fn multiply_layer<'a>(
 /// Multiplies the left and the right factor of each item of the outputs.
 #[inline(always)]
 pub fn multiply<'a>(
-    kernels: &Kernels,
+    kernels: &'a Kernels,
     threads: &Threads,
     k: usize,
     factors: &(impl Fn(usize) -> [Factor<'a>; 2] + Sync),
@@ -52,20 +52,25 @@ pub fn multiply<'a>(
         return Ok("empty");
     }
     let first = factors(0);
-    let left = first[0].element();
-    let dense = match first[1].values {
-        Values::Panels(_, dense) => dense,
-        Values::Raw(_) => kernels.get(left.is_float(), left == Element::U8),
-    };
-    let problem = Problem { kernels, dense, k };
+    let problem = Problem { kernels, dense: micro_kernels(kernels, &first), k };
     if outputs.matrices.count() == 1 && small::applies(&problem, &first, &outputs.matrices) {
         return small::multiply(&problem, &first, &mut outputs.first());
     }
     share(problem, threads, first, factors, outputs)
 }
 
+/// The left operand keeps its signedness, so that it can be read in place.
+#[inline(always)]
+fn micro_kernels<'a>(kernels: &'a Kernels, [left, right]: &[Factor<'a>; 2]) -> &'a MicroKernels {
+    match (&right.values, &kernels.clipped) {
+        (Values::Panels(_, dense), _) => dense,
+        (_, Some(clipped)) if left.remainder.is_some() => &clipped.left,
+        _ => kernels.get(left.element().is_float(), left.element() == Element::U8),
+    }
+}
+
 fn share<'a>(
-    mut problem: Problem,
+    mut problem: Problem<'a>,
     threads: &Threads,
     mut first: [Factor<'a>; 2],
     factors: &(dyn Fn(usize) -> [Factor<'a>; 2] + Sync),
@@ -79,16 +84,14 @@ fn share<'a>(
     if swaps {
         (first, outputs) = ([first[1], first[0]], outputs.transposed());
     }
-    let (rows, columns, [left, right]) =
-        (outputs.matrices.rows, outputs.matrices.columns, first.map(|it| it.element()));
-    let order = first[1].in_place().filter(|_| rows <= THIN_ROWS).map(|matrix| matrix.row_major);
-    let is_across = order == Some(false) && reads_across_in_place(problem.dense.packing, rows, columns, k);
-    let may_use_dots = order == Some(true) || is_across;
-    // The large operand keeps its signedness if it is read in place: the right one for dot products.
-    if may_use_dots || swaps {
-        problem.dense =
-            kernels.get(left.is_float(), if may_use_dots { right == Element::I8 } else { left == Element::U8 });
-    }
+    let Layout { rows, columns, .. } = *outputs.matrices;
+    let dot_kernels = kernels.get(first[0].element().is_float(), first[1].element() == Element::I8);
+    let lines = first[1].in_place().filter(|_| rows <= THIN_ROWS);
+    let is_across =
+        lines.is_some_and(|lines| !lines.row_major && reads_across_in_place(dot_kernels.packing, rows, lines));
+    let may_use_dots = is_across || lines.is_some_and(|lines| lines.row_major);
+    // Dot products read the right operand in place, so that one keeps its signedness.
+    problem.dense = if may_use_dots { dot_kernels } else { micro_kernels(kernels, &first) };
     let uses_dots = is_across || (may_use_dots && prefers_dot_products(problem.dense.packing, rows, k));
     let blocking = blocked::Blocking::new(&problem, &first, [rows, columns]);
     let axes = if uses_dots { dots::AXES } else { blocking.axes(&problem, &first, [rows, columns]) };

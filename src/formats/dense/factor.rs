@@ -1,8 +1,10 @@
 //! The two operands of a dense product, and how a block of each reaches the tile.
 
 use super::Problem;
+use super::kernels::remainder::Sums;
 use super::kernels::{MicroKernels, Right};
 use super::padded::Padded;
+use super::remainder::Remainder;
 use crate::epilogue::Compensation;
 use crate::formats::source::{PerChannel, RawWeights};
 use crate::isa::Caches;
@@ -28,12 +30,14 @@ pub struct Factor<'a> {
     pub zero_points: &'a [Unaligned<i32>],
     /// The sum of each row's values, or empty if those are not known. Panels of integers know them.
     pub sums: &'a [i32],
+    /// For clipped weights: what was taken off them, and the number of this factor's first row there.
+    pub(super) remainder: Option<(&'a Remainder, usize)>,
 }
 
 impl<'a> Factor<'a> {
     #[inline(always)]
     pub fn new(operand: Operand<'a>, offset: i64) -> Self {
-        Factor { values: Values::Raw(operand), offset, zero_points: &[], sums: &[] }
+        Factor { values: Values::Raw(operand), offset, zero_points: &[], sums: &[], remainder: None }
     }
 
     /// Some channels of weights that are not prepared.
@@ -89,6 +93,29 @@ impl<'a> Factor<'a> {
             zero_points: part_if_any(self.zero_points, range),
         }
     }
+}
+
+/// Whether the product's accumulators must start from that of a remainder.
+#[inline(always)]
+pub(super) fn has_remainder(factors: &[Factor; 2]) -> bool {
+    factors.iter().any(|factor| factor.remainder.is_some_and(|(remainder, _)| !remainder.is_empty()))
+}
+
+/// Sets the accumulators of some rows and columns, which are `stride` apart, for a product that `has_remainder`.
+pub(super) fn multiply_remainder(
+    factors: &[Factor; 2],
+    ranges: [Range<usize>; 2],
+    (data, stride): (&mut [u32], usize),
+    scratch: Scratch,
+) {
+    let weights = usize::from(factors[1].remainder.is_some());
+    let (Some((remainder, first)), Factor { values: Values::Raw(input), offset, .. }) =
+        (factors[weights].remainder, &factors[1 - weights])
+    else {
+        unreachable!("clipped weights meet an input")
+    };
+    let ranges = [ranges[1 - weights].clone(), shifted(&ranges[weights], first)];
+    remainder.multiply((input, *offset as i32), ranges, Sums { data, stride, rows_are_outputs: weights == 0 }, scratch)
 }
 
 /// The rows of a factor that one part of the output needs. Its methods count rows from the first of them.

@@ -11,6 +11,7 @@ pub mod kernels;
 mod packing;
 mod padded;
 mod panels;
+mod remainder;
 mod rows;
 mod small;
 pub mod tiny;
@@ -31,10 +32,18 @@ pub struct Kernels {
     pub floats: MicroKernels,
     /// For a left operand of signed bytes, and of unsigned ones.
     integers: [MicroKernels; 2],
-    /// For prepared weights whose pairs cannot saturate, on an ISA where that is quicker.
-    non_saturating: Option<MicroKernels>,
+    /// Only an ISA whose byte products saturate has these.
+    clipped: Option<ClippedKernels>,
     tiny: kernels::tiny::Kernels,
     epilogue: epilogue::Kernels,
+}
+
+/// For prepared weights that were clipped, as the [`remainder`] module describes.
+struct ClippedKernels {
+    /// The weights are the left operand of the first, and the right operand of the second.
+    left: MicroKernels,
+    right: MicroKernels,
+    remainder: kernels::remainder::Kernels,
 }
 
 impl Kernels {
@@ -48,7 +57,15 @@ impl Kernels {
             Kernels {
                 floats: MicroKernels::of::<S::Base, Float>(),
                 integers: [MicroKernels::of::<S, Signed>(), MicroKernels::of::<S, Unsigned>()],
-                non_saturating: if S::PAIRS_SATURATE { Some(MicroKernels::of::<S, NonSaturating>()) } else { None },
+                clipped: if S::PAIRS_SATURATE {
+                    Some(ClippedKernels {
+                        left: MicroKernels::of::<S, NonSaturating<false>>(),
+                        right: MicroKernels::of::<S, NonSaturating<true>>(),
+                        remainder: kernels::remainder::Kernels::of::<S>(),
+                    })
+                } else {
+                    None
+                },
                 tiny: kernels::tiny::Kernels::of::<S::Base>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }

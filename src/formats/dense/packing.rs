@@ -1,6 +1,7 @@
 //! Prepared dense weights, and the choice of their layout.
 
 use super::panels::Panels;
+use super::remainder::{self, Remainder};
 use super::rows::RowCopy;
 use super::tuning::THIN_ROWS;
 use super::{Kernels, multiply_layer, tiny};
@@ -11,7 +12,7 @@ use crate::formats::source::RawWeights;
 use crate::formats::{Format, PackedWeights, Products, Request};
 use crate::os::Threads;
 use crate::tasks::Path;
-use crate::view::{Element, Matrix};
+use crate::view::{Element, Layout, Matrix};
 
 enum Storage {
     Rows(RowCopy),
@@ -23,37 +24,50 @@ enum Storage {
 struct DenseWeights {
     kernels: &'static Kernels,
     storage: Storage,
-    multiply_bits: u32,
+    /// If the weights were clipped: what was taken off them, and what was taken off all of them to make them signed.
+    clipped: Option<(Remainder, i64)>,
 }
 
 pub fn pack(kernels: &'static Kernels, request: &Request) -> Result<Box<dyn PackedWeights>> {
-    let mut storage = None;
+    let mut packed = None;
     request.weights.with_dense(&mut |weights| {
-        storage = Some(store(kernels, request, weights)?);
+        packed = Some(DenseWeights::new(kernels, request, weights)?);
         Ok(())
     })?;
-    let storage = storage.expect("the weights were lent");
-    let dense = match &storage {
-        Storage::Panels(panels) => panels.dense,
-        _ => kernels.get(request.layer.input.is_float(), false),
-    };
-    Ok(try_box(DenseWeights { kernels, storage, multiply_bits: 32 / dense.packing.kr() as u32 })?)
+    Ok(try_box(packed.expect("the weights were lent"))?)
 }
 
-fn store(kernels: &'static Kernels, request: &Request, weights: &RawWeights) -> Result<Storage> {
-    let Request { layer, groups, channels_last, is_linear, pads_images, .. } = *request;
-    // A few outputs would fill little of a panel, and are dot products along their rows.
-    let is_thin = is_linear && layer.channels <= THIN_ROWS / 2;
-    if weights.layout.is_empty() || !channels_last || is_thin {
-        return RowCopy::new(weights).map(Storage::Rows);
+impl DenseWeights {
+    fn new(kernels: &'static Kernels, request: &Request, weights: &RawWeights) -> Result<DenseWeights> {
+        let Request { layer, groups, channels_last, is_linear, pads_images, .. } = *request;
+        let unclipped = |storage| DenseWeights { kernels, storage, clipped: None };
+        // A few outputs would fill little of a panel, and are dot products along their rows.
+        let is_thin = is_linear && layer.channels <= THIN_ROWS / 2;
+        if weights.layout.is_empty() || is_thin {
+            return RowCopy::new(weights).map(Storage::Rows).map(unclipped);
+        }
+        if is_linear && tiny::suits(layer) {
+            return RowCopy::transposed(weights, kernels.floats.packing.lanes()).map(Storage::Tiny).map(unclipped);
+        }
+        // With the channels first, the weights are the left operand, which the micro-kernel reads as rows.
+        let store = |micro_kernels, weights: &RawWeights| match channels_last {
+            true => Panels::new(micro_kernels, weights, groups).map(Storage::Panels),
+            false => RowCopy::new(weights).map(Storage::Rows),
+        };
+        if let Some(clipped) = &kernels.clipped
+            && layer.input.size() == 1
+            && weights.layout.row_major
+            && let Some(entries) = remainder::count_entries(weights, groups)
+        {
+            let (bytes, remainder) = remainder::clip(&clipped.remainder, weights, entries)?;
+            let layout = Layout { element: Element::I8, ..weights.layout };
+            let storage = store(&clipped.right, &RawWeights { bytes: &bytes, layout, ..*weights })?;
+            let offset = if weights.layout.element == Element::U8 { 128 } else { 0 };
+            return Ok(DenseWeights { kernels, storage, clipped: Some((remainder, offset)) });
+        }
+        // The padded copy can change the input's signedness on the way.
+        store(kernels.get(layer.input.is_float(), pads_images || layer.input == Element::U8), weights).map(unclipped)
     }
-    if is_linear && tiny::suits(layer) {
-        return RowCopy::transposed(weights, kernels.floats.packing.lanes()).map(Storage::Tiny);
-    }
-    let non_saturating = kernels.non_saturating.as_ref().filter(|_| request.weights.is_non_saturating());
-    // The padded copy can change the input's signedness on the way.
-    let plain = kernels.get(layer.input.is_float(), pads_images || layer.input == Element::U8);
-    Panels::new(non_saturating.unwrap_or(plain), weights, groups).map(Storage::Panels)
 }
 
 impl PackedWeights for DenseWeights {
@@ -63,6 +77,7 @@ impl PackedWeights for DenseWeights {
 
     fn bytes(&self) -> usize {
         size_of::<Self>()
+            + self.clipped.as_ref().map_or(0, |(remainder, _)| remainder.bytes())
             + match &self.storage {
                 Storage::Rows(rows) | Storage::Tiny(rows) => rows.bytes(),
                 Storage::Panels(panels) => panels.bytes(),
@@ -79,17 +94,21 @@ impl PackedWeights for DenseWeights {
             #[inline(always)]
             |group| {
                 let channels = group * n..(group + 1) * n;
-                let factor = match &self.storage {
+                let mut factor = match &self.storage {
                     Storage::Rows(rows) | Storage::Tiny(rows) => rows.factor(channels.clone()),
                     Storage::Panels(panels) => panels.factor(group),
                 };
+                if let Some((remainder, offset)) = &self.clipped {
+                    factor.remainder = Some((remainder, channels.start));
+                    factor.offset += offset;
+                }
                 factor.less(&layer.weight_zero_points, channels)
             },
         )
     }
 
     fn multiply_bits(&self) -> Option<u32> {
-        Some(self.multiply_bits)
+        self.clipped.as_ref().map(|_| 8)
     }
 
     fn tiny_matrix(&self) -> Option<Matrix<'_>> {

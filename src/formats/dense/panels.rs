@@ -59,7 +59,7 @@ impl Panels {
     pub fn factor(&self, group: usize) -> Factor<'_> {
         let values = Values::Panels(self.layout.over(&self.data[group * self.layout.bytes()..]), self.dense);
         let sums = part_if_any(&self.sums, group * self.sums_step..(group + 1) * self.sums_step);
-        Factor { values, offset: (-self.shift).into(), zero_points: &[], sums }
+        Factor { values, offset: (-self.shift).into(), zero_points: &[], sums, remainder: None }
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,6 +1,6 @@
 //! Products so small that the blocking would take as long as the arithmetic. Each is a single call of the tile.
 
-use super::factor::{Reading, Side};
+use super::factor::{Reading, Side, has_remainder};
 use super::kernels::MicroKernel;
 use super::tuning::{SMALL_K_BYTES, SMALL_SIZE};
 use super::{Factor, Problem, Values};
@@ -12,11 +12,12 @@ use crate::tasks::Path;
 use crate::view::{Layout, MatrixMut};
 
 #[inline(always)]
-pub(super) fn applies(problem: &Problem, [left, right]: &[Factor; 2], output: &Layout) -> bool {
+pub(super) fn applies(problem: &Problem, factors @ [left, right]: &[Factor; 2], output: &Layout) -> bool {
     output.rows.max(output.columns) <= SMALL_SIZE
         && output.row_major
         && left.in_place().is_some_and(|left| (1..=SMALL_K_BYTES).contains(&(problem.k * left.element.size())))
         && !matches!(right.values, Values::Raw(Operand::Gathered(..)))
+        && !has_remainder(factors)
 }
 
 #[inline(never)]

@@ -2,6 +2,7 @@
 
 use super::kernels::MicroKernels;
 use crate::isa::Packing;
+use crate::view::Layout;
 
 /// The most KR groups in a block of K. The accumulators are loaded and stored once for each block.
 pub const KC_GROUPS: usize = 512;
@@ -43,8 +44,10 @@ pub fn prefers_dot_products(packing: Packing, rows: usize, k: usize) -> bool {
 }
 
 /// Whether a right operand whose lines run across K is better multiplied where it lies than packed.
-pub fn reads_across_in_place(packing: Packing, rows: usize, columns: usize, k: usize) -> bool {
-    !packing.is_float() && rows <= THIN_ROWS && columns >= 4 * packing.lanes() * packing.kr() && k >= 64
+pub fn reads_across_in_place(packing: Packing, rows: usize, lines: &Layout) -> bool {
+    let is_large = lines.rows >= 4 * packing.lanes() * packing.kr() && lines.columns >= 64;
+    // The micro-kernel streams floats well too, but it reads so many lines at once that they may evict each other.
+    is_large && rows <= THIN_ROWS && (!packing.is_float() || rows <= 2 && lines.stride.is_multiple_of(2048))
 }
 
 /// A rough time for a product, from two multiply-adds a cycle and one pass over each matrix.

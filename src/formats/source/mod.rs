@@ -30,12 +30,6 @@ pub trait WeightSource {
     /// subtracted.
     fn fits_one_entry(&self, channel: usize) -> bool;
 
-    /// Whether the weights are known to be bytes that, once made signed, suit
-    /// [`NonSaturating`](crate::isa::NonSaturating).
-    fn is_non_saturating(&self) -> bool {
-        false
-    }
-
     /// Lists a channel's non-zeros within `k`, as one entry each.
     fn list(&self, channel: usize, k: Range<usize>, list: &mut List);
 

@@ -2,7 +2,6 @@
 
 use super::{List, WeightSource};
 use crate::error::Result;
-use crate::isa::NonSaturating;
 use crate::view::{Element, Layout, Matrix, Number, Unaligned, part_if_any};
 use std::ops::Range;
 
@@ -128,18 +127,6 @@ impl WeightSource for RawWeights<'_> {
             Element::I16 => count(line, |bits: u16| bits != zero_point as u16),
             _ => count(line, |bits: u8| bits != zero_point as u8),
         }
-    }
-
-    fn is_non_saturating(&self) -> bool {
-        let flip = if self.layout.element == Element::U8 { 0x80 } else { 0 };
-        let is_non_saturating = |row| {
-            let sizes = self.matrix().line(row).as_chunks().0.iter().map(|&pair| {
-                let both = i16::from_le_bytes(pair) ^ i16::from_le_bytes([flip; 2]);
-                ((both << 8 >> 8) + (both >> 8)).abs()
-            });
-            sizes.fold(0, i16::max) <= NonSaturating::LARGEST_PAIR
-        };
-        self.layout.row_major && self.layout.element.size() == 1 && (0..self.layout.rows).all(is_non_saturating)
     }
 
     fn fits_one_entry(&self, channel: usize) -> bool {

@@ -1,7 +1,7 @@
 //! Dot products with a large operand of bytes whose lines run across the depth. It is read once, where it lies: a few
 //! lines at a time are interleaved in registers, and their products added to sums that stay in L1.
 
-use crate::isa::{Arithmetic, ByteDot, Isa, MAX_LANES, kernel, with_const};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, with_const};
 use crate::pack::{ElementType, Reader, with_element};
 use crate::view::{Matrix, MatrixMut, blocks};
 
@@ -42,7 +42,7 @@ impl Across<'_> {
     /// There are `ROWS` rows from `top`, and sums for the columns rounded up to a vector of elements. The lines hold `T`.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, T: ElementType, const ROWS: usize>(self, isa: S, top: usize) {
-        let reader = Reader::<S, A, T>::new(isa, if S::BYTE_DOT == ByteDot::None { 0 } else { self.shift });
+        let reader = Reader::<S, A, T>::new(isa, if A::KR == 4 { self.shift } else { 0 });
         let (columns, k, span) = (self.lines.rows, self.lines.columns, Reader::<S, A, T>::SPAN);
         // SAFETY: each step is told how many lines and columns are left, or fewer.
         unsafe {

@@ -1,6 +1,6 @@
 //! Dot products with the lanes along the depth, so that a large operand is read once, where it lies.
 
-use crate::isa::{Arithmetic, ByteDot, Isa, kernel, with_const};
+use crate::isa::{Arithmetic, Isa, kernel, with_const};
 use crate::pack::{ElementType, Reader, with_element};
 use crate::view::{Matrix, MatrixMut, blocks};
 use std::ops::Range;
@@ -57,7 +57,7 @@ impl Dots<'_> {
         columns: Range<usize>,
     ) {
         // A constant zero costs no instruction. Only bytes that must be signed are ever shifted.
-        let shift = if S::BYTE_DOT == ByteDot::None { 0 } else { self.shift };
+        let shift = if A::KR == 4 { self.shift } else { 0 };
         let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
         let (whole, tail) = (self.lines.columns / span, self.lines.columns % span);
         // SAFETY: lines past the last repeat it, and the steps add up to the depth.

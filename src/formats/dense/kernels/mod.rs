@@ -4,6 +4,7 @@ mod across;
 mod dots;
 mod gemm;
 mod left;
+pub(super) mod remainder;
 pub(super) mod tiny;
 
 pub use gemm::MicroKernel;
@@ -49,7 +50,7 @@ impl MicroKernels {
                 by_element: S::BY_ELEMENT,
                 multiply: |micro_kernel| micro_kernel.run::<S, A>(S::assume()),
                 add_dot_products: |a, b, shift, sums| {
-                    if const { !A::FLOAT } && !b.row_major {
+                    if !b.row_major {
                         across::add_products::<S, A>(S::assume(), a, b, shift, sums)
                     } else {
                         dots::add_dot_products::<S, A>(S::assume(), a, b, shift, sums)

@@ -1,0 +1,148 @@
+//! Exact int8 on x86 without VNNI, at nearly the speed of the instruction that saturates.
+//!
+//! `vpmaddubsw` adds two neighbouring products in 16 bits, which is exact if the two weights add up to at most 128 in
+//! size. Trained weights break that in 1 to 3% of their pairs. Packing clips the first weight of each such pair, and keeps
+//! what it took off as a sparse matrix: the *remainder*. A run starts its accumulators from the remainder's product.
+
+use super::kernels::remainder::{BLOCK_OUTPUTS, Entry, Kernels, MOST_K, MR, Sums};
+use crate::buffer::Buffer;
+use crate::error::Result;
+use crate::formats::source::RawWeights;
+use crate::os::Scratch;
+use crate::pack::Operand;
+use crate::view::{Element, Layout, Matrix, blocks, shifted};
+use std::ops::Range;
+
+pub struct Remainder {
+    kernels: &'static Kernels,
+    k: usize,
+    /// The first entry of each block of outputs. One more element ends the last block.
+    starts: Buffer<u32>,
+    /// They are in the order of their outputs.
+    entries: Buffer<Entry>,
+}
+
+/// What must be taken off the first of two bytes, once `flip` has made them signed.
+#[inline(always)]
+fn excess(pair: [u8; 2], flip: u8) -> i16 {
+    let sum = i16::from((pair[0] ^ flip) as i8) + i16::from((pair[1] ^ flip) as i8);
+    sum - sum.clamp(-128, 128)
+}
+
+#[inline(always)]
+fn flip_of(weights: &Layout) -> u8 {
+    if weights.element == Element::U8 { 0x80 } else { 0 }
+}
+
+/// The entries in the remainder of row-major bytes. None if widening the weights to 16 bits would be quicker, or if the
+/// remainder would add too much to their memory.
+pub fn count_entries(weights: &RawWeights, groups: usize) -> Option<usize> {
+    let (Layout { rows: n, columns: k, .. }, flip) = (weights.layout, flip_of(&weights.layout));
+    let most = if k <= MOST_K { n * k / 12 / size_of::<Entry>() } else { 0 };
+    let mut entries = 0;
+    for row in weights.bytes.chunks_exact(k) {
+        let clipped =
+            |piece: &[[u8; 2]]| piece.iter().fold(0u16, |count, &pair| count + u16::from(excess(pair, flip) != 0));
+        let clipped: usize = row.as_chunks().0.chunks(MOST_K).map(|piece| usize::from(clipped(piece))).sum();
+        entries += clipped.div_ceil(2);
+        if entries > most {
+            return None;
+        }
+    }
+    // This is what each entry, output and input costs, in weights of the dense product's gain (measured on Zen 3).
+    // Tests skip the rule, so that small cases reach every path.
+    (entries == 0 || cfg!(test) || 25 * entries + 55 * n + 12 * k * groups < n * k).then_some(entries)
+}
+
+/// Returns the weights as clipped signed bytes, and their remainder, which has so many entries.
+pub fn clip(kernels: &'static Kernels, weights: &RawWeights, entries: usize) -> Result<(Buffer<u8>, Remainder)> {
+    let (Layout { rows: n, columns: k, .. }, flip) = (weights.layout, flip_of(&weights.layout));
+    let mut clipped = Buffer::zeroed(n * k)?;
+    clipped.iter_mut().zip(weights.bytes).for_each(|(to, from)| *to = from ^ flip);
+    let mut starts = Buffer::zeroed(if entries > 0 { n.div_ceil(BLOCK_OUTPUTS) + 1 } else { 0 })?;
+    let (mut all, mut next) = (Buffer::<Entry>::zeroed(entries)?, 0);
+    for (output, row) in clipped.chunks_exact_mut(k).enumerate().filter(|_| entries > 0) {
+        let mut count = 0;
+        for (index, pair) in row.as_chunks_mut().0.iter_mut().enumerate() {
+            let excess = excess(*pair, 0);
+            if excess != 0 {
+                pair[0] = pair[0].wrapping_sub(excess as u8);
+                all[next + count / 2].set(output % BLOCK_OUTPUTS, count, index, excess as i8);
+                count += 1;
+            }
+        }
+        next += count.div_ceil(2);
+        starts[output / BLOCK_OUTPUTS + 1] = next as u32;
+    }
+    Ok((clipped, Remainder { kernels, k, starts, entries: all }))
+}
+
+impl Remainder {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.starts.bytes() + self.entries.bytes()
+    }
+
+    /// Cuts some outputs at the ends of blocks, and gives the entries of each piece.
+    fn pieces(&self, outputs: Range<usize>) -> impl Iterator<Item = (Range<usize>, &[Entry])> {
+        (outputs.start / BLOCK_OUTPUTS..outputs.end.div_ceil(BLOCK_OUTPUTS)).map(move |block| {
+            let first = block * BLOCK_OUTPUTS;
+            let own = outputs.start.max(first)..outputs.end.min(first + BLOCK_OUTPUTS);
+            let entries = &self.entries[self.starts[block] as usize..self.starts[block + 1] as usize];
+            if own.len() == BLOCK_OUTPUTS {
+                return (own, entries);
+            }
+            let [start, end] = [own.start, own.end].map(|end| entries.partition_point(|it| first + it.output() < end));
+            (own, &entries[start..end])
+        })
+    }
+
+    /// Sets `sums` to the product of some outputs' remainder with some rows of the input, to which `offset` is added.
+    pub fn multiply(
+        &self,
+        (input, offset): (&Operand, i32),
+        [rows, outputs]: [Range<usize>; 2],
+        mut sums: Sums,
+        mut scratch: Scratch,
+    ) {
+        // Vectors must transpose the input and the sums, which one row or a few entries do not repay.
+        let is_scarce = 8 * self.entries.len() < self.starts.len() * BLOCK_OUTPUTS;
+        if let Some(input) = input.in_place().filter(|_| rows.len() == 1 || is_scarce) {
+            return self.multiply_singly((&input.block(rows, 0..self.k), offset), outputs, sums);
+        }
+        for own_rows in blocks(0..rows.len(), MR) {
+            let mut scratch = scratch.rest();
+            let lines = self.kernels.pack(input, shifted(&own_rows, rows.start), self.k, offset, &mut scratch);
+            for (own, entries) in self.pieces(outputs.clone()) {
+                let corner = [own_rows.start, own.start - outputs.start];
+                let own = own.start % BLOCK_OUTPUTS..own.start % BLOCK_OUTPUTS + own.len();
+                (self.kernels.multiply)(&lines, entries, own, sums.from(corner), scratch.rest());
+            }
+        }
+    }
+
+    fn multiply_singly(&self, (input, offset): (&Matrix, i32), outputs: Range<usize>, sums: Sums) {
+        let [row_step, output_step] = if sums.rows_are_outputs { [1, sums.stride] } else { [sums.stride, 1] };
+        sums.data[..sums.stride * if sums.rows_are_outputs { outputs.len() } else { input.rows }].fill(0);
+        let flip = if input.element == Element::I8 { 0x80 } else { 0 };
+        let offset = offset - i32::from(flip);
+        for (own, entries) in self.pieces(outputs.clone()) {
+            let first = own.start / BLOCK_OUTPUTS * BLOCK_OUTPUTS;
+            for row in 0..input.rows {
+                let mut add = |entry: &Entry, bytes: [u8; 2]| {
+                    let sum = &mut sums.data[row * row_step + (first + entry.output() - outputs.start) * output_step];
+                    *sum = sum.wrapping_add_signed(entry.times(bytes.map(|byte| i32::from(byte ^ flip) + offset)));
+                };
+                if input.row_major {
+                    let line = input.line(row);
+                    entries.iter().for_each(|entry| add(entry, entry.indices().map(|at| line[at])));
+                } else {
+                    entries.iter().for_each(|entry| add(entry, entry.indices().map(|at| input.line(at)[row])));
+                }
+            }
+        }
+    }
+}
