@@ -5,7 +5,7 @@ if(MSVC)
 endif()
 
 # These fork, or replace parts of libc.
-set(linux_only sparq.allocation sparq.first_calls sparq.hosts sparq.operators sparq.scale sparq.workers)
+set(linux_only sparq.allocation sparq.first_calls sparq.hosts sparq.operators sparq.scale sparq.tiles sparq.workers)
 
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -32,7 +32,7 @@ foreach(source IN LISTS sources)
   endif()
   add_executable(${client} ${source})
   target_link_libraries(${client} PRIVATE sparq_expect_isa sparq::${surface} pthread ${CMAKE_DL_LIBS} m)
-  foreach(level portable avx2 avxvnni avx512 avx512vnni neon dotprod i8mm)
+  foreach(level portable avx2 avxvnni avx512 avx512vnni amx neon dotprod i8mm)
     add_test(NAME ${client}.${level} COMMAND ${client} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/vectors")
     set_tests_properties(${client}.${level} PROPERTIES ENVIRONMENT SPARQ_ISA=${level} SKIP_RETURN_CODE 77)
   endforeach()

@@ -7,7 +7,8 @@ use crate::{attention, epilogue, pack};
 use std::ffi::CStr;
 
 /// What `SPARQ_ISA` may say.
-const NAMES: [&CStr; 8] = [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"neon", c"dotprod", c"i8mm"];
+const NAMES: [&CStr; 9] =
+    [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"amx", c"neon", c"dotprod", c"i8mm"];
 
 /// This architecture's levels, in rising order.
 // SAFETY: a table leaves this module only after `is_detected`.
@@ -25,6 +26,10 @@ static LEVELS: &[Level] = &unsafe {
         #[cfg(target_arch = "x86_64")]
         Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni")
             .with_permutes_of::<isa::Avx512<true, true>>(),
+        #[cfg(target_arch = "x86_64")]
+        Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"amx")
+            .with_permutes_of::<isa::Avx512<true, true>>()
+            .with_amx::<isa::Avx512<true>, isa::Avx512<true, true>, isa::tiles::Amx>(),
         #[cfg(target_arch = "aarch64")]
         Level::of::<isa::Neon<{ isa::PLAIN }>, Pairs, Pairs>(c"neon"),
         #[cfg(target_arch = "aarch64")]
@@ -92,15 +97,41 @@ impl Level {
         self
     }
 
+    /// The same level, on a CPU that has the tiles `T`. Its kernels are those of `S`, and it needs all of `Widest`.
+    ///
+    /// # Safety
+    /// The level is that of `S` with byte products, and `Widest` includes every ISA that it uses.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    const unsafe fn with_amx<S: Isa, Widest: Isa, T: isa::tiles::Tiles>(mut self) -> Level {
+        self.is_detected = || Widest::is_detected() && T::is_detected();
+        // SAFETY: the table is now detected only with the tiles.
+        self.dense = unsafe { self.dense.with_amx::<S, T>() };
+        self
+    }
+
+    /// The level `amx`, with a software model of its dense kernels' instructions.
+    #[cfg(test)]
+    pub const fn modelled<const PERMITTED: bool>() -> Level {
+        use isa::Portable;
+        use isa::tiles::{Model, ModelQuads};
+        // SAFETY: every CPU has these.
+        unsafe {
+            let dense = dense::Kernels::of::<Portable, ModelQuads<false>, ModelQuads<true>>();
+            Level { dense, ..Level::of::<Portable, Pairs, Pairs>(c"amx") }
+                .with_amx::<Portable, Portable, Model<PERMITTED>>()
+        }
+    }
+
     /// The formats that skip zeros, among which the choice table decides.
     pub fn sparse_formats(&self) -> [&dyn SparseFormat; SPARSE_FORMATS] {
         [&self.csr, &self.permute, &self.ell]
     }
 
-    /// Every level that this CPU has, in rising order.
+    /// Every level that this CPU has, and the model of AMX.
     #[cfg(test)]
     pub fn supported() -> impl Iterator<Item = &'static Level> {
-        LEVELS.iter().filter(|level| (level.is_detected)())
+        static MODELLED: Level = Level::modelled::<true>();
+        LEVELS.iter().filter(|level| (level.is_detected)()).chain([&MODELLED])
     }
 
     /// The place of the best level that is no higher than `cap`. A level of another architecture caps nothing.
@@ -129,10 +160,11 @@ mod tests {
 
     #[test]
     fn a_cap_selects_that_level_and_an_unknown_one_the_best() {
-        for level in Level::supported() {
+        let detected = || LEVELS.iter().filter(|level| (level.is_detected)());
+        for level in detected() {
             assert!(NAMES.contains(&level.name));
             assert_eq!(LEVELS[Level::best(Some(level.name))].name, level.name);
         }
-        assert_eq!(LEVELS[Level::best(Some(c"mmx"))].name, Level::supported().last().unwrap().name);
+        assert_eq!(LEVELS[Level::best(Some(c"mmx"))].name, detected().next_back().unwrap().name);
     }
 }

@@ -6,6 +6,11 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+static bool system_saves_tiles(void) {
+  unsigned low, high;
+  __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return (low >> 17 & 3) == 3;
+}
 #elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 static bool has_feature(const char* name) {
@@ -31,14 +36,18 @@ __attribute__((constructor)) static void expect_isa(void) {
 #if defined(__x86_64__)
   unsigned eax = 0, ebx, ecx, edx;
   __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx); /* Older compilers have no name for AVX-VNNI, bit 4 here. */
+  const unsigned leaf_7_1 = eax;
+  edx = 0;
+  __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
   __builtin_cpu_init();
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   const level levels[] = {{"portable", true},
                           {"avx2", avx2},
-                          {"avxvnni", avx2 && (eax >> 4 & 1)},
+                          {"avxvnni", avx2 && (leaf_7_1 >> 4 & 1)},
                           {"avx512", avx512},
-                          {"avx512vnni", avx512 && __builtin_cpu_supports("avx512vnni")}};
+                          {"avx512vnni", avx512 && __builtin_cpu_supports("avx512vnni")},
+                          {"amx", avx512 && (edx >> 22 & 13) == 13 && system_saves_tiles()}};
 #elif defined(__aarch64__)
   const level levels[] = {{"portable", true}, {"neon", true}, {"dotprod", HAS_DOTPROD}, {"i8mm", HAS_I8MM}};
 #else

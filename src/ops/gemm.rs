@@ -35,6 +35,7 @@ pub fn multiply<'a>(
 mod tests {
     use super::*;
     use crate::epilogue::{Activation, AddResidual, Blend, Epilogue, PostOps, Shift, Sum};
+    use crate::isa::tiles::Model;
     use crate::testing::{Random, Values, config};
     use crate::view::{Element, Layout, Memory};
     use proptest::prelude::*;
@@ -62,6 +63,39 @@ mod tests {
             _ => value << (-shift).min(20),
         };
         result.clamp(0, 255) as f32
+    }
+
+    /// Multiplies ones on one thread, checks the result, and returns how many tile products that took.
+    fn tile_products(level: &Level, element: Element, rows: usize, host_uses_tiles: bool) -> usize {
+        let (columns, k) = (70, 200);
+        let (result, post_ops) = match element {
+            Element::F32 => (element, PostOps::F32(Blend::PLAIN, Activation::None)),
+            Element::Bf16 => (element, PostOps::Bf16(Blend::PLAIN)),
+            _ => (Element::I32, PostOps::Sum(Sum::PLAIN)),
+        };
+        let [left, right] = [rows, columns].map(|lines| Values::from_fn(element, lines * k, |_| 1));
+        let mut output = Values::from_fn(result, rows * columns, |_| 0);
+        let products = Model::count_products(host_uses_tiles, || {
+            let operands = [left.matrix([rows, k], true, 0).into(), right.matrix([columns, k], true, 0).into()];
+            let outputs = Outputs::new(output.matrix_mut([rows, columns], true, 0), &post_ops);
+            multiply(level, &Threads::CALLER, operands, [0, 0], outputs).unwrap();
+        });
+        assert_eq!(output.floats(), vec![k as f32; rows * columns]);
+        products
+    }
+
+    #[test]
+    fn amx_takes_many_rows_of_bytes_and_bf16_if_the_system_permits() {
+        static PERMITTED: Level = Level::modelled::<true>();
+        static REFUSED: Level = Level::modelled::<false>();
+        for host_uses_tiles in [false, true] {
+            for element in [Element::U8, Element::I8, Element::Bf16] {
+                assert!(tile_products(&PERMITTED, element, 40, host_uses_tiles) > 0);
+                assert_eq!(tile_products(&PERMITTED, element, 4, host_uses_tiles), 0);
+                assert_eq!(tile_products(&REFUSED, element, 40, host_uses_tiles), 0);
+            }
+            assert_eq!(tile_products(&PERMITTED, Element::F32, 40, host_uses_tiles), 0);
+        }
     }
 
     proptest! {

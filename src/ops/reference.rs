@@ -116,12 +116,15 @@ impl TestLayer {
         // A third of the layers have non-saturating weights, or weights of which only a few pairs saturate.
         let narrows = random.between(0, 2) == 0 && input != F32;
         let middle = if weight == U8 { 128 } else { 0 };
-        let reach = random.between(64, 65);
-        let narrowed = |value: i64| if narrows { value.clamp(middle - reach, middle + 64) } else { value };
+        let outliers = [0, 1, 8][random.between(0, 2) as usize];
+        let narrowed = |at: usize, value: i64| match narrows && at % 127 >= outliers {
+            true => value.clamp(middle - 64, middle + 64),
+            false => value,
+        };
         let weights = Values::from_fn(weight, channels * k, |at| {
             let channel = if row_major { at / k } else { at % channels };
             let zero_point = zero_points.get(channel % zero_points.count);
-            if random.between(0, 99) < percents[channel] { narrowed(values.get(at)) } else { zero_point }
+            if random.between(0, 99) < percents[channel] { narrowed(at, values.get(at)) } else { zero_point }
         });
         let bias = match quantization.bias {
             0 => None,

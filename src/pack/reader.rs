@@ -34,7 +34,7 @@ macro_rules! with_element {
                 type $T = element::F32;
                 $body
             }
-            Element::Bf16 if const { <$A>::FLOAT } => {
+            Element::Bf16 if const { <$A>::KR <= 2 } => {
                 type $T = element::Bf16;
                 $body
             }
@@ -89,7 +89,7 @@ impl<S: Isa, A: Arithmetic, T: ElementType> Reader<S, A, T> {
                 self.convert(if Self::WIDENING == 1 { isa.load(from) } else { isa.load_part(from, 2) })
             } else {
                 let vector = self.convert(isa.load_partial(from, count * T::SIZE));
-                if A::FLOAT { vector } else { isa.keep_bytes(vector, count * Self::WIDENING) }
+                if A::FLOAT { vector } else { isa.keep_bytes(vector, count * 4 / A::KR) }
             }
         }
     }
@@ -98,6 +98,8 @@ impl<S: Isa, A: Arithmetic, T: ElementType> Reader<S, A, T> {
     pub fn convert(&self, raw: S::Vector) -> S::Vector {
         let isa = self.isa;
         match (T::ELEMENT, A::KR) {
+            // Only AMX multiplies pairs of bf16.
+            (Element::Bf16, 2) => raw,
             (Element::Bf16, _) => isa.widen_bf16(raw),
             (Element::F16, _) => isa.widen_f16(raw),
             (_, 1) => raw,

@@ -11,8 +11,8 @@
 //! band. So nothing is packed twice within a part of the output.
 
 use super::factor::{Reading, Side, has_remainder, multiply_remainder};
-use super::kernels::{Left, MicroKernel, Right};
-use super::tuning::{KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
+use super::kernels::{Left, MicroKernel, Right, amx};
+use super::tuning::{AMX_TILE, KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
 use super::{Factor, Problem, Values};
 use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output};
 use crate::isa::Caches;
@@ -51,13 +51,15 @@ impl Blocking {
         let is_streamed = lines.is_some() && !is_small && rows <= THIN_ROWS;
         let is_prepacked = matches!(right.values, Values::Panels(..));
         let most = match rows {
+            _ if problem.amx.is_some() => amx::KC_GROUPS * packing.kr(),
             _ if is_streamed && columns > TILE[1] => STREAMED_LINES,
             // So few rows leave room in L1 to read each panel in long runs.
             1 | 2 if is_prepacked => 4 * KC_GROUPS * packing.kr(),
             _ => KC_GROUPS * packing.kr(),
         };
         let k = even_block_size(problem.k, most, CACHE_LINE / 4 * packing.kr());
-        let (line_bytes, tile) = (row_stride(packing.k_groups(k)), tile_sizes([rows, columns], packing.k_groups(k)));
+        let line_bytes = row_stride(packing.k_groups(k));
+        let tile = if problem.amx.is_some() { AMX_TILE } else { tile_sizes([rows, columns], packing.k_groups(k)) };
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
         let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_registers(problem.dense, rows));
         // Integers across the depth are packed a cache line of rows at a time.
@@ -98,7 +100,7 @@ impl Blocking {
         let unit =
             if matches!(right.values, Values::Panels(..)) { problem.dense.panel_columns() } else { packing.lanes() };
         [
-            Axis { most: rows, unit: 2, overhead: overhead(left) },
+            Axis { most: rows, unit: if problem.amx.is_some() { amx::MR } else { 2 }, overhead: overhead(left) },
             Axis { most: columns, unit, overhead: overhead(right) },
         ]
     }
@@ -121,6 +123,7 @@ impl Blocking {
             fusion,
             sums: scratch.take(self.tile[0] * self.tile[1]),
             unfinished,
+            amx: problem.amx.map(|amx| amx.start(&mut scratch)),
             has_remainder,
             width,
             left,
@@ -158,6 +161,7 @@ struct Sweep<'a, 'o> {
     right: Side<'a>,
     output: Output<'o>,
     fusion: Fusion,
+    amx: Option<amx::Running<'a>>,
     /// Room for one strip.
     sums: &'a mut [u32],
     /// The whole part's sums over the earlier blocks, `width` apart.
@@ -172,6 +176,10 @@ impl Sweep<'_, '_> {
     fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
         let (Problem { kernels, dense, .. }, width) = (*self.problem, self.width);
         let (is_first, is_last) = (k.start == 0 && !self.has_remainder, k.end == self.problem.k);
+        let mut run = |mut micro_kernel: MicroKernel| match &mut self.amx {
+            Some(amx) => amx.multiply(&micro_kernel),
+            None => (dense.multiply)(&mut micro_kernel),
+        };
         for rows in blocks(0..band.rows(), self.tile[0]) {
             let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.tile[1]) {
@@ -185,15 +193,15 @@ impl Sweep<'_, '_> {
                         panels,
                         MatrixMut::words(&mut self.unfinished[corner..], sizes, width),
                     );
-                    (dense.multiply)(&mut if is_first { micro_kernel } else { micro_kernel.accumulating() });
+                    run(if is_first { micro_kernel } else { micro_kernel.accumulating() });
                     continue;
                 }
                 let mut output = self.output.block(rows.clone(), columns.clone());
                 let k = k.end;
                 let compensations @ [rows, columns] = [self.left.compensation(rows), self.right.compensation(columns)];
-                let multiply = |micro_kernel: MicroKernel| {
+                let mut multiply = |micro_kernel: MicroKernel| {
                     let earlier = || Matrix::words(&self.unfinished[corner..], sizes, width);
-                    (dense.multiply)(&mut if is_first { micro_kernel } else { micro_kernel.plus(earlier()) })
+                    run(if is_first { micro_kernel } else { micro_kernel.plus(earlier()) })
                 };
                 if self.fusion == Fusion::Raw {
                     multiply(MicroKernel::plain(&band, panels, output.matrix));

@@ -4,7 +4,7 @@
 use super::factor::{has_remainder, multiply_remainder};
 use super::tuning::THIN_ROWS;
 use super::{Factor, Problem, Values};
-use crate::epilogue::{Accumulators, Compensation};
+use crate::epilogue::{Accumulators, Compensation, Fusion};
 use crate::os::Scratch;
 use crate::pack::row_stride;
 use crate::tasks::{Axis, Part};
@@ -48,6 +48,9 @@ pub(super) fn multiply(problem: &Problem, factors @ [left, right]: &[Factor; 2],
             shifts[1],
             &mut MatrixMut::words(&mut *sums, [all_rows, width], width),
         );
+    }
+    if part.output.fusion([&of_rows, &of_columns]) == Fusion::Raw {
+        return part.output.matrix.copy_from(&Matrix::words(&*sums, [rows, part.columns.len()], width));
     }
     let (sums, column_sums) = sums.split_at_mut(rows * width);
     let (rows, columns) =

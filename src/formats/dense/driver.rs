@@ -1,8 +1,10 @@
 //! Chooses the loop nest of a dense product, and shares the work among threads.
 
+use super::blocked::Blocking;
 use super::kernels::MicroKernels;
-use super::tuning::{THIN_ROWS, cycles, prefers_dot_products, reads_across_in_place};
-use super::{Factor, Kernels, Values, blocked, dots, small};
+use super::kernels::amx::TileKernel;
+use super::tuning::{THIN_ROWS, cycles, prefers_dot_products, reads_across_in_place, suits_amx};
+use super::{Factor, Kernels, Values, dots, small};
 use crate::error::Result;
 use crate::formats::Products;
 use crate::formats::layer::Layer;
@@ -16,6 +18,17 @@ pub(super) struct Problem<'a> {
     pub kernels: &'a Kernels,
     pub dense: &'a MicroKernels,
     pub k: usize,
+    /// The micro-kernel that takes the place of `dense.multiply`.
+    pub amx: Option<&'a TileKernel>,
+}
+
+impl<'a> Problem<'a> {
+    /// The same problem on AMX, if the level has it for these factors and the product suits it.
+    fn with_amx(self, factors: &[Factor<'a>; 2], sizes: [usize; 2]) -> Option<Self> {
+        let is_bf16 = factors.iter().all(|factor| factor.in_place().is_some_and(|it| it.element == Element::Bf16));
+        let dense = if is_bf16 { self.kernels.bf16.as_ref()? } else { micro_kernels(self.kernels, factors) };
+        Some(Problem { dense, amx: Some(dense.amx.as_ref().filter(|_| suits_amx(sizes, self.k))?), ..self })
+    }
 }
 
 /// Runs a layer. `weights` gives those of a group.
@@ -52,8 +65,10 @@ pub fn multiply<'a>(
         return Ok("empty");
     }
     let first = factors(0);
-    let problem = Problem { kernels, dense: micro_kernels(kernels, &first), k };
-    if outputs.matrices.count() == 1 && small::applies(&problem, &first, &outputs.matrices) {
+    let problem = Problem { kernels, dense: micro_kernels(kernels, &first), k, amx: None };
+    let sizes = [outputs.matrices.rows, outputs.matrices.columns];
+    let may_use_amx = kernels.bf16.is_some() && problem.with_amx(&first, sizes).is_some();
+    if outputs.matrices.count() == 1 && !may_use_amx && small::applies(&problem, &first, &outputs.matrices) {
         return small::multiply(&problem, &first, &mut outputs.first());
     }
     share(problem, threads, first, factors, outputs)
@@ -93,9 +108,15 @@ fn share<'a>(
     // Dot products read the right operand in place, so that one keeps its signedness.
     problem.dense = if may_use_dots { dot_kernels } else { micro_kernels(kernels, &first) };
     let uses_dots = is_across || (may_use_dots && prefers_dot_products(problem.dense.packing, rows, k));
-    let blocking = blocked::Blocking::new(&problem, &first, [rows, columns]);
-    let axes = if uses_dots { dots::AXES } else { blocking.axes(&problem, &first, [rows, columns]) };
-    let cycles = items as f32 * cycles(problem.dense.packing, rows, columns, k);
+    let blocking = (!uses_dots).then(|| {
+        // The system is asked for the tiles only now that they would be used.
+        let on_amx = problem.with_amx(&first, [rows, columns]);
+        problem = on_amx.filter(|it| it.amx.is_some_and(|amx| (amx.unit.is_permitted)())).unwrap_or(problem);
+        Blocking::new(&problem, &first, [rows, columns])
+    });
+    let axes = blocking.as_ref().map_or(dots::AXES, |blocking| blocking.axes(&problem, &first, [rows, columns]));
+    let share_of_time = if problem.amx.is_some() { 0.25 } else { 1.0 };
+    let cycles = items as f32 * cycles(problem.dense.packing, rows, columns, k) * share_of_time;
     outputs.share(threads, cycles, axes, &|mut part, scratch| {
         let own;
         let factors = if items == 1 {
@@ -105,13 +126,15 @@ fn share<'a>(
             own = if swaps { [right, left] } else { [left, right] };
             &own
         };
-        if k == 0 {
-            kernels.epilogue.write_zero_sums(&mut part.output);
-        } else if uses_dots {
-            dots::multiply(&problem, factors, part, scratch);
-        } else {
-            blocking.multiply(&problem, factors, part, scratch);
+        match &blocking {
+            _ if k == 0 => kernels.epilogue.write_zero_sums(&mut part.output),
+            Some(blocking) => blocking.multiply(&problem, factors, part, scratch),
+            None => dots::multiply(&problem, factors, part, scratch),
         }
     })?;
-    Ok(if uses_dots { "dense dot products" } else { "dense tiles" })
+    Ok(match (uses_dots, problem.amx) {
+        (true, _) => "dense dot products",
+        (_, Some(_)) => "dense AMX",
+        _ => "dense tiles",
+    })
 }

@@ -34,6 +34,8 @@ pub struct Kernels {
     integers: [MicroKernels; 2],
     /// Only an ISA whose byte products saturate has these.
     clipped: Option<ClippedKernels>,
+    /// For bf16 by bf16 on AMX. Only its packers and its AMX micro-kernel are used.
+    bf16: Option<MicroKernels>,
     tiny: kernels::tiny::Kernels,
     epilogue: epilogue::Kernels,
 }
@@ -66,10 +68,29 @@ impl Kernels {
                 } else {
                     None
                 },
+                bf16: None,
                 tiny: kernels::tiny::Kernels::of::<S::Base>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }
         }
+    }
+
+    /// The same kernels, with AMX for the products that suit it.
+    ///
+    /// # Safety
+    /// They were made for `S`, with byte products, and the result is used only where `T` is detected too.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    pub const unsafe fn with_amx<S: Isa, T: crate::isa::tiles::Tiles>(mut self) -> Kernels {
+        use crate::isa::{Pairs, Quads};
+        use kernels::amx::TileKernel;
+        // SAFETY: the base ISA is a part of `S`. Its vectors only copy operands and apply the epilogue.
+        unsafe {
+            self.integers[0] = self.integers[0].with_amx(TileKernel::of::<S::Base, T, Quads<false>>());
+            self.integers[1] = self.integers[1].with_amx(TileKernel::of::<S::Base, T, Quads<true>>());
+            // Pairs of bf16 are packed as pairs of i16 are.
+            self.bf16 = Some(MicroKernels::of::<S::Base, Pairs>().with_amx(TileKernel::of::<S::Base, T, Float>()));
+        }
+        self
     }
 
     #[inline(always)]

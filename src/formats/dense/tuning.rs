@@ -19,6 +19,9 @@ pub const MOST_WIDENED_BYTES: usize = 16 << 10;
 /// The smallest accumulator tile. It is a multiple of every micro-kernel's size, and takes 6 KiB.
 pub const TILE: [usize; 2] = [24, 64];
 
+/// On AMX it has as many rows as a fused epilogue takes, so that a call has many blocks to overlap.
+pub const AMX_TILE: [usize; 2] = [64, 64];
+
 /// The rows and columns of the accumulator tile. With a short K a tile is soon done, so it is made larger to repay setting
 /// up its epilogue. Its operands are then small enough to leave the room in L1.
 pub fn tile_sizes([rows, columns]: [usize; 2], k_groups: usize) -> [usize; 2] {
@@ -48,6 +51,13 @@ pub fn reads_across_in_place(packing: Packing, rows: usize, lines: &Layout) -> b
     let is_large = lines.rows >= 4 * packing.lanes() * packing.kr() && lines.columns >= 64;
     // The micro-kernel streams floats well too, but it reads so many lines at once that they may evict each other.
     is_large && rows <= THIN_ROWS && (!packing.is_float() || rows <= 2 && lines.stride.is_multiple_of(2048))
+}
+
+/// Whether a product is large enough for AMX. From five rows on it beats VNNI (measured on Emerald Rapids). The other
+/// limits are estimates of what repays configuring the tiles, and passing the accumulators through memory.
+pub fn suits_amx([rows, columns]: [usize; 2], k: usize) -> bool {
+    // Tests skip those limits, so that small cases reach the tiles.
+    rows >= 5 && k > 0 && (cfg!(test) || k >= 48 && columns >= 8 && (rows * columns).saturating_mul(k) >= 1 << 17)
 }
 
 /// A rough time for a product, from two multiply-adds a cycle and one pass over each matrix.

@@ -52,6 +52,15 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     }
 }
 
+/// The tiles add 8 KiB to each signal frame, so Linux refuses if some thread has a signal stack that is too small for that.
+#[cfg(target_arch = "x86_64")]
+pub fn request_tiles() -> bool {
+    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_long = 18;
+    // SAFETY: this request takes no pointer.
+    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+}
+
 /// There is nothing to do, because the library is linked with `-z nodelete`.
 pub fn stay_loaded() {}
 

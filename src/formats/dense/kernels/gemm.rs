@@ -1,7 +1,7 @@
 //! The dense register tile. Each step of the depth loads a few vectors of the right operand, and multiplies them by one
 //! repeated word from each of a few rows of the left.
 
-use super::{Left, Right, Runs, panel_vectors};
+use super::{Left, Right, Runs, amx, panel_vectors};
 use crate::epilogue::Fused;
 use crate::isa::{Arithmetic, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::os::CACHE_LINE;
@@ -19,6 +19,11 @@ const fn most_rows<S: Isa, A: Arithmetic>(vectors: usize) -> usize {
     } else {
         6
     }
+}
+
+/// Whether the micro-kernel also reads panels that are half as wide as its own, so that one packed copy serves AMX too.
+const fn reads_amx_panels<S: Isa, A: Arithmetic>() -> bool {
+    S::LANES == 16 && A::KR == 4 && !S::PAIRS_SATURATE
 }
 
 /// Rows of 32-bit sums, `stride` bytes apart.
@@ -41,9 +46,9 @@ pub struct MicroKernel<'a> {
     row_stride: usize,
     word_stride: usize,
     /// Of a left operand that is no matrix.
-    runs: Option<&'a Runs<'a>>,
-    right: Right<'a>,
-    rows: usize,
+    pub(super) runs: Option<&'a Runs<'a>>,
+    pub(super) right: Right<'a>,
+    pub(super) rows: usize,
     /// Null if there is none.
     addend: Sums,
     sums: Sums,
@@ -136,14 +141,44 @@ impl<'a> MicroKernel<'a> {
         MicroKernel { addend: self.sums, ..self }
     }
 
+    /// Where a row of the left operand starts.
+    ///
+    /// # Safety
+    /// The row exists.
+    #[inline(always)]
+    unsafe fn row_start(&self, row: usize) -> *const u8 {
+        // SAFETY: there is a start for each row.
+        let index = self.runs.map_or(row, |runs| unsafe { *runs.starts.get_unchecked(row) } as usize);
+        self.left.wrapping_add(index * self.row_stride)
+    }
+
+    /// The same for a left operand whose KR groups adjoin within each run.
+    #[inline(always)]
+    pub(super) fn left_row(&self, row: usize) -> *const u8 {
+        assert!(row < self.rows && self.word_stride == 4);
+        // SAFETY: the row exists.
+        unsafe { self.row_start(row) }
+    }
+
+    /// A row of the left operand and the bytes to the next, if the operand is a matrix.
+    #[inline(always)]
+    pub(super) fn left_rows(&self, top: usize) -> Option<(*const u8, usize)> {
+        self.runs.is_none().then(|| (self.left_row(top), self.row_stride))
+    }
+
+    /// Panics unless a fused epilogue suits these accumulators.
+    #[inline(always)]
+    pub(super) fn check_epilogue<S: Isa, A: Arithmetic>(&self) {
+        let suits =
+            |fused: &Fused| fused.is_float() == A::FLOAT && self.room >= fused.sizes[1].next_multiple_of(S::LANES);
+        assert!(self.fused.is_none_or(suits));
+    }
+
     pub fn run<S: Isa, A: Arithmetic>(&self, isa: S) {
-        assert!(
-            1 << self.right.panel_columns == panel_vectors::<S>() * S::LANES || (A::FLOAT && self.right.is_in_place())
-        );
-        assert!(
-            self.fused
-                .is_none_or(|it| it.is_float() == A::FLOAT && self.room >= it.sizes[1].next_multiple_of(S::LANES))
-        );
+        let vectors = (1 << self.right.panel_columns) / S::LANES;
+        let is_for_amx = reads_amx_panels::<S, A>() && vectors == amx::PANEL_VECTORS;
+        assert!(vectors == panel_vectors::<S>() || is_for_amx || (A::FLOAT && self.right.is_in_place()));
+        self.check_epilogue::<S, A>();
         // SAFETY: the panels are this ISA's, or floats in place, and `T` is what they hold.
         unsafe {
             match self.right.element {
@@ -168,8 +203,8 @@ impl<'a> MicroKernel<'a> {
         unsafe {
             while first < readable {
                 let left = readable - first;
-                // A single row needs more vectors than a small panel has, or it waits for its own multiply-adds.
-                let count = if self.rows == 1 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
+                // One or two rows need more vectors than a small panel has, or they wait for their own multiply-adds.
+                let count = if self.rows <= 2 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
                 with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
                     kernel!(isa, self.columns::<S, A, T, VECTORS, false>(isa, first))
                 });
@@ -209,7 +244,7 @@ impl<'a> MicroKernel<'a> {
         take_rows!(5 if VECTORS == panel_vectors::<S>() && most_rows::<S, A>(VECTORS) >= 6, unless 8 are left);
         take_rows!(4 if VECTORS <= panel_vectors::<S>());
         take_rows!(3 if VECTORS == panel_vectors::<S>());
-        take_rows!(2 if VECTORS <= panel_vectors::<S>());
+        take_rows!(2 if true);
         take_rows!(1 if true);
     }
 
@@ -232,10 +267,17 @@ impl<'a> MicroKernel<'a> {
         let MicroKernel { right, word_stride, .. } = *self;
         let vector_bytes = if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 };
         let panel_stride = if right.is_in_place() { panel_vectors::<S>() * S::BYTES } else { right.panel_stride };
-        macro_rules! offset {
-            ($vector:expr) => {
-                $vector / panel_vectors::<S>() * panel_stride + $vector % panel_vectors::<S>() * vector_bytes
+        // Two of AMX's narrower panels stand for one of this micro-kernel's.
+        let [panel_stride, half_stride] =
+            match const { reads_amx_panels::<S, A>() } && 1 << right.panel_columns < 4 * S::LANES {
+                true => [2 * panel_stride, panel_stride],
+                false => [panel_stride, 2 * vector_bytes],
             };
+        macro_rules! offset {
+            ($vector:expr) => {{
+                let (panel, within) = ($vector / panel_vectors::<S>(), $vector % panel_vectors::<S>());
+                panel * panel_stride + within / 2 * half_stride + within % 2 * vector_bytes
+            }};
         }
         let last = (first + VECTORS - 1) * S::LANES;
         let mut sums = [[isa.zero(); VECTORS]; ROWS];
@@ -245,8 +287,7 @@ impl<'a> MicroKernel<'a> {
             // With a register for each row and one shared offset, no chain of additions runs through the loop.
             let mut rows = [self.left; ROWS];
             for row in 0..ROWS {
-                let index = self.runs.map_or(top + row, |runs| *runs.starts.get_unchecked(top + row) as usize);
-                rows[row] = in_register(self.left.wrapping_add(index * self.row_stride));
+                rows[row] = in_register(self.row_start(top + row));
             }
             let (mut offset, mut vectors) = (0usize, right.data.wrapping_add(offset!(first)));
             let (mut left, mut run) =
@@ -288,6 +329,25 @@ impl<'a> MicroKernel<'a> {
                 let Some(runs) = self.runs.filter(|_| left > 0) else { break };
                 (offset, run) = (offset.wrapping_add(runs.gap), runs.lengths[1].min(left));
             }
+            self.finish::<S, A, ROWS, VECTORS>(isa, sums, top, first);
+        }
+    }
+
+    /// Adds the addend to some accumulators, and stores them or gives them to the fused epilogue.
+    ///
+    /// # Safety
+    /// The product has the rows from `top` and the vectors from `first`, and has passed `check_epilogue`.
+    #[inline(always)]
+    pub(super) unsafe fn finish<S: Isa, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: S,
+        mut sums: [[S::Vector; VECTORS]; ROWS],
+        top: usize,
+        first: usize,
+    ) {
+        let (right, last) = (self.right, (first + VECTORS - 1) * S::LANES);
+        // SAFETY: its makers checked that the sums and the addend have `room` columns.
+        unsafe {
             if let Some(fused) = self.fused {
                 self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, first * S::LANES), S::LANES);
                 fused.write::<S, ROWS, VECTORS>(isa, (sums, A::FLOAT), (top, first * S::LANES));

@@ -1,6 +1,7 @@
 //! The dense kernels of one arithmetic, and the panels that its tile reads.
 
 mod across;
+pub(super) mod amx;
 mod dots;
 mod gemm;
 mod left;
@@ -24,6 +25,7 @@ const fn panel_vectors<S: Isa>() -> usize {
     S::REGISTERS / 8
 }
 
+#[derive(Clone, Copy)]
 pub struct MicroKernels {
     pub packing: Packing,
     /// The columns of a panel, as a power of two.
@@ -31,6 +33,8 @@ pub struct MicroKernels {
     /// The tile multiplies by elements of a register, which it cannot do while it widens narrow panels.
     pub by_element: bool,
     pub multiply: fn(&mut MicroKernel),
+    /// The micro-kernel for many rows, on a level that has AMX.
+    pub amx: Option<amx::TileKernel>,
     pub add_dot_products: fn(&Matrix, &Matrix, i32, &mut MatrixMut),
     pub pack_rows: for<'a> fn(&Matrix, i32, &'a mut [u8], Scratch) -> Matrix<'a>,
     pub sum_rows: fn(&Matrix, &mut [i32]),
@@ -48,6 +52,7 @@ impl MicroKernels {
                 packing: Packing::of::<S, A>(),
                 panel_columns: (panel_vectors::<S>() * S::LANES).ilog2() as u8,
                 by_element: S::BY_ELEMENT,
+                amx: None,
                 multiply: |micro_kernel| micro_kernel.run::<S, A>(S::assume()),
                 add_dot_products: |a, b, shift, sums| {
                     if !b.row_major {
@@ -68,6 +73,12 @@ impl MicroKernels {
                 pack_panels: |block, shift, to| pack_panels::<_, A::Packed>(S::assume().base(), block, shift, to),
             }
         }
+    }
+
+    /// The same kernels with AMX's beside them, and with the panels that it reads.
+    pub const fn with_amx(self, kernel: amx::TileKernel) -> MicroKernels {
+        let panel_columns = (amx::PANEL_VECTORS * self.packing.lanes()).ilog2() as u8;
+        MicroKernels { amx: Some(kernel), panel_columns, ..self }
     }
 
     #[inline(always)]

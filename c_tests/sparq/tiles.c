@@ -1,0 +1,143 @@
+/* Products that take AMX at the level amx, and what that must leave of the host's state. Other levels run the products
+ * too.
+ *
+ * It also runs under Bochs, which takes signed bytes for unsigned ones and loses the tiles when it switches tasks. So
+ * no byte is above 127, and there is one thread. */
+#include "pool.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+
+static void* random_bytes(size_t count) {
+  static uint64_t state = 25;
+  uint8_t* bytes = guarded_alloc(count, GUARD_AFTER);
+  for (size_t at = 0; at < count; at++) bytes[at] = (uint8_t)uniform(&state, 0, 127);
+  return bytes;
+}
+
+static sparq_layer layer_of(const void* weights) {
+  return (sparq_layer){.struct_size = sizeof(sparq_layer),
+                       .input_type = SPARQ_U8,
+                       .weight_type = SPARQ_I8,
+                       .output_type = SPARQ_I32,
+                       .weights = weights};
+}
+
+static void check_linear(int m, int n, int k) {
+  const uint8_t *input = random_bytes((size_t)m * k), *weights = random_bytes((size_t)n * k);
+  int32_t* output = guarded_alloc(4 * (size_t)m * n, GUARD_AFTER);
+  sparq_layer layer = layer_of(weights);
+  layer.input_zero_point = m % 2 * 9;
+  sparq_linear* linear;
+  CHECK(sparq_linear_create(&layer, n, k, &linear) == SPARQ_OK);
+  CHECK(sparq_linear_run(linear, NULL, m, input, k, output, n) == SPARQ_OK);
+  for (int at = 0; at < m * n; at++) {
+    int32_t sum = 0;
+    for (int i = 0; i < k; i++) sum += (input[at / n * k + i] - layer.input_zero_point) * weights[at % n * k + i];
+    CHECK_MSG(output[at] == sum, "%d x %d x %d: output %d is %d, not %d", m, n, k, at, output[at], sum);
+  }
+  sparq_linear_destroy(linear);
+}
+
+/* A 3 x 3 kernel with no padding. With the channels first the weights are the left operand, which swaps the signs. */
+static void check_convolution(bool channels_last) {
+  enum { C = 24, N = 40, SIDE = 9, OUT = SIDE - 2 };
+  const uint8_t *input = random_bytes(SIDE * SIDE * C), *weights = random_bytes(N * 9 * C);
+  int32_t* output = guarded_alloc(4 * OUT * OUT * N, GUARD_AFTER);
+  const sparq_layer layer = layer_of(weights);
+  const sparq_conv_shape shape = {
+      sizeof shape, channels_last ? SPARQ_NHWC : SPARQ_NCHW, C, N, 1, {3, 3}, {1, 1}, {1, 1}, {0}};
+  sparq_conv* conv;
+  CHECK(sparq_conv_create(&layer, &shape, &conv) == SPARQ_OK);
+  CHECK(sparq_conv_run(conv, NULL, 1, SIDE, SIDE, input, output) == SPARQ_OK);
+  for (int pixel = 0; pixel < OUT * OUT; pixel++) {
+    for (int n = 0; n < N; n++) {
+      int32_t sum = 0;
+      for (int i = 0; i < 9 * C; i++) {
+        const int tap = channels_last ? i / C : i % 9, channel = channels_last ? i % C : i / 9;
+        const int place = (pixel / OUT + tap / 3) * SIDE + pixel % OUT + tap % 3;
+        sum += input[channels_last ? place * C + channel : channel * SIDE * SIDE + place] * weights[n * 9 * C + i];
+      }
+      CHECK(output[channels_last ? pixel * N + n : n * OUT * OUT + pixel] == sum);
+    }
+  }
+  sparq_conv_destroy(conv);
+}
+
+/* The sums of these small integers are exact in any order. */
+static void check_bf16(void) {
+  enum { M = 37, N = 50, K = 75 };
+  const uint8_t *a = random_bytes(M * K), *b = random_bytes(K * N);
+  uint16_t *left = guarded_alloc(2 * M * K, GUARD_AFTER), *right = guarded_alloc(2 * K * N, GUARD_AFTER), c[M * N];
+  for (int at = 0; at < M * K; at++) left[at] = bf16_from_float((float)(a[at] - 60));
+  for (int at = 0; at < K * N; at++) right[at] = bf16_from_float((float)(b[at] - 60));
+  CHECK(sparq_gemm_bf16(NULL, 1, M, N, K, 1, left, SPARQ_ROW_MAJOR, K, 0, right, SPARQ_ROW_MAJOR, N, 0, 0, c,
+                        SPARQ_ROW_MAJOR, N, 0) == SPARQ_OK);
+  for (int at = 0; at < M * N; at++) {
+    int sum = 0;
+    for (int i = 0; i < K; i++) sum += (a[at / N * K + i] - 60) * (b[i * N + at % N] - 60);
+    CHECK(c[at] == bf16_from_float((float)sum));
+  }
+}
+
+static void check_large_product(void) { check_linear(32, 64, 128); }
+
+#ifdef __x86_64__
+static bool has_permission(void) {
+  enum { GET_PERMISSIONS = 0x1022, TILE_DATA = 18 };
+  uint64_t permissions = 0;
+  CHECK(syscall(SYS_arch_prctl, GET_PERMISSIONS, &permissions) == 0);
+  return permissions >> TILE_DATA & 1;
+}
+
+typedef struct {
+  uint8_t bytes[64];
+} tile_config;
+
+static tile_config current_config(void) {
+  tile_config config;
+  __asm__ volatile("sttilecfg %0" : "=m"(config));
+  return config;
+}
+
+/* Linux refuses the tiles to a process with a signal stack that they would overflow. */
+static void run_with_small_signal_stack(void) {
+  static char stack[8192];
+  CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
+  check_large_product();
+  check_bf16();
+  CHECK(!has_permission());
+}
+
+static void check_host_state(void) {
+  IN_CHILD(run_with_small_signal_stack());
+  check_linear(4, 300, 300);
+  CHECK_MSG(!has_permission(), "a few rows asked for the tiles");
+  check_large_product();
+  CHECK_MSG(has_permission(), "many rows did not ask for the tiles");
+  CHECK_MSG(current_config().bytes[0] == 0, "the tiles were not released");
+
+  /* The host has one tile, of 3 rows of 20 bytes. */
+  const tile_config own = {{[0] = 1, [16] = 20, [48] = 3}};
+  __asm__ volatile("ldtilecfg %0" : : "m"(own));
+  check_large_product();
+  CHECK(memcmp(current_config().bytes, own.bytes, sizeof own) == 0);
+  __asm__ volatile("tilerelease");
+  IN_CHILD(check_large_product());
+}
+#endif
+
+int main(void) {
+#ifdef __x86_64__
+  if (strcmp(sparq_isa(), "amx") == 0) check_host_state();
+#endif
+  const int shapes[][3] = {{1, 200, 256}, {3, 112, 130}, {5, 257, 129}, {16, 48, 192},
+                           {33, 70, 67},  {71, 15, 140}, {20, 40, 1100}};
+  for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) check_linear(shapes[i][0], shapes[i][1], shapes[i][2]);
+  check_large_product();
+  check_convolution(true);
+  check_convolution(false);
+  check_bf16();
+  printf("The products are right at the level %s.\n", sparq_isa());
+  return 0;
+}
