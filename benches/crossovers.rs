@@ -7,8 +7,10 @@ use sparq::{Context, Format, Layer, Linear, Scalar, Strategy, f16};
 use std::time::{Duration, Instant};
 
 /// The row counts that stand for each column of the table. The worst of them counts.
-const ROWS: [&[usize]; 6] = [&[1], &[2], &[4], &[8], &[16], &[32, 128]];
+const ROWS: [&[usize]; 6] = [&[1], &[2, 3], &[4, 6], &[8], &[16], &[32, 128]];
 const DENSITIES: [f64; 12] = [0.005, 0.02, 0.04, 0.07, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9];
+/// Other shapes differ a little, so a format must win by this much.
+const MARGIN: f64 = 1.04;
 /// The bytes of dense weights that fit any L2, and of those that fit none.
 const BYTES: [usize; 2] = [200 << 10, 4 << 20];
 
@@ -60,7 +62,8 @@ fn crossovers<I: Scalar + From<u8>, W: Scalar>(format: Format, bytes: usize, con
             if found[column].is_some() {
                 continue;
             }
-            let time = ROWS[column].iter().map(|&rows| time_ratio::<I>([&sparse, &dense], rows)).fold(0.0, f64::max);
+            let time =
+                ROWS[column].iter().map(|&rows| time_ratio::<I>([&sparse, &dense], rows)).fold(0.0, f64::max) * MARGIN;
             let (last_load, last_time) = won[column];
             if time > 1.0 {
                 found[column] = Some(last_load + (load - last_load) * (1.0 - last_time) / (time - last_time));

@@ -1,7 +1,7 @@
 //! The choice table: how small each sparse format must be to beat the dense one.
 //!
-//! A crossover is the format's [load](super::choice::load), in percent of the dense weights' bytes, at which the two are
-//! equally fast. `cargo bench --bench crossovers` prints the lines for its host. Nothing is timed at run time, since
+//! A crossover is the format's [load](super::choice::load), in percent of the dense weights' bytes, up to which it is
+//! the faster by a small margin. `cargo bench --bench crossovers` prints the lines for its host. Nothing is timed at run time, since
 //! results must not vary between runs.
 
 use crate::formats::Format::{self, Bundles, Compressed, Windows};
@@ -24,27 +24,85 @@ enum Weights {
 /// The first crossovers are for dense weights that fit L2, and the second for larger ones, which few rows must wait for.
 type Line = (Weights, Format, ByRows, ByRows);
 
+/// Measured on Zen 3, at `avx2`.
 #[rustfmt::skip]
-const AVX2: &[Line] = &[
-    (Int8, Compressed, [10, 10, 15, 30, 50, 70], [15, 15, 15, 30, 50, 70]),
-    (Int8, Windows,    [80, 80, 80, 80, 80, 80], [90, 90, 80, 80, 80, 80]),
-    (F32,  Compressed, [20, 15, 20, 40, 60, 80], [40, 25, 25, 40, 60, 80]),
-    (F32,  Windows,    [50, 40, 30, 30, 30, 30], [90, 60, 40, 30, 30, 30]),
-    (F32,  Bundles,    [10, 15, 25, 50, 70, 90], [20, 25, 35, 50, 70, 90]),
-    (Half, Compressed, [40, 30, 40, 80, 120, 160], [40, 30, 40, 80, 120, 160]),
-    (Half, Windows,    [50, 40, 30, 30, 30, 30], [60, 50, 40, 30, 30, 30]),
-    (Half, Bundles,    [10, 15, 25, 50, 70, 90], [20, 25, 35, 50, 70, 90]),
+const ZEN_3: &[Line] = &[
+    (Int8, Compressed, [ 10,  12,  22,  50,  80, 115], [ 20,  10,  18,  41,  72, 100]),
+    (Int8, Windows,    [ 83,  95, 110, 118, 118, 117], [101,  96, 106, 117, 117, 116]),
+    (F32,  Compressed, [ 21,  18,  25,  50,  75, 100], [ 35,  18,  22,  41,  68,  85]),
+    (F32,  Windows,    [ 60,  58,  55,  54,  53,  52], [ 89,  60,  56,  53,  50,  51]),
+    (F32,  Bundles,    [ 22,  24,  30,  59,  74,  89], [ 21,  22,  28,  52,  67,  84]),
+    (Half, Compressed, [ 35,  32,  45,  87, 145, 200], [ 41,  32,  40,  75, 128, 180]),
+    (Half, Windows,    [ 67,  65,  62,  61,  60,  62], [ 64,  65,  66,  61,  60,  62]),
+    (Half, Bundles,    [ 21,  25,  33,  58,  81, 108], [ 14,  22,  28,  52,  76, 105]),
+];
+
+/// Derived from times on Zen 4 and Zen 5 at `avx512vnni`, and not from the benchmark. They are Zen 5's, which are the lower.
+#[rustfmt::skip]
+const ZEN_5: &[Line] = &[
+    (Int8, Compressed, [  5,   4,   6,  13,  27,  47], [ 12,   8,   8,  14,  28,  49]),
+    (Int8, Windows,    [ 85,  86,  95, 103, 104, 105], [ 96,  96,  97, 103, 104, 104]),
+    (F32,  Compressed, [ 10,   9,  14,  25,  46,  70], [ 27,  13,  14,  23,  44,  69]),
+    (F32,  Windows,    [ 75,  58,  58,  60,  60,  60], [ 92,  82,  60,  60,  60,  60]),
+    (F32,  Bundles,    [ 13,  13,  19,  32,  57,  78], [ 15,  16,  17,  28,  53,  74]),
+    (Half, Compressed, [ 10,  13,  24,  45,  88, 135], [ 29,  16,  26,  47,  89, 138]),
+    (Half, Windows,    [ 77,  70,  68,  68,  66,  64], [ 85,  72,  68,  67,  65,  62]),
+    (Half, Bundles,    [ 12,  16,  24,  39,  70,  94], [ 11,  12,  20,  35,  65,  91]),
+];
+
+/// Derived likewise from times on Ice Lake, where permutes share their two ports with the multiply-adds.
+#[rustfmt::skip]
+const ICE_LAKE: &[Line] = &[
+    (Int8, Compressed, [  6,   4,   6,  11,  23,  41], [ 18,  10,  11,  14,  27,  44]),
+    (Int8, Windows,    [ 80,  72,  70,  74,  74,  74], [ 95,  94,  80,  75,  74,  73]),
+    (F32,  Compressed, [ 10,   8,  11,  19,  34,  48], [ 27,  13,  13,  18,  33,  47]),
+    (F32,  Windows,    [ 65,  52,  50,  50,  50,  50], [ 90,  82,  60,  52,  50,  50]),
+    (F32,  Bundles,    [ 10,  10,  14,  23,  38,  48], [ 12,  12,  13,  21,  36,  46]),
+    (Half, Compressed, [ 10,  12,  19,  34,  64,  92], [ 29,  16,  22,  35,  65,  94]),
+    (Half, Windows,    [ 65,  60,  58,  56,  55,  55], [ 85,  72,  62,  56,  55,  55]),
+    (Half, Bundles,    [ 10,  12,  18,  28,  47,  58], [ 10,  10,  16,  26,  45,  56]),
+];
+
+/// Ice Lake's up to four rows. From there on they are derived from times of the sparse formats beside oneDNN's AMX, on
+/// Emerald Rapids: with many rows, dense AMX wins up to about 90% zeros.
+#[rustfmt::skip]
+const EMERALD_RAPIDS: &[Line] = &[
+    (Int8, Compressed, [  6,   4,   5,   6,  10,  18], [ 18,  10,  10,  10,  12,  19]),
+    (Int8, Windows,    [ 80,  72,  58,  30,  20,  20], [ 95,  94,  72,  42,  24,  20]),
+];
+
+/// Estimated from the instructions of each micro-kernel, at `i8mm`. No Arm CPU was timed.
+#[rustfmt::skip]
+const ARM: &[Line] = &[
+    (Int8, Windows,    [ 60,  36,  32,  32,  32,  32], [ 80,  60,  36,  32,  32,  32]),
+];
+
+/// For any other level. They are about the lowest that any CPU above has without AMX.
+#[rustfmt::skip]
+const UNMEASURED: &[Line] = &[
+    (Int8, Compressed, [  5,   4,   5,  10,  20,  30], [ 10,   6,   6,  10,  20,  30]),
+    (F32,  Compressed, [ 10,   8,  10,  18,  30,  45], [ 20,  10,  10,  18,  30,  45]),
+    (Half, Compressed, [ 10,  12,  18,  32,  60,  90], [ 25,  15,  18,  32,  60,  90]),
 ];
 
 /// The crossovers of a format. It has none, and so is never chosen over the dense one, unless a line lists it.
 pub fn of(level: &Level, element: Element, format: Format, fits_l2: bool) -> ByRows {
-    let _ = (level, is_intel());
-    let lines = AVX2;
     let weights = match element.size() {
         1 => Int8,
         2 => Half,
         _ => F32,
     };
-    let line = lines.iter().find(|line| (line.0, line.1) == (weights, format));
+    // A CPU that was not measured takes the lines of the one that is most like it for these weights.
+    let lines = match (level.name.to_bytes(), weights) {
+        (b"amx", Int8) => EMERALD_RAPIDS,
+        (b"avx2" | b"avx512", Int8) => ZEN_3,
+        (b"avxvnni", Int8) => ICE_LAKE,
+        (b"avx2" | b"avxvnni" | b"avx512" | b"avx512vnni" | b"amx", _) if is_intel() => ICE_LAKE,
+        (b"avx2" | b"avxvnni", _) => ZEN_3,
+        (b"avx512" | b"avx512vnni", _) => ZEN_5,
+        (b"neon" | b"dotprod" | b"i8mm", _) => ARM,
+        _ => &[],
+    };
+    let line = lines.iter().chain(UNMEASURED).find(|line| (line.0, line.1) == (weights, format));
     line.map_or([0; 6], |line| if fits_l2 { line.2 } else { line.3 })
 }
