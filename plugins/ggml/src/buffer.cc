@@ -65,7 +65,7 @@ void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* s
 void get_tensor(ggml_backend_buffer_t, const ggml_tensor* tensor, void* destination, size_t offset, size_t size) {
   Weight* weight = find_weight(tensor);
   if (weight && size == weight->bytes()) return weight->get(destination);
-  if (weight) weight->restore();
+  if (weight) weight->expose();
   std::memcpy(destination, static_cast<const char*>(tensor->data) + offset, size);
 }
 

@@ -49,21 +49,16 @@ void Weight::get(void* destination) {
   }
 }
 
-void Weight::restore() {
-  const std::lock_guard lock(mutex_);
-  restore_locked();
-}
-
 void Weight::unprepare() {
   const std::lock_guard lock(mutex_);
-  restore_locked();
+  restore();
   drop_layers();
 }
 
 void Weight::expose() {
   if (exposed_) return;
   const std::lock_guard lock(mutex_);
-  restore_locked();
+  restore();
   // A tensor that no product has used need not be held twice.
   if (!layers_in_use_) drop_layers();
   exposed_ = true;
@@ -72,7 +67,7 @@ void Weight::expose() {
 void Weight::give_up() {
   if (given_up_) return;
   const std::lock_guard lock(mutex_);
-  restore_locked();
+  restore();
   drop_layers();
   exposed_ = true;
   given_up_ = true;
@@ -121,7 +116,7 @@ void Weight::copy_out(char* destination) const {
   for (size_t i = 0; i < matrix_count_; i++) layers_[i].get_weights(destination + i * matrix_bytes_, matrix_bytes_);
 }
 
-void Weight::restore_locked() {
+void Weight::restore() {
   if (!plain_) copy_out(data_);
   plain_ = true;
 }

@@ -35,11 +35,9 @@ class Weight {
   void get(void* destination);
 
   // The following make GGUF's bytes valid at the tensor's address.
-  // For reading them now.
-  void restore();
   // For changing them now. The next product prepares the tensor again.
   void unprepare();
-  // For a graph that reads them, from now on.
+  // For reading them, from now on.
   void expose();
   // For good: ggml computes all of this tensor's products.
   void give_up();
@@ -48,9 +46,10 @@ class Weight {
   const sparq::Linear* layers();
 
  private:
+  // These need the lock.
   void prepare(const char* source);
   void copy_out(char* destination) const;
-  void restore_locked();
+  void restore();
   void drop_layers();
 
   char* const data_;
