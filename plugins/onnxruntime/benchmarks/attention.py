@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime_ep_sparq
 from onnxruntime_ep_sparq.runtime import session_options, stock_session
-from sweep import graphs, least_times
+from sweep import graphs, least_times, loose_attention
 
 TOKENS = (8, 16, 64, 400)
 PROMPT, STEPS = 2048, 16
@@ -35,9 +35,7 @@ def loose_pattern(threads: int, seconds: float) -> Iterator[Row]:
         g = graphs.Graph()
         q, k, v = (g.input(dims=[1, "tokens", heads, size]) for _ in range(3))
         mask = g.input(dims=[1, 1, 1, "tokens"])
-        logits = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
-        y = g.MatMul(g.Softmax(g.Add(g.Div(logits, size**0.5), mask)), g.Transpose(v, perm=[0, 2, 1, 3]))
-        model = g.model(g.Transpose(y, perm=[0, 2, 1, 3])).SerializeToString()
+        model = g.model(loose_attention(g, q, k, v, mask, size)).SerializeToString()
         feeds = [
             {x: g.random((1, n, heads, size)) for x in (q, k, v)} | {mask: np.zeros((1, 1, 1, n), "f")} for n in TOKENS
         ]

@@ -57,10 +57,32 @@ def convolution(g: Any) -> tuple[str, list[int], str]:
     return y, [1, outputs, *[-(-size // stride)] * 2], f"{text}, {zeros:.0%} zeros"
 
 
+def loose_attention(g: Any, q: str, k: str, v: str, mask: str, size: int) -> str:
+    """Q, K and V are [batch, tokens, heads, size], like the result."""
+    logits = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+    y = g.MatMul(g.Softmax(g.Add(g.Div(logits, size**0.5), mask)), g.Transpose(v, perm=[0, 2, 1, 3]))
+    return str(g.Transpose(y, perm=[0, 2, 1, 3]))
+
+
+def attention(g: Any) -> tuple[str, list[int], str]:
+    batch, heads, size = pick(g, 1, 1, 4), pick(g, 1, 4, 12), pick(g, 8, 32, 64, 80, 256)
+    keys = pick(g, 3, 10, 49, 200, 600)
+    queries = pick(g, 1, 4, keys, keys)
+    q, k, v = (g.input((batch, tokens, heads, size)) for tokens in (queries, keys, keys))
+    mask = [pick(g, 1, batch), pick(g, 1, 1, heads), pick(g, 1, queries), keys]
+    if pick(g, True, True, False):
+        y, name = loose_attention(g, q, k, v, g.input(mask), size), "loose attention"
+    else:
+        joined = (g.Reshape(x, np.array([0, 0, -1])) for x in (q, k, v))
+        y = g.MultiHeadAttention(*joined, num_heads=heads, domain=graphs.MICROSOFT)
+        y, name, mask = g.Reshape(y, np.array([0, 0, heads, size])), "MultiHeadAttention", []
+    return y, [batch, queries, heads, size], f"{name} {batch} x {heads} x {queries} x {keys} x {size}, mask {mask}"
+
+
 def pattern(seed: int) -> tuple[bytes, dict[str, Any], str]:
-    """A layer, perhaps with an Add that broadcasts either way and an activation."""
+    """A layer or an attention, perhaps with an Add that broadcasts either way and an activation."""
     g = graphs.Graph(prefix=f"{seed}_")
-    y, shape, text = pick(g, linear, linear, linear, convolution)(g)
+    y, shape, text = pick(g, linear, linear, linear, convolution, attention)(g)
     if g.rng.random() < 0.6:
         other = [pick(g, size, size, 1) if size > 1 else pick(g, 1, 1, 1, 12) for size in shape]
         y = g.Add(y, g.input(other, dims=pick(g, "fixed", [None] * len(other))))

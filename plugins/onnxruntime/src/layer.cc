@@ -26,6 +26,14 @@ void require_even_channels(const Match& match) {
   require(channel_factors(rows, match.depth).empty(), "the input's channels differ too much in size to be rounded");
 }
 
+// A model's large layers push each other out of the cache. A dense copy beside the sparse one is then slower for any
+// number of rows, as measured on x86-64, and costs memory.
+bool streams_sparse_weights(const std::vector<float>& weights) {
+  const bool is_x86 = std::string_view(sparq_isa()).substr(0, 3) == "avx";
+  if (!is_x86 || weights.size() < 1 << 20) return false;
+  return static_cast<size_t>(std::count(weights.begin(), weights.end(), 0.f)) >= weights.size() / 2;
+}
+
 }  // namespace
 
 Layer::Layer(Match match)
@@ -96,6 +104,7 @@ void Layer::prepare_floats(const Match& match, sparq_layer layer) {
   weights = halves.empty() ? "f32" : "f16";
   layer.weights = halves.empty() ? static_cast<const void*>(rows.data()) : halves.data();
   layer.weight_type = halves.empty() ? SPARQ_F32 : SPARQ_F16;
+  if (!shape && streams_sparse_weights(rows)) layer.strategy = SPARQ_STRATEGY_SPARSE;
   prepare(layer);
 }
 

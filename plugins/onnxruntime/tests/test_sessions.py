@@ -133,6 +133,36 @@ def test_external_data(g, providers, tmp_path, layer, tolerance):
     providers.compare(path, [g.feeds], tolerance).expect(taken=1)
 
 
+@each("source", ["folder", "values", "files"])
+def test_external_data_from_elsewhere(g, providers, tmp_path, monkeypatch, source):
+    """The user's data counts, and not a file of the same name where the model would look."""
+    x, weights = g.input(), g.weights()
+    model, options = g.model(g.MatMul(x, np.zeros_like(weights))), ort.SessionOptions()
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
+    monkeypatch.chdir(tmp_path)
+    value, data = ort.OrtValue.ortvalue_from_numpy(weights), weights.tobytes()
+    if source == "values":
+        options.add_external_initializers([g.initializers[0].name], [value])
+    elif source == "files":
+        options.add_external_initializers_from_files_in_memory(["weights.bin"], [data], [len(data)])
+    else:
+        (folder := tmp_path / "模型").mkdir()
+        (folder / "weights.bin").write_bytes(data)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    session = onnxruntime_ep_sparq.session((tmp_path / "model.onnx").read_bytes(), options, claim="all", report="r")
+    providers.agree(session.run(None, g.feeds), [g.feeds[x] @ weights])
+    del session
+    assert '"taken": true' in (tmp_path / "r").read_text()
+
+
+def test_external_data_in_a_branch(g, providers, tmp_path):
+    x, weights = g.input(), g.constant(g.weights())
+    y, condition = branches(g, lambda body: body.MatMul(x, weights), lambda body: matmul(body, x))
+    onnx.save(g.model(y), tmp_path / "model.onnx", save_as_external_data=True)
+    report = providers.compare(tmp_path / "model.onnx", [g.feeds | {condition: np.array(c)} for c in (True, False)])
+    assert len(report.taken) == (2 if RUNTIME >= (1, 24, 4) else 0)
+
+
 def test_values_that_are_not_raw_bytes(g, check):
     y = dynamic(g, matmul(g, g.input(), DEPTH))
     for tensor in g.initializers:
