@@ -40,7 +40,7 @@ class Problem:
         weights = np.exp(np.einsum("qhc,khc->hqk", self.queries, keys) / keys.shape[2] ** 0.5)
         if self.is_causal:
             weights = np.tril(weights, len(keys) - len(self.queries))
-        return np.einsum("hqk,khc->qhc", weights / weights.sum(-1, keepdims=True), values)
+        return np.asarray(np.einsum("hqk,khc->qhc", weights / weights.sum(-1, keepdims=True), values))
 
 
 @dataclass
