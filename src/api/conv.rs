@@ -39,7 +39,7 @@ pub struct ConvShape {
 }
 
 impl ConvShape {
-    /// With one group, strides and dilations of 1, and no padding.
+    /// Makes a shape with one group, strides and dilations of 1, and no padding.
     pub fn new(layout: ConvLayout, in_channels: usize, out_channels: usize, kernel: [usize; 2]) -> ConvShape {
         let (in_channels, out_channels, kernel) = (signed(in_channels), signed(out_channels), kernel.map(signed));
         ConvShape {
@@ -54,22 +54,23 @@ impl ConvShape {
         }
     }
 
-    /// A divisor of both numbers of channels.
+    /// Sets the number of groups, which must divide both numbers of channels.
     pub fn groups(self, groups: usize) -> ConvShape {
         ConvShape { groups: signed(groups), ..self }
     }
 
-    /// At least 1.
+    /// Sets the strides, which are at least 1.
     pub fn stride(self, stride: [usize; 2]) -> ConvShape {
         ConvShape { stride: stride.map(signed), ..self }
     }
 
-    /// At least 1.
+    /// Sets the dilations, which are at least 1.
     pub fn dilation(self, dilation: [usize; 2]) -> ConvShape {
         ConvShape { dilation: dilation.map(signed), ..self }
     }
 
-    /// Top, left, bottom, right. Padding reads as the input's zero point. A negative number crops.
+    /// Sets the padding at the top, left, bottom and right. It reads as the input's zero point. A negative number
+    /// crops.
     pub fn padding(self, padding: [i32; 4]) -> ConvShape {
         ConvShape { padding: padding.map(i64::from), ..self }
     }
@@ -84,7 +85,7 @@ impl ConvShape {
         Ok([self.dimension(0, height)?.output, self.dimension(1, width)?.output])
     }
 
-    /// The shape, and the weights' channels and depth.
+    /// Checks the shape. It also returns the N and the K of the weights.
     fn check(&self) -> Result<(Shape, [usize; 2])> {
         let (in_channels, out_channels) =
             (dimension("in_channels", self.in_channels)?, dimension("out_channels", self.out_channels)?);
@@ -111,7 +112,7 @@ impl ConvShape {
         Ok((Shape { channels_last, in_channels, groups, kernel, stride, dilation }, [out_channels, depth]))
     }
 
-    /// The shape, and the layer with its weights.
+    /// Checks the shape together with a layer and its weights.
     fn check_with<'a>(&self, layer: &Layer<'a>) -> Result<(Shape, layer::Layer<'a>, RawWeights<'a>)> {
         let ((shape, sizes), mode) = (self.check()?, layer.input_quantization);
         if mode != InputQuantization::Fixed {
@@ -135,6 +136,7 @@ impl ConvShape {
         Ok(Dimension { input, output, kernel, stride, dilation, before: padding[axis] as isize })
     }
 
+    /// Checks the arguments of a run, and copies any residual into the output.
     fn tensors<'a>(
         &self,
         layer: &layer::Layer,
@@ -180,7 +182,7 @@ impl ConvShape {
     }
 }
 
-/// The steps of a tensor with these sizes and strides, and the elements that it spans.
+/// Checks the strides of a tensor with these sizes. It also returns the number of elements that the tensor spans.
 #[inline(always)]
 fn check_strides(
     [name, strides_name]: [&'static str; 2],
@@ -246,7 +248,7 @@ impl Conv {
         self.run_with(context, sizes, input, output, &RunOptions::default())
     }
 
-    /// The same with a residual, or with strides.
+    /// Runs the convolution with a residual, or on strided tensors.
     pub fn run_with<I: Scalar, O: Scalar>(
         &self,
         context: &Context,

@@ -193,9 +193,7 @@ impl<'a> Layer<'a> {
             );
         }
         if output == I32 && !matches!(activation, Activation::None | Activation::Relu) {
-            let name =
-                ["RELU6", "GELU", "GELU_TANH", "SILU", "HARD_SWISH"][activation as usize - Activation::Relu6 as usize];
-            refuse!(Unsupported, "activation {name} needs a scale, which output_type I32 does not have");
+            refuse!(Unsupported, "activation {activation:?} needs a scale, which output_type I32 does not have");
         }
         let input = if given == F32 && is_dynamic { U8 } else { given };
         let (mut zero_points, mut scales, mut bias) = (PerChannel::uniform(0), PerChannel::uniform(1.0), &[][..]);

@@ -1,15 +1,56 @@
-//! The smooth activations. Each is a pass of its own over floats that are in L1: beside its arithmetic, the extra load and
-//! store cost nothing, and it is compiled once instead of for every chain of stages.
+//! The activations. A clamp is an ordinary epilogue step. A smooth one is a separate pass over floats in L1, because
+//! the extra load and store cost little beside its arithmetic, and it is then compiled once and not for every chain of
+//! steps.
 
-use super::Activation;
-use super::steps::each;
+use super::steps::{Step, Terms, each};
 use crate::isa::{Isa, kernel};
 use std::f32::consts::LOG2_E;
 
-/// Applies an activation that is no clamp to rows of f32. Each address comes with the bytes from row to row.
+/// Applied to the real value of each output, before it is quantized.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// The value as it is.
+    #[default]
+    None,
+    /// At least 0.
+    Relu,
+    /// From 0 to 6. Like those below, it is not for i32 outputs, which have no scale.
+    Relu6,
+    /// `x * (1 + erf(x / sqrt(2))) / 2`.
+    Gelu,
+    /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
+    GeluTanh,
+    /// `x / (1 + exp(-x))`.
+    Silu,
+    /// `x * clamp(x + 3, 0, 6) / 6`.
+    HardSwish,
+}
+
+impl Activation {
+    /// Whether the epilogue step applies it. That step ignores the smooth activations, which [`activate`] applies.
+    #[inline(always)]
+    pub(crate) fn is_clamp(self) -> bool {
+        matches!(self, Activation::None | Activation::Relu | Activation::Relu6)
+    }
+}
+
+impl Step for Activation {
+    #[inline(always)]
+    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
+        let high = match self {
+            Activation::Relu => f32::INFINITY,
+            Activation::Relu6 => 6.0,
+            _ => return,
+        };
+        each!(sums[i] = isa.clamp_f32(sums[i], isa.zero(), isa.splat_f32(high)));
+    }
+}
+
+/// Applies a smooth activation to rows of f32. Each address comes with its row stride in bytes.
 ///
 /// # Safety
-/// Both have these sizes, and `from` is initialised. They are the same memory, or do not overlap.
+/// Both matrices have these sizes, and `from` is initialised. They are the same memory, or do not overlap.
 #[inline(never)]
 pub(super) unsafe fn activate<S: Isa>(
     isa: S,
@@ -18,7 +59,7 @@ pub(super) unsafe fn activate<S: Isa>(
     from: (*mut u8, usize),
     to: (*mut u8, usize),
 ) {
-    /// Twice the root of 2 / pi, since `(1 + tanh(u)) / 2` is the logistic function of `2 * u`.
+    /// This is 2 * sqrt(2 / pi), because `(1 + tanh(u)) / 2` is the logistic function of `2 * u`.
     const SLOPE: f32 = 1.595_769;
     let bytes = 4 * columns;
     macro_rules! apply {
@@ -29,7 +70,7 @@ pub(super) unsafe fn activate<S: Isa>(
                     let (from, to, mut at) = (from.0.wrapping_add(row * from.1), to.0.wrapping_add(row * to.1), 0);
                     // SAFETY: no access goes past the row's bytes.
                     unsafe {
-                        // The chains are long, so several must be in flight.
+                        // The dependency chains are long, so four vectors are kept in flight.
                         while at + 4 * S::BYTES <= bytes {
                             let mut $x = [isa.zero(); 4];
                             each!($x[i] = isa.load(from.add(at + i * S::BYTES)));
@@ -52,16 +93,15 @@ pub(super) unsafe fn activate<S: Isa>(
     match activation {
         Activation::Gelu => apply!(x => gelu(isa, x)),
         Activation::HardSwish => apply!(x => hard_swish(isa, x)),
-        logistic => {
-            let terms = if logistic == Activation::Silu { [1.0, 0.0] } else { [SLOPE, SLOPE * 0.044_715] };
-            apply!(x => gated(isa, x, terms))
-        }
+        Activation::Silu => apply!(x => gated(isa, x, [1.0, 0.0])),
+        Activation::GeluTanh => apply!(x => gated(isa, x, [SLOPE, SLOPE * 0.044_715])),
+        Activation::None | Activation::Relu | Activation::Relu6 => unreachable!("a clamp is an epilogue step"),
     }
 }
 
 type Vectors<S, const N: usize> = [<S as Isa>::Vector; N];
 
-/// The lowest power comes first.
+/// Evaluates a polynomial whose coefficients start with the constant.
 #[inline(always)]
 fn polynomial<S: Isa, const N: usize, const TERMS: usize>(
     isa: S,
@@ -75,12 +115,12 @@ fn polynomial<S: Isa, const N: usize, const TERMS: usize>(
     sum
 }
 
-/// Two to a power from -127, where it is zero, to 128, where it is infinite.
+/// Computes 2^power, for powers from -126 to 128. At 128 the result is infinite.
 #[inline(always)]
 pub fn exp2<S: Isa, const N: usize>(isa: S, mut power: Vectors<S, N>) -> Vectors<S, N> {
-    /// Adding it leaves the nearest whole number in the low bits, biased as an exponent is.
+    /// Adding this leaves the nearest integer in the low bits, with the bias of an f32 exponent.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
-    /// The least relative error from -1/2 to 1/2, which is 1e-7.
+    /// A minimax fit from -1/2 to 1/2, with a relative error of 1e-7.
     #[expect(clippy::approx_constant, reason = "the terms were fitted together")]
     const TERMS: [f32; 6] = [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_523, 0.001_326_475_7];
     let mut biased = power;
@@ -94,12 +134,12 @@ pub fn exp2<S: Isa, const N: usize>(isa: S, mut power: Vectors<S, N>) -> Vectors
 /// `max(x, 0) - |x| * Q(|x|)`, where Q is the normal distribution's upper tail.
 #[inline(always)]
 fn gelu<S: Isa, const N: usize>(isa: S, mut x: Vectors<S, N>) -> Vectors<S, N> {
-    /// log2(Q) up to 6, with the least absolute error in the result.
+    /// A fit of log2(Q) from 0 to 6, which minimises the absolute error of the result.
     const TERMS: [f32; 7] =
         [-1.0, -1.151_127_7, -0.459_001_8, -0.053_105_295, 0.007_885_787, -0.000_711_067_66, 2.658_253_5e-5];
     /// A little more than Q(6), so that the tail ends at exactly zero.
     const LAST: f32 = 1.2e-9;
-    // Floats without a sign are ordered as their bits are.
+    // Non-negative floats are ordered like their bits.
     let mut size = x;
     each!(size[i] = isa.min_i32(isa.and(x[i], isa.splat(i32::MAX as u32)), isa.splat_f32(6.0)));
     let mut tail = exp2(isa, polynomial(isa, size, TERMS));
@@ -112,7 +152,7 @@ fn gelu<S: Isa, const N: usize>(isa: S, mut x: Vectors<S, N>) -> Vectors<S, N> {
 /// `x / (1 + exp(-(linear * x + cubic * x^3)))`.
 #[inline(always)]
 fn gated<S: Isa, const N: usize>(isa: S, mut x: Vectors<S, N>, [linear, cubic]: [f32; 2]) -> Vectors<S, N> {
-    // The gate is shut below the bound and open above it, and no infinity meets a zero or another infinity.
+    // The gate is 0 below these bounds and 1 above them. Clamping also keeps an infinity from producing NaN.
     let (low, high, mut near, mut square) = (isa.splat_f32(-128.0), isa.splat_f32(128.0), x, x);
     each!(near[i] = isa.clamp_f32(x[i], low, high));
     each!(square[i] = isa.mul_f32(near[i], near[i]));

@@ -1,4 +1,4 @@
-//! The loop that takes a strip through a chain of stages, up to four vectors of a row at a time.
+//! The separate epilogue. It takes an accumulator tile through a chain of steps, up to four vectors of a row at a time.
 
 use super::activations::activate;
 use super::dynamic::rescale;
@@ -8,7 +8,7 @@ use super::{Accumulators, Activation, Compensation, Epilogue, MOST_TILE_ROWS, Ou
 use crate::isa::{Isa, kernel};
 use crate::view::blocks;
 
-/// Writes a strip to a row-major output.
+/// Applies the epilogue to an accumulator tile, and writes a row-major output.
 pub fn write<S: Isa>(isa: S, tile: &mut Accumulators, output: &mut Output) {
     let Output { matrix, epilogue } = output;
     let (rows, columns) = (matrix.rows, matrix.columns);
@@ -21,46 +21,47 @@ pub fn write<S: Isa>(isa: S, tile: &mut Accumulators, output: &mut Output) {
     );
     if let Some((dynamic, first)) = epilogue.dynamic {
         if tile.rows.has_offsets() || tile.columns.has_offsets() {
-            correct(isa, tile, epilogue, [rows, columns]);
+            compensate(isa, tile, epilogue, [rows, columns]);
         }
         rescale(isa, tile, [rows, columns], epilogue, dynamic, first.map(|index| index as usize));
     }
     let (size, sizes) = (matrix.element.size(), [rows, columns]);
-    let (own, to) = ((tile.sums.as_mut_ptr().cast::<u8>(), 4 * tile.stride), (matrix.as_mut_ptr(), matrix.stride));
+    let (in_tile, to) = ((tile.sums.as_mut_ptr().cast::<u8>(), 4 * tile.stride), (matrix.as_mut_ptr(), matrix.stride));
     macro_rules! pass {
         ($epilogue:expr, $to:ident) => {
-            Pass { tile, epilogue: $epilogue, sizes, from: own.0.cast(), to: $to.0, to_stride: $to.1 }
+            Pass { tile, epilogue: $epilogue, sizes, from: in_tile.0.cast(), to: $to.0, to_stride: $to.1 }
         };
     }
-    // SAFETY: the sizes are the output's, and the strip was just seen to have them in whole vectors. A pass within the
-    // strip reads each sum before it replaces it.
+    // SAFETY: the sizes are the output's, and the assertion showed that the tile has them in whole vectors. A pass in
+    // place reads each sum before it replaces it.
     unsafe {
         match (*epilogue.post_ops, size) {
             (PostOps::F32(_, activation) | PostOps::Scaled(_, activation), 4) if !activation.is_clamp() => {
-                // Loads from an output that was just written would wait for its lines, unless a residual has fetched them.
-                let between = if epilogue.post_ops.reads_output() { to } else { own };
-                take_through(isa, pass!(epilogue, between), size);
-                activate(isa, activation, sizes, between, to);
+                // The intermediate values stay in the tile, since loading from a freshly written output would wait for
+                // its cache lines. A residual has already fetched those.
+                let intermediate = if epilogue.post_ops.reads_output() { to } else { in_tile };
+                run_steps(isa, pass!(epilogue, intermediate), size);
+                activate(isa, activation, sizes, intermediate, to);
             }
             (PostOps::Quantized(activation, _), _) if !activation.is_clamp() => {
                 let real = Epilogue { post_ops: &PostOps::Scaled(AddResidual(false), Activation::None), ..*epilogue };
-                take_through(isa, pass!(&real, own), 4);
-                activate(isa, activation, sizes, own, own);
+                run_steps(isa, pass!(&real, in_tile), 4);
+                activate(isa, activation, sizes, in_tile, in_tile);
                 (tile.rows, tile.columns, tile.is_complete) = (Compensation::default(), Compensation::default(), true);
-                take_through(isa, pass!(&Epilogue { scales: &[], scale: 1.0, ..*epilogue }, to), size);
+                run_steps(isa, pass!(&Epilogue { scales: &[], scale: 1.0, ..*epilogue }, to), size);
             }
-            _ => take_through(isa, pass!(epilogue, to), size),
+            _ => run_steps(isa, pass!(epilogue, to), size),
         }
     }
 }
 
-/// Runs a pass through the stages of its rule, to elements of `size` bytes.
+/// Runs a pass with the chain of steps that gives elements of `size` bytes.
 ///
 /// # Safety
 /// As for `Pass::run`.
 #[inline]
-unsafe fn take_through<S: Isa>(isa: S, pass: Pass, size: usize) {
-    // SAFETY: each rule is matched with the size of its elements.
+unsafe fn run_steps<S: Isa>(isa: S, pass: Pass, size: usize) {
+    // SAFETY: each chain is matched with the size of its elements.
     unsafe {
         match (*pass.epilogue.post_ops, size) {
             (PostOps::F32(blend, activation), 4) => pass.run(isa, (blend, activation)),
@@ -70,21 +71,21 @@ unsafe fn take_through<S: Isa>(isa: S, pass: Pass, size: usize) {
             (PostOps::Scaled(old, activation), 4) => pass.run(isa, (Scale, (old, activation))),
             (PostOps::Quantized(activation, quantize), 1) => pass.run(isa, (Scale, (activation, quantize))),
             (PostOps::Quantized(activation, quantize), 2) => pass.run(isa, (Scale, (activation, (quantize, ToI16)))),
-            _ => unreachable!("the rule does not give this element"),
+            _ => unreachable!("the epilogue does not give this element"),
         }
     }
 }
 
-/// Adds the zero-point terms to the strip, which has these sizes in whole vectors, in place.
-fn correct<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: [usize; 2]) {
+/// Applies the zero-point compensation in place. The tile has these sizes in whole vectors.
+fn compensate<S: Isa>(isa: S, tile: &mut Accumulators, epilogue: &Epilogue, sizes: [usize; 2]) {
     let (to, unbiased) = (tile.sums.as_mut_ptr(), &Epilogue { bias: &[], ..*epilogue });
     let pass = Pass { tile, epilogue: unbiased, sizes, from: to, to: to.cast(), to_stride: 4 * tile.stride };
-    // SAFETY: `write`, from which every call comes, checked the sizes, and each sum is read before it is replaced.
+    // SAFETY: the only caller, `write`, checked the sizes, and each sum is read before it is replaced.
     unsafe { pass.run(isa, Sum::PLAIN) };
     (tile.rows, tile.columns) = (Compensation::default(), Compensation::default());
 }
 
-/// One pass over a strip, whose sums are read through `from`. The stride is in bytes.
+/// One pass over an accumulator tile, whose sums are read through `from`. The stride is in bytes.
 struct Pass<'a> {
     tile: &'a Accumulators<'a>,
     epilogue: &'a Epilogue<'a>,
@@ -116,8 +117,8 @@ impl Pass<'_> {
         let Pass { tile, epilogue, sizes: [height, width], from, to, to_stride } = *self;
         let Accumulators { stride, is_complete, .. } = *tile;
         let (mut rows, mut columns) = (AxisTerms::<MOST_TILE_ROWS>::EMPTY, AxisTerms::<TERM_COLUMNS>::EMPTY);
-        let pixels_add = if IN_ROWS { tile.rows } else { tile.columns }.has_offsets();
-        let crossed = !tile.rows.zero_points.is_empty() || !tile.columns.zero_points.is_empty();
+        let input_has_addends = if IN_ROWS { tile.rows } else { tile.columns }.has_offsets();
+        let has_factors = !tile.rows.zero_points.is_empty() || !tile.columns.zero_points.is_empty();
         rows.fill::<S, R>(
             isa,
             (&tile.rows, &tile.columns, height),
@@ -125,8 +126,8 @@ impl Pass<'_> {
             (tile.k, is_complete),
             true,
         );
-        // Columns that are pixels with nothing to add have no terms.
-        let has_terms = !IN_ROWS || pixels_add;
+        // If the columns are rows of the input and need no compensation, they have no terms.
+        let has_terms = !IN_ROWS || input_has_addends;
         for block in blocks(0..width, if has_terms { TERM_COLUMNS } else { width }) {
             let count = block.end - block.start;
             if has_terms {
@@ -146,8 +147,8 @@ impl Pass<'_> {
                 steps,
                 rows,
                 columns,
-                pixels_add,
-                crossed,
+                input_has_addends,
+                has_factors,
                 is_complete,
                 index: 0,
                 from,
@@ -181,9 +182,9 @@ struct Row<'a, S, R, const IN_ROWS: bool> {
     steps: R,
     rows: &'a AxisTerms<MOST_TILE_ROWS>,
     columns: &'a AxisTerms<TERM_COLUMNS>,
-    /// The edge that is not the channels' has addends too.
-    pixels_add: bool,
-    crossed: bool,
+    /// The axis that runs along M has addends too, and not only the channels.
+    input_has_addends: bool,
+    has_factors: bool,
     is_complete: bool,
     index: usize,
     from: *const u32,
@@ -194,11 +195,11 @@ impl<S: Isa, R: Step, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
     /// Writes `count` columns from `first` on, which take `N` vectors.
     ///
     /// # Safety
-    /// The row has those columns, its sums in whole vectors, and their terms are filled.
+    /// The row has those columns, its sums are readable in whole vectors, and their terms are filled.
     #[inline(always)]
     unsafe fn write<const N: usize>(&self, first: usize, count: usize) {
         let Row { isa, steps, .. } = *self;
-        /// A term of the row, or of the columns in vector `i`.
+        /// Loads a term of this row, or of the columns in vector `i`.
         macro_rules! term {
             ($array:ident, $of_row:expr, $i:expr) => {
                 if $of_row {
@@ -220,9 +221,9 @@ impl<S: Isa, R: Step, const IN_ROWS: bool> Row<'_, S, R, IN_ROWS> {
             each!(sums[i] = isa.load(self.from.add(first + i * S::LANES)));
             if R::SUMS != Sums::Floats {
                 each!(sums[i] = isa.add_i32(sums[i], term!(addend, IN_ROWS, i)));
-                if self.pixels_add {
+                if self.input_has_addends {
                     each!(sums[i] = isa.add_i32(sums[i], term!(addend, !IN_ROWS, i)));
-                    if self.crossed {
+                    if self.has_factors {
                         each!(
                             sums[i] =
                                 isa.add_i32(sums[i], isa.mul_i32(term!(factor, true, i), term!(factor, false, i)))

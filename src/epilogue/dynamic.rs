@@ -1,5 +1,5 @@
-//! Integer sums of an input whose scales and zero points come with the run. The engines multiply as if its zero point
-//! were 0, and this turns their sums into the floats that the rest of the output stage takes.
+//! Dynamic quantization, where the input's scales and zero points come with each run. The formats multiply as if the
+//! zero point were 0. This compensates for it and scales the sums, so that a float epilogue can finish them.
 
 use super::{Accumulators, Epilogue};
 use crate::isa::{Isa, kernel};
@@ -7,7 +7,7 @@ use crate::view::Unaligned;
 
 #[derive(Clone, Copy)]
 pub struct Dynamic<'a> {
-    /// One for all pixels, or one for each. There may be no zero points.
+    /// Each array has one value for all rows of the input, or one for each. The zero points may be empty.
     pub scales: &'a [Unaligned<f32>],
     pub zero_points: &'a [Unaligned<i32>],
     /// The sum of each channel's weights, less their zero point.
@@ -15,15 +15,16 @@ pub struct Dynamic<'a> {
 }
 
 impl Dynamic<'_> {
-    /// The zero point and the scale.
+    /// Returns the zero point and the scale of one row of the input.
     #[inline(always)]
-    pub(super) fn of_pixel(&self, index: usize) -> (i32, f32) {
+    pub(super) fn of_row(&self, index: usize) -> (i32, f32) {
         let zero_point = self.zero_points.get(index).or(self.zero_points.first()).map_or(0, Unaligned::get);
         (zero_point, self.scales.get(index).unwrap_or(&self.scales[0]).get())
     }
 }
 
-/// Replaces corrected sums of these sizes by their real values. The strip starts at that pixel and that channel.
+/// Replaces compensated sums by their real values. `first` is the row of input and the channel at which the tile
+/// starts.
 pub(super) fn rescale<S: Isa>(
     isa: S,
     tile: &mut Accumulators,
@@ -35,25 +36,25 @@ pub(super) fn rescale<S: Isa>(
     kernel!(isa, {
         // The weights' scale comes first, so that a subnormal or huge input scale is rounded only once.
         #[inline(always)]
-        fn real(sum: &mut u32, (zero_point, input_scale): (i32, f32), total: i32, scale: f32) {
+        fn dequantize(sum: &mut u32, (zero_point, input_scale): (i32, f32), total: i32, scale: f32) {
             *sum = ((*sum as i32).wrapping_sub(zero_point.wrapping_mul(total)) as f32 * scale * input_scale).to_bits();
         }
-        let (totals, pixel) = (dynamic.totals, |index: usize| dynamic.of_pixel(first[0] + index));
+        let (totals, input_row) = (dynamic.totals, |index: usize| dynamic.of_row(first[0] + index));
         for row in 0..rows {
             let (sums, totals) = (&mut tile.sums[row * tile.stride..][..columns], &totals[first[1]..]);
             if epilogue.in_rows {
                 let scale = epilogue.scales.get(row).map_or(epilogue.scale, Unaligned::get);
-                (0..columns).for_each(|column| real(&mut sums[column], pixel(column), totals[row], scale));
+                (0..columns).for_each(|column| dequantize(&mut sums[column], input_row(column), totals[row], scale));
                 continue;
             }
-            let (pixel, totals, scale) = (pixel(row), &totals[..columns], epilogue.scale);
+            let (input_row, totals, scale) = (input_row(row), &totals[..columns], epilogue.scale);
             if let Some(scales) = epilogue.scales.get(..columns) {
                 for column in 0..columns {
-                    real(&mut sums[column], pixel, totals[column], scales[column].get());
+                    dequantize(&mut sums[column], input_row, totals[column], scales[column].get());
                 }
             } else {
                 for column in 0..columns {
-                    real(&mut sums[column], pixel, totals[column], scale);
+                    dequantize(&mut sums[column], input_row, totals[column], scale);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The output stage as a tile applies it to its own registers, with the same bits as a pass over a strip gives.
+//! The fused epilogue, which a micro-kernel applies to its registers. It gives the same bits as the separate one.
 
 use super::steps::{AddResidual, Blend, Scale, Step, Sum, Terms};
 use super::terms::{AxisTerms, TERM_COLUMNS};
@@ -14,16 +14,16 @@ pub const FUSED_SIZES: [usize; 2] = [MOST_TILE_ROWS, TERM_COLUMNS];
 pub(super) struct FusedTerms {
     rows: AxisTerms<MOST_TILE_ROWS>,
     columns: AxisTerms<TERM_COLUMNS>,
-    /// The float bias of sums whose scales come with the run.
-    late_bias: [MaybeUninit<u32>; TERM_COLUMNS],
+    /// The float bias of a dynamically quantized layer, which is added after scaling.
+    dynamic_bias: [MaybeUninit<u32>; TERM_COLUMNS],
 }
 
 impl FusedTerms {
     pub const EMPTY: Self =
-        FusedTerms { rows: AxisTerms::EMPTY, columns: AxisTerms::EMPTY, late_bias: [MaybeUninit::uninit(); _] };
+        FusedTerms { rows: AxisTerms::EMPTY, columns: AxisTerms::EMPTY, dynamic_bias: [MaybeUninit::uninit(); _] };
 }
 
-/// A block of the output, with all that finishing its sums takes.
+/// A block of the output, with all that a micro-kernel needs to finish its sums.
 pub struct Fused<'a> {
     terms: &'a FusedTerms,
     post_ops: &'a PostOps,
@@ -32,14 +32,15 @@ pub struct Fused<'a> {
     pub sizes: [usize; 2],
     is_float: bool,
     in_rows: bool,
-    /// Which terms are filled: the addends of the rows and of the columns, and both edges' factors.
-    adds: [bool; 2],
-    crossed: bool,
+    /// Whether the rows' and the columns' addends are filled.
+    has_addends: [bool; 2],
+    has_factors: bool,
     is_dynamic: bool,
 }
 
 impl Output<'_> {
-    /// Whether a tile can finish these sums, given that a channel's weights may have a zero point of their own.
+    /// Whether a micro-kernel can apply this epilogue. `has_zero_points` says that the weights have one for each
+    /// channel.
     #[inline(always)]
     pub(super) fn can_fuse(&self, has_zero_points: bool) -> bool {
         let Epilogue { post_ops, in_rows, dynamic, .. } = self.epilogue;
@@ -53,7 +54,7 @@ impl Output<'_> {
         suits && self.matrix.row_major && !(dynamic.is_some() && (in_rows || has_zero_points))
     }
 
-    /// The activation that a [`Fused`] leaves for a pass of its own.
+    /// The smooth activation, if there is one. A [`Fused`] leaves it for a separate pass.
     #[inline(always)]
     pub(super) fn activation(&self) -> Option<Activation> {
         let (PostOps::F32(_, activation) | PostOps::Scaled(_, activation)) = *self.epilogue.post_ops else {
@@ -63,7 +64,7 @@ impl Output<'_> {
     }
 }
 
-/// Works out the terms of an output that `can_fuse`, for sums over this depth.
+/// Computes the terms of an output that `can_fuse`, for sums of `k` products.
 #[inline(always)]
 pub(super) fn fuse<'a, S: Isa>(
     isa: S,
@@ -71,8 +72,8 @@ pub(super) fn fuse<'a, S: Isa>(
     output: &'a mut Output,
     terms: &'a mut FusedTerms,
 ) -> Fused<'a> {
-    let crossed = !rows.zero_points.is_empty() || !columns.zero_points.is_empty();
-    assert!(output.can_fuse(crossed));
+    let has_factors = !rows.zero_points.is_empty() || !columns.zero_points.is_empty();
+    assert!(output.can_fuse(has_factors));
     let Output { matrix, epilogue } = output;
     let (sizes @ [height, width], Epilogue { post_ops, in_rows, dynamic, .. }) =
         ([matrix.rows, matrix.columns], *epilogue);
@@ -91,24 +92,35 @@ pub(super) fn fuse<'a, S: Isa>(
             room.rows.fill::<S, Scale>(isa, (rows, columns, height), of_rows, (k, false), true);
             room.columns.fill::<S, Scale>(isa, (columns, rows, width), of_columns, (k, false), false);
         }
-        let Some((dynamic, [pixel, channel])) = dynamic else { return };
+        let Some((dynamic, [first_row, channel])) = dynamic else { return };
         for row in 0..height {
-            let (zero_point, scale) = dynamic.of_pixel(pixel as usize + row);
+            let (zero_point, scale) = dynamic.of_row(first_row as usize + row);
             room.rows.factor[row].write(zero_point.wrapping_neg() as u32);
             room.rows.channel[row].write(scale.to_bits());
         }
         let totals = &dynamic.totals[channel as usize..][..width];
         copy_in_vectors(isa, Unaligned::slice(totals), &mut room.columns.factor);
         if epilogue.bias.is_empty() {
-            room.late_bias[..width.next_multiple_of(S::LANES)].fill(MaybeUninit::new((-0f32).to_bits()));
+            room.dynamic_bias[..width.next_multiple_of(S::LANES)].fill(MaybeUninit::new((-0f32).to_bits()));
         } else {
-            copy_in_vectors(isa, &epilogue.bias[..width], &mut room.late_bias);
+            copy_in_vectors(isa, &epilogue.bias[..width], &mut room.dynamic_bias);
         }
     });
     let has_bias = !epilogue.bias.is_empty() && dynamic.is_none();
-    let adds = [columns.has_offsets() || has_bias && in_rows, rows.has_offsets() || has_bias && !in_rows];
+    let has_addends = [columns.has_offsets() || has_bias && in_rows, rows.has_offsets() || has_bias && !in_rows];
     let (to, stride, is_dynamic) = (matrix.as_mut_ptr(), matrix.stride, dynamic.is_some());
-    Fused { terms, post_ops, to, stride, sizes, is_float, in_rows, adds, crossed: crossed || is_dynamic, is_dynamic }
+    Fused {
+        terms,
+        post_ops,
+        to,
+        stride,
+        sizes,
+        is_float,
+        in_rows,
+        has_addends,
+        has_factors: has_factors || is_dynamic,
+        is_dynamic,
+    }
 }
 
 #[inline(always)]
@@ -135,11 +147,11 @@ impl Fused<'_> {
         self.is_float
     }
 
-    /// Finishes and writes a tile's sums, which start at that corner.
+    /// Applies the epilogue to a micro-kernel's accumulators, and stores them. `corner` is their first row and column.
     ///
     /// # Safety
-    /// `is_float` is this one's. The block has the rows, and a column of each vector. The corner starts a vector, and those
-    /// of the ISA that worked out the terms are no shorter.
+    /// `is_float` equals [`Fused::is_float`]. The block has these rows, and at least one column of each vector. The
+    /// corner starts a vector, and the ISA that computed the terms has vectors at least as long.
     #[inline(always)]
     pub unsafe fn write<S: Isa, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -149,31 +161,32 @@ impl Fused<'_> {
     ) {
         const { assert!(size_of::<S::Vector>() == size_of::<<S::Base as Isa>::Vector>()) };
         let (isa, sums) = (isa.base(), (&raw const sums).cast());
-        // SAFETY: these are the same terms, and the base has the same vectors.
+        // SAFETY: the contract is the same, and the base ISA has the same vectors.
         unsafe {
             match is_float {
-                true => self.write_apart::<_, ROWS, VECTORS, true>(isa, sums, corner),
-                false => self.write_apart::<_, ROWS, VECTORS, false>(isa, sums, corner),
+                true => self.write_outlined::<_, ROWS, VECTORS, true>(isa, sums, corner),
+                false => self.write_outlined::<_, ROWS, VECTORS, false>(isa, sums, corner),
             }
         }
     }
 
-    /// All tiles of a shape share this. Passing their sums through the stack costs little beside compiling it for each.
+    /// All micro-kernels of one shape share this function. Passing the sums through the stack costs little, and saves
+    /// compiling a copy for each.
     ///
     /// # Safety
     /// As for `write`, and the sums are readable.
     #[inline(always)]
-    unsafe fn write_apart<S: Isa, const ROWS: usize, const VECTORS: usize, const FLOAT: bool>(
+    unsafe fn write_outlined<S: Isa, const ROWS: usize, const VECTORS: usize, const FLOAT: bool>(
         &self,
         isa: S,
         sums: *const [[S::Vector; VECTORS]; ROWS],
         corner: (usize, usize),
     ) {
-        // SAFETY: these are the same terms.
+        // SAFETY: the contract is the same.
         kernel!(isa, unsafe { self.write_inline::<S, ROWS, VECTORS>(isa, (sums.read(), FLOAT), corner) })
     }
 
-    /// For a tile so shallow that it would notice the call.
+    /// The same as `write`, for a micro-kernel whose K is so short that it would notice a call.
     ///
     /// # Safety
     /// As for `write`.
@@ -184,7 +197,7 @@ impl Fused<'_> {
         (mut sums, is_float): ([[S::Vector; VECTORS]; ROWS], bool),
         (top, left): (usize, usize),
     ) {
-        let (FusedTerms { rows, columns, late_bias }, none) = (self.terms, &Terms { channels: &[], old: &[] });
+        let (FusedTerms { rows, columns, dynamic_bias }, none) = (self.terms, &Terms { channels: &[], old: &[] });
         let count = (self.sizes[1] - left).min(VECTORS * S::LANES);
         macro_rules! each_sum {
             (|$row:ident, $vector:ident, $sum:ident| $value:expr) => {
@@ -196,12 +209,12 @@ impl Fused<'_> {
                 }
             };
         }
-        macro_rules! of_row {
+        macro_rules! row_term {
             ($array:expr, $row:ident) => {
                 isa.splat($array.get_unchecked(top + $row).assume_init())
             };
         }
-        macro_rules! of_column {
+        macro_rules! column_term {
             ($array:expr, $vector:ident) => {
                 isa.load($array.as_ptr().add(left + $vector * S::LANES))
             };
@@ -209,17 +222,17 @@ impl Fused<'_> {
         macro_rules! with_channel {
             ($operation:ident) => {
                 if self.in_rows {
-                    each_sum!(|row, _vector, sum| isa.$operation(sum, of_row!(rows.channel, row)));
+                    each_sum!(|row, _vector, sum| isa.$operation(sum, row_term!(rows.channel, row)));
                 } else {
-                    each_sum!(|_row, vector, sum| isa.$operation(sum, of_column!(columns.channel, vector)));
+                    each_sum!(|_row, vector, sum| isa.$operation(sum, column_term!(columns.channel, vector)));
                 }
             };
         }
-        // SAFETY: `fuse` filled, in whole vectors, the terms that the flags and the rule name, and checked the size of an
-        // element. No more than `count` of them are touched in each row.
+        // SAFETY: `fuse` checked the size of an element, and filled whole vectors of the terms that the flags and the
+        // chain use. No more than `count` outputs are touched in each row.
         unsafe {
             let (to, stride) = (self.to.add(top * self.stride), self.stride);
-            let word = |row: usize, vector: usize| to.add(row * stride + 4 * (left + vector * S::LANES));
+            let address = |row: usize, vector: usize| to.add(row * stride + 4 * (left + vector * S::LANES));
             let last_bytes = 4 * (count - (VECTORS - 1) * S::LANES);
             let (has_residual, activation) = match *self.post_ops {
                 PostOps::F32(Blend { beta, .. }, activation) => (beta != 0.0, activation),
@@ -230,15 +243,15 @@ impl Fused<'_> {
             if is_float {
                 with_channel!(add_f32);
             } else {
-                if self.adds[0] {
-                    each_sum!(|row, _vector, sum| isa.add_i32(sum, of_row!(rows.addend, row)));
+                if self.has_addends[0] {
+                    each_sum!(|row, _vector, sum| isa.add_i32(sum, row_term!(rows.addend, row)));
                 }
-                if self.adds[1] {
-                    each_sum!(|_row, vector, sum| isa.add_i32(sum, of_column!(columns.addend, vector)));
+                if self.has_addends[1] {
+                    each_sum!(|_row, vector, sum| isa.add_i32(sum, column_term!(columns.addend, vector)));
                 }
-                if self.crossed {
+                if self.has_factors {
                     each_sum!(|row, vector, sum| {
-                        isa.add_i32(sum, isa.mul_i32(of_row!(rows.factor, row), of_column!(columns.factor, vector)))
+                        isa.add_i32(sum, isa.mul_i32(row_term!(rows.factor, row), column_term!(columns.factor, vector)))
                     });
                 }
                 if let PostOps::Sum(Sum { low, .. }) = *self.post_ops {
@@ -249,14 +262,14 @@ impl Fused<'_> {
                 }
                 if self.is_dynamic {
                     each_sum!(|row, vector, sum| {
-                        isa.add_f32(isa.mul_f32(sum, of_row!(rows.channel, row)), of_column!(late_bias, vector))
+                        isa.add_f32(isa.mul_f32(sum, row_term!(rows.channel, row)), column_term!(dynamic_bias, vector))
                     });
                 }
             }
             if has_residual {
                 each_sum!(|row, vector, sum| {
                     let bytes = if vector + 1 < VECTORS { S::BYTES } else { last_bytes };
-                    isa.add_f32(sum, isa.load_up_to(word(row, vector), bytes))
+                    isa.add_f32(sum, isa.load_up_to(address(row, vector), bytes))
                 });
             }
             activation.apply(isa, sums.as_flattened_mut(), none);
@@ -273,7 +286,7 @@ impl Fused<'_> {
                     for row in 0..ROWS {
                         for vector in 0..VECTORS {
                             let bytes = if vector + 1 < VECTORS { S::BYTES } else { last_bytes };
-                            isa.store_up_to(word(row, vector), sums[row][vector], bytes);
+                            isa.store_up_to(address(row, vector), sums[row][vector], bytes);
                         }
                     }
                     return;

@@ -17,7 +17,7 @@ pub enum Fusion {
 }
 
 impl Output<'_> {
-    /// The quickest way to finish sums whose rows and columns need this zero-point compensation.
+    /// Chooses the quickest way to finish sums whose rows and columns need this zero-point compensation.
     #[inline(always)]
     pub fn fusion(&self, [rows, columns]: [&Compensation; 2]) -> Fusion {
         if self.takes_raw_sums() && !rows.has_offsets() && !columns.has_offsets() {

@@ -1,6 +1,6 @@
-//! The output stage. An engine hands over each strip of finished sums while it is in L1; this adds the zero-point
-//! terms and the bias, takes the sums through the rule's stages and writes the result. For the common rules a tile can
-//! instead finish its own registers, with a [`Fused`].
+//! The epilogue: zero-point compensation, bias, scale, residual, activation and rounding. A driver hands over each
+//! accumulator tile while it is in L1. In the common cases, a micro-kernel can instead apply the epilogue to its
+//! registers, through a [`Fused`].
 
 pub mod activations;
 mod apply;
@@ -10,10 +10,11 @@ mod kernels;
 mod steps;
 mod terms;
 
+pub use activations::Activation;
 pub use dynamic::Dynamic;
 pub use fused::{FUSED_SIZES, Fused};
 pub use kernels::{Fusion, Kernels};
-pub use steps::{Activation, AddResidual, Blend, PostOps, Quantize, Shift, Sum};
+pub use steps::{AddResidual, Blend, PostOps, Quantize, Shift, Sum};
 
 use super::pack::{Target, pack_panels};
 use crate::isa::{Float, Isa};
@@ -21,26 +22,27 @@ use crate::view::{Matrix, MatrixMut, Unaligned, blocks, part_if_any};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-/// The most rows in a strip. One for a column-major output may have twice as many.
+/// The most rows in an accumulator tile. A tile for a column-major output may have twice as many.
 pub const MOST_TILE_ROWS: usize = 64;
 
-/// Whether lines so many bytes apart share their sets of L1. Storing to them in pieces of 128 bytes takes up to eight
-/// times as long as in pieces of 512 (measured on Skylake).
+/// Whether lines with this stride in bytes fall in the same sets of L1. Storing 128 bytes to each of them in turn takes
+/// up to eight times as long as storing 512 (measured on Skylake).
 #[inline]
 pub fn lines_collide(stride: usize) -> bool {
     stride.is_multiple_of(4096)
 }
 
-/// What is known of the operand that runs along one dimension of a strip. Arrays start at the strip.
+/// Zero-point compensation for the operand along the rows, or along the columns, of an accumulator tile. The arrays
+/// start at the tile's corner.
 ///
-/// Tiles multiply integers without their offsets. With `K` the depth, the true sum for a row `r` and a column `c` is
-/// `sum + c.offset * r.sum + r.offset * c.sum + K * r.offset * c.offset`.
+/// Micro-kernels multiply integers without their offsets. The true sum for a row `r` and a column `c` is `sum +
+/// c.offset * r.sum + r.offset * c.sum + K * r.offset * c.offset`.
 #[derive(Clone, Copy, Default)]
 pub struct Compensation<'a> {
-    /// The operand's sums along the depth. May be empty if the other edge has no offsets.
+    /// The operand's sums along K. This may be empty if the other operand has no offsets.
     pub sums: &'a [i32],
     pub offset: i64,
-    /// Empty, or subtracted from `offset` for each index. Only the channels' edge has them.
+    /// Per-channel zero points, which are subtracted from `offset`. This is empty for the input, and if all are equal.
     pub zero_points: &'a [Unaligned<i32>],
 }
 
@@ -60,21 +62,21 @@ impl Compensation<'_> {
     }
 }
 
-/// Finished sums in the engine's own memory, as many as their output has. Rows are read in whole vectors, and may be
-/// overwritten.
+/// An accumulator tile, with the sizes of its block of the output. The epilogue reads its rows in whole vectors, and
+/// may overwrite them.
 pub struct Accumulators<'a> {
     pub sums: &'a mut [u32],
-    /// Sums from one row to the next.
+    /// The row stride, in sums.
     pub stride: usize,
     pub rows: Compensation<'a>,
     pub columns: Compensation<'a>,
     pub k: usize,
-    /// These are whole integer sums, bias included, that were already rounded to f32.
+    /// The sums already include the compensation and the bias. See [`Accumulators::complete`].
     pub is_complete: bool,
 }
 
 impl<'a> Accumulators<'a> {
-    /// Sums that need no correction.
+    /// Sums that need no zero-point compensation.
     #[inline(always)]
     pub fn plain(sums: &'a mut [u32], stride: usize) -> Self {
         Accumulators {
@@ -94,18 +96,18 @@ impl<'a> Accumulators<'a> {
     }
 }
 
-/// How the sums of a product become its outputs: a rule, and values for each output channel.
+/// How the sums of a product become its outputs: a chain of steps, and the per-channel terms.
 #[derive(Clone, Copy)]
 pub struct Epilogue<'a> {
     pub post_ops: &'a PostOps,
     /// The channels are the product's rows, and not its columns.
     pub in_rows: bool,
-    /// Empty, or i32 for integer sums and f32 for float ones.
+    /// The bias is i32 for integer sums and f32 for float ones. It is empty if there is none.
     pub bias: &'a [Unaligned<u32>],
-    /// Empty if every channel has `scale`.
+    /// This is empty if every channel has `scale`.
     pub scales: &'a [Unaligned<f32>],
     pub scale: f32,
-    /// For integer sums that a float rule finishes: what makes them real, and the first pixel and channel in its arrays.
+    /// For a dynamically quantized input: its scales, and the row of input and the channel at which this block starts.
     pub dynamic: Option<(&'a Dynamic<'a>, [u32; 2])>,
 }
 
@@ -146,7 +148,7 @@ impl Epilogue<'_> {
     }
 }
 
-/// Where a product, or a block of one, goes, and in what form.
+/// A block of the output, with its epilogue.
 pub struct Output<'a> {
     pub matrix: MatrixMut<'a>,
     pub epilogue: Epilogue<'a>,
@@ -164,7 +166,7 @@ impl Output<'_> {
         Output { matrix: self.matrix.transposed(), epilogue: self.epilogue.transposed() }
     }
 
-    /// Whether sums with no offsets are the result, so that a tile can store them here itself.
+    /// Whether sums without compensation are already the result, so that a micro-kernel can store them here.
     #[inline(always)]
     fn takes_raw_sums(&self) -> bool {
         self.matrix.row_major
@@ -184,12 +186,12 @@ fn write_transposed<S: Isa>(isa: S, tile: &Accumulators, output: &mut Output) {
     let (rows, columns) = (output.matrix.rows, output.matrix.columns);
     let mut output = output.block(0..rows, 0..columns).transposed();
     let sums = Matrix::words(&*tile.sums, [rows, columns.next_multiple_of(S::LANES)], tile.stride);
-    let corrected = tile.rows.has_offsets() || tile.columns.has_offsets();
-    // A square stores a little to each of many lines. Lines that collide are instead written one by one.
-    let by_squares = rows.is_multiple_of(S::LANES) && !lines_collide(output.matrix.stride);
-    if output.takes_raw_sums() && !corrected && by_squares && output.matrix.element.size() == 4 {
+    let is_compensated = tile.rows.has_offsets() || tile.columns.has_offsets();
+    // Transposing straight into the output stores a little to each of many lines, which is slow if they collide.
+    let stores_directly = rows.is_multiple_of(S::LANES) && !lines_collide(output.matrix.stride);
+    if output.takes_raw_sums() && !is_compensated && stores_directly && output.matrix.element.size() == 4 {
         let to = Target::matrix::<S>(output.matrix.as_mut_ptr(), output.matrix.stride);
-        // SAFETY: the output has a line for each column, and its `rows` words are whole vectors.
+        // SAFETY: the output has a line for each column, and each line is a whole number of vectors.
         return unsafe { pack_panels::<S, Float>(isa, &sums.block(0..rows, 0..columns).into(), 0, to) };
     }
     #[repr(align(64))]

@@ -1,5 +1,7 @@
-//! The stages that take a sum to an output element. A pair of stages is a stage, and a [`PostOps`] names a chain of them.
+//! The steps that turn a sum into an output element. Epilogue steps compose as tuples, and a [`PostOps`] names one
+//! chain.
 
+use super::Activation;
 use crate::isa::Isa;
 use crate::view::Element;
 
@@ -9,13 +11,13 @@ pub enum PostOps {
     Bf16(Blend),
     Sum(Sum),
     Shift(Shift),
-    /// Integer sums times their scale, as f32.
+    /// Integer sums are multiplied by their scale, and stored as f32.
     Scaled(AddResidual, Activation),
     Quantized(Activation, Quantize),
 }
 
 impl PostOps {
-    /// The same, but adding an f32 output's old elements before the activation.
+    /// Returns the same chain, but adding the old contents of an f32 output before the activation.
     pub fn with_residual(self) -> PostOps {
         match self {
             PostOps::F32(blend, activation) => PostOps::F32(Blend { beta: 1.0, ..blend }, activation),
@@ -24,7 +26,7 @@ impl PostOps {
         }
     }
 
-    /// Whether it adds to an f32 output's old elements.
+    /// Whether the chain adds the old contents of an f32 output.
     pub fn reads_output(&self) -> bool {
         matches!(*self, PostOps::F32(blend, _) if blend.reads_output())
             || matches!(self, PostOps::Scaled(AddResidual(true), _))
@@ -41,7 +43,7 @@ impl PostOps {
     }
 }
 
-/// Replaces each vector of an array by `value`, in which `index` is its position.
+/// Sets each vector of an array to `value`, which may use `index`.
 macro_rules! each {
     ($vectors:ident[$index:ident] = $value:expr) => {
         for $index in 0..$vectors.len() {
@@ -51,35 +53,36 @@ macro_rules! each {
 }
 pub(super) use each;
 
-/// What the first stage of a chain is given.
+/// What the first step of a chain takes.
 #[derive(PartialEq)]
 pub enum Sums {
     Integers,
-    /// Integers, rounded to f32. The value for each channel is its scale.
+    /// Integer sums that have been converted to f32. The per-channel term is the scale.
     Rounded,
-    /// The value for each channel is its bias.
+    /// Float sums. The per-channel term is the bias.
     Floats,
 }
 
-/// What a stage may use beside the sums: the value for each one's channel, and the output's old element.
+/// What a step may read beside the sums: the term of each sum's channel, and the old contents of the output.
 pub struct Terms<'a, S: Isa> {
     pub channels: &'a [S::Vector],
     pub old: &'a [S::Vector],
 }
 
-/// A stage takes several vectors at a time, so that its tests are shared among them.
+/// One step of the epilogue. It takes several vectors at a time, so that they share its branches.
 pub trait Step: Copy {
     const SUMS: Sums = Sums::Integers;
-    /// Of the last stage: bytes in an output element. Results of one byte are saturated to u8, and those of two truncated.
+    /// The bytes in an output element, if this is the last step. One-byte results are saturated to u8. Two-byte results
+    /// are already packed in the first half of each vector.
     const SIZE: usize = 4;
 
-    /// Whether it needs the output's old elements.
+    /// Whether the step reads the old contents of the output.
     #[inline(always)]
     fn reads_output(&self) -> bool {
         false
     }
 
-    /// Of the last stage: bits to flip in each 8-bit result.
+    /// The bits to flip in each 8-bit result, if this is the last step.
     #[inline(always)]
     fn flip(&self) -> u32 {
         0
@@ -109,7 +112,7 @@ impl<A: Step, B: Step> Step for (A, B) {
     }
 }
 
-/// `alpha * sum + bias + beta * old`. With a `beta` of zero the output is not read.
+/// Computes `alpha * sum + bias + beta * old`. If `beta` is zero, the output is not read.
 #[derive(Clone, Copy)]
 pub struct Blend {
     pub alpha: f32,
@@ -137,7 +140,7 @@ impl Step for Blend {
     }
 }
 
-/// `scale * sum`.
+/// Computes `scale * sum`.
 #[derive(Clone, Copy)]
 pub struct Scale;
 
@@ -150,7 +153,7 @@ impl Step for Scale {
     }
 }
 
-/// `sum + old`, if it says so.
+/// Adds the old contents of the output, if its flag is set.
 #[derive(Clone, Copy)]
 pub struct AddResidual(pub bool);
 
@@ -168,48 +171,7 @@ impl Step for AddResidual {
     }
 }
 
-/// Applied to the real value of each output, before any rounding to 8 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Activation {
-    /// The value as it is.
-    #[default]
-    None,
-    /// At least 0.
-    Relu,
-    /// From 0 to 6. Like those below, it is not for i32 outputs, which have no scale.
-    Relu6,
-    /// `x * (1 + erf(x / sqrt(2))) / 2`.
-    Gelu,
-    /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
-    GeluTanh,
-    /// `x / (1 + exp(-x))`.
-    Silu,
-    /// `x * clamp(x + 3, 0, 6) / 6`.
-    HardSwish,
-}
-
-impl Activation {
-    /// Whether it is a clamp, and so its own stage. That stage passes the others by, and `activations` applies them.
-    #[inline(always)]
-    pub(crate) fn is_clamp(self) -> bool {
-        matches!(self, Activation::None | Activation::Relu | Activation::Relu6)
-    }
-}
-
-impl Step for Activation {
-    #[inline(always)]
-    fn apply<S: Isa>(&self, isa: S, sums: &mut [S::Vector], _: &Terms<S>) {
-        let high = match self {
-            Activation::Relu => f32::INFINITY,
-            Activation::Relu6 => 6.0,
-            _ => return,
-        };
-        each!(sums[i] = isa.clamp_f32(sums[i], isa.zero(), isa.splat_f32(high)));
-    }
-}
-
-/// Keeps the upper half of each f32.
+/// Truncates each f32 to bf16.
 #[derive(Clone, Copy)]
 pub struct ToBf16;
 
@@ -222,7 +184,7 @@ impl Step for ToBf16 {
     }
 }
 
-/// Keeps the lower half of each i32.
+/// Narrows each i32, which is already in range, to i16.
 #[derive(Clone, Copy)]
 pub struct ToI16;
 
@@ -235,7 +197,7 @@ impl Step for ToI16 {
     }
 }
 
-/// The wrapping i32 sum, no lower than `low`.
+/// Gives the i32 sum modulo 2^32. It either adds the old output or clamps at `low`.
 #[derive(Clone, Copy)]
 pub struct Sum {
     pub accumulate: bool,
@@ -262,20 +224,20 @@ impl Step for Sum {
     }
 }
 
-/// gemmlowp's u8: `(sum + offset) * multiplier`, wrapping, then a rounding shift.
+/// gemmlowp's requantization to u8: `(sum + offset) * multiplier` modulo 2^32, and then a rounding shift.
 #[derive(Clone, Copy)]
 pub struct Shift {
     multiplier: i32,
-    /// The product of the offset, and the rounding term if that may wrap.
+    /// The offset times the multiplier. It includes the rounding term if that is allowed to wrap.
     addend: i32,
     right: u32,
-    step: ShiftStep,
+    kind: ShiftKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum ShiftStep {
+enum ShiftKind {
     None,
-    /// Adds the last bit shifted out: rounding that cannot wrap.
+    /// Rounds by adding the last bit that was shifted out, which cannot wrap.
     AddLastBit,
     /// Multiplies without wrapping, for a negative shift.
     Multiply(i32),
@@ -284,23 +246,23 @@ enum ShiftStep {
 impl Shift {
     /// `rounding_wraps` tells whether the addition of half a step is modulo 2^32.
     pub fn new(offset: i32, multiplier: i32, shift: i32, rounding_wraps: bool) -> Shift {
-        let unshifted = Shift { multiplier, addend: offset.wrapping_mul(multiplier), right: 0, step: ShiftStep::None };
+        let unshifted = Shift { multiplier, addend: offset.wrapping_mul(multiplier), right: 0, kind: ShiftKind::None };
         match shift {
             32.. => Shift { multiplier: 0, addend: 0, ..unshifted },
             1.. if rounding_wraps => {
                 Shift { addend: unshifted.addend.wrapping_add(1 << (shift - 1)), right: shift as u32, ..unshifted }
             }
-            1.. => Shift { right: shift as u32, step: ShiftStep::AddLastBit, ..unshifted },
+            1.. => Shift { right: shift as u32, kind: ShiftKind::AddLastBit, ..unshifted },
             0 => unshifted,
             // Eight bits saturate any positive value.
-            _ => Shift { step: ShiftStep::Multiply(1 << shift.unsigned_abs().min(8)), ..unshifted },
+            _ => Shift { kind: ShiftKind::Multiply(1 << shift.unsigned_abs().min(8)), ..unshifted },
         }
     }
 
-    /// `(sum * multiplier + addend) << left`, modulo 2^32. A negative `left` shifts right.
+    /// Computes `(sum * multiplier + addend) << left` modulo 2^32. A negative `left` shifts right.
     pub fn wrapping(multiplier: i32, addend: i32, left: i32) -> Shift {
         let [multiplier, addend] = [multiplier, addend].map(|term| term.unbounded_shl(left.max(0) as u32));
-        Shift { multiplier, addend, right: left.clamp(-31, 0).unsigned_abs(), step: ShiftStep::None }
+        Shift { multiplier, addend, right: left.clamp(-31, 0).unsigned_abs(), kind: ShiftKind::None }
     }
 }
 
@@ -313,13 +275,13 @@ impl Step for Shift {
             sums[i] =
                 isa.add_i32(isa.mul_i32(sums[i], isa.splat(self.multiplier as u32)), isa.splat(self.addend as u32))
         );
-        match self.step {
-            ShiftStep::None => each!(sums[i] = isa.shift_right_i32(sums[i], self.right)),
-            ShiftStep::AddLastBit => {
+        match self.kind {
+            ShiftKind::None => each!(sums[i] = isa.shift_right_i32(sums[i], self.right)),
+            ShiftKind::AddLastBit => {
                 each!(sums[i] = isa.shift_right_i32(sums[i], self.right - 1));
                 each!(sums[i] = isa.add_i32(isa.shift_right_i32(sums[i], 1), isa.and(sums[i], isa.splat(1))));
             }
-            ShiftStep::Multiply(factor) => {
+            ShiftKind::Multiply(factor) => {
                 each!(sums[i] = isa.min_i32(isa.max_i32(sums[i], isa.zero()), isa.splat(255)));
                 each!(sums[i] = isa.mul_i32(sums[i], isa.splat(factor as u32)));
             }
@@ -327,34 +289,37 @@ impl Step for Shift {
     }
 }
 
-/// `round(value * (1 / output_scale)) + zero_point`, as u8 or i8. Every step is rounded to f32, none fused.
+/// Computes `round(value * (1 / output_scale)) + zero_point` for u8, i8 or i16. Each operation is rounded to f32, and
+/// none is fused.
 #[derive(Clone, Copy)]
 pub struct Quantize {
     inverse_scale: f32,
-    /// Ties go away from zero, after the zero point is added. Otherwise they go to even, before.
+    /// If set, the zero point is added first and ties round away from zero. Otherwise ties round to even first.
     away: bool,
     zero_point: f32,
-    /// What stands for NaN in the value that is rounded, and its bounds. None if saturating the result is enough.
+    /// The replacement for NaN, and the lower and upper bounds, before rounding. None if saturating the result is
+    /// enough.
     limits: Option<[f32; 3]>,
     nan_possible: bool,
-    /// Added after rounding. i8 results are lifted by 128 to share the saturation of u8, and flipped back.
-    lift: i32,
-    signed: bool,
+    /// This is added after rounding. An i8 result gets 128 more so that it can saturate as u8, and is flipped back
+    /// later.
+    offset: i32,
+    is_i8: bool,
 }
 
 impl Quantize {
-    /// No value is larger in size than `largest`, which is NaN if one may be.
+    /// `largest` bounds the magnitude of the values. It is NaN if a value may be NaN.
     pub fn new(output: Element, output_scale: f32, zero_point: i32, away: bool, largest: f32) -> Self {
-        /// Every ISA rounds this much without overflow.
+        /// Every ISA can round values up to this magnitude.
         const ROUNDABLE: f32 = (1 << 21) as f32;
         let inverse_scale = 1.0 / output_scale;
         let after = if away { 0 } else { zero_point };
-        let ([least, greatest], signed) = (output.range(), output == Element::I8);
+        let ([least, greatest], is_i8) = (output.range(), output == Element::I8);
         let saturation_is_enough = output.size() == 1 && largest * inverse_scale.abs() < ROUNDABLE;
         let limits = (!saturation_is_enough).then_some([0, least, greatest].map(|limit| (limit - after) as f32));
         let nan_possible = !(largest * inverse_scale).is_finite();
-        let lift = after + if signed { 128 } else { 0 };
-        Quantize { inverse_scale, away, zero_point: zero_point as f32, limits, nan_possible, lift, signed }
+        let offset = after + if is_i8 { 128 } else { 0 };
+        Quantize { inverse_scale, away, zero_point: zero_point as f32, limits, nan_possible, offset, is_i8 }
     }
 }
 
@@ -363,7 +328,7 @@ impl Step for Quantize {
 
     #[inline(always)]
     fn flip(&self) -> u32 {
-        if self.signed { 0x8080_8080 } else { 0 }
+        if self.is_i8 { 0x8080_8080 } else { 0 }
     }
 
     #[inline(always)]
@@ -379,12 +344,12 @@ impl Step for Quantize {
             each!(sums[i] = isa.clamp_f32(sums[i], isa.splat_f32(low), isa.splat_f32(high)));
         }
         if self.away {
-            // With the float just below a half, only true ties reach the next whole number.
+            // Adding the float just below one half moves only true ties to the next integer.
             let (sign, half) = (isa.splat_f32(-0.0), isa.splat_f32(0.5f32.next_down()));
             each!(sums[i] = isa.truncate_to_i32(isa.add_f32(sums[i], isa.xor(isa.and(sums[i], sign), half))));
         } else {
             each!(sums[i] = isa.round_to_i32(sums[i]));
         }
-        each!(sums[i] = isa.add_i32(sums[i], isa.splat(self.lift as u32)));
+        each!(sums[i] = isa.add_i32(sums[i], isa.splat(self.offset as u32)));
     }
 }

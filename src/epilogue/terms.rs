@@ -1,19 +1,19 @@
-//! The zero-point terms, biases and scales of a strip, worked out for each of its rows and columns.
+//! The zero-point compensation, bias and scale of an accumulator tile, computed once for each row and each column.
 
 use super::steps::{Step, Sums};
 use super::{Compensation, Epilogue};
 use crate::isa::Isa;
 use std::mem::MaybeUninit;
 
-/// The most columns whose terms are worked out at a time.
+/// The most columns whose terms are computed at a time.
 pub const TERM_COLUMNS: usize = 256;
 
-/// What one edge contributes, for each of its indices. Only the arrays that the strip needs are filled.
+/// The terms of each row, or of each column. Only the arrays that the tile needs are filled.
 #[repr(C, align(64))]
 pub struct AxisTerms<const COUNT: usize> {
-    /// Added to the sum.
+    /// This is added to the sum.
     pub addend: [MaybeUninit<u32>; COUNT],
-    /// If there are zero points for each channel, the product of the two edges' factors is added too.
+    /// With per-channel zero points, the row's factor times the column's factor is added too.
     pub factor: [MaybeUninit<u32>; COUNT],
     /// The scale, or the float bias.
     pub channel: [MaybeUninit<u32>; COUNT],
@@ -26,8 +26,8 @@ impl<const COUNT: usize> AxisTerms<COUNT> {
         channel: [MaybeUninit::uninit(); _],
     };
 
-    /// Fills the first `count` terms. `channels` are given if they run along `compensation`. The product of the two edges' offsets
-    /// counts once, so only one of them takes it.
+    /// Fills the first `count` terms of one axis. `channels` is given if the channels run along that axis. The product
+    /// of both offsets must be counted once, so only one axis `takes_product`.
     #[inline(always)]
     pub fn fill<S: Isa, R: Step>(
         &mut self,
@@ -40,7 +40,7 @@ impl<const COUNT: usize> AxisTerms<COUNT> {
         assert!(count <= COUNT);
         let offset_sum = isa.splat(compensation.offset.wrapping_mul(k as i64) as u32);
         let bias = channels.filter(|_| !is_complete).map_or(&[][..], |channels| channels.bias);
-        /// Sets each vector of an array to `value`, in which `load!` reads that vector of another array.
+        /// Sets each vector of an array to `value`, in which `load!` reads the matching vector of another array.
         macro_rules! fill {
             ($array:ident = |$load:ident| $value:expr) => {
                 for first in (0..count).step_by(S::LANES) {
@@ -49,14 +49,15 @@ impl<const COUNT: usize> AxisTerms<COUNT> {
                             isa.load_up_to($from[..count].as_ptr().add(first), 4 * (count - first))
                         };
                     }
-                    // SAFETY: the sources are cut to `count` words, and `COUNT` is no fewer and a whole number of vectors.
+                    // SAFETY: the sources are cut to `count` elements, and `COUNT` is a whole number of vectors that
+                    // holds them.
                     unsafe { isa.store(self.$array.as_mut_ptr().add(first), $value) };
                 }
             };
         }
         if R::SUMS == Sums::Floats {
             if channels.is_some() {
-                // Adding -0 changes nothing, not even the sign of a zero, so raw sums may skip this stage.
+                // Adding -0 changes nothing, not even the sign of a zero, so storing raw sums gives the same bits.
                 fill!(channel = |load| if bias.is_empty() { isa.splat_f32(-0.0) } else { load!(bias) });
             }
             return;

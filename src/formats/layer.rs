@@ -1,4 +1,4 @@
-//! A layer's quantization and output stage, as the caller describes them and as a prepared operator keeps them.
+//! A layer's types, quantization and epilogue, as the caller describes them and as a prepared operator keeps them.
 
 use super::source::PerChannel;
 use crate::buffer::Buffer;
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::view::{Element, Layout, Unaligned, part_if_any};
 use std::ops::Range;
 
-/// The narrow formats take weights up to this far from their zero point.
+/// The formats with i32 accumulators take weights up to this far from their zero point.
 const MOST_WEIGHT_REACH: u64 = 512;
 
 /// The greatest distance of an integer of this type from the zero point.
@@ -16,10 +16,10 @@ fn reach(element: Element, zero_point: i32) -> u64 {
     least.max(greatest).into()
 }
 
-/// How sums become outputs.
+/// The settings from which the epilogue is made.
 #[derive(Clone, Copy)]
 pub struct Conversion<'a> {
-    /// Empty, or an i32 or f32 for each channel.
+    /// An i32 or an f32 for each channel. It is empty if there is no bias.
     pub bias: &'a [Unaligned<u32>],
     pub scales: PerChannel<'a, f32>,
     pub activation: Activation,
@@ -27,7 +27,7 @@ pub struct Conversion<'a> {
     pub output_scale: f32,
     pub output_zero_point: i32,
     pub round_away: bool,
-    /// The input is integers whose scales and zero points come with each run, and the bias is floats.
+    /// The input's scales and zero points come with each run, and the bias is f32.
     pub is_dynamic: bool,
 }
 
@@ -54,7 +54,7 @@ pub struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// No channel has more than `most_terms` weights that are not zero.
+    /// `most_terms` bounds the non-zero weights of any one channel.
     pub fn new(
         (input, input_zero_point): (Element, i32),
         (layout, weight_zero_points): (&Layout, PerChannel<'a, i32>),
@@ -88,7 +88,7 @@ impl<'a> Layer<'a> {
             Element::I32 => PostOps::Sum(Sum::PLAIN),
             Element::F32 => PostOps::Scaled(AddResidual(false), activation),
             _ => {
-                // Without their signs, floats are ordered as their bits are, with NaN last.
+                // Non-negative floats are ordered like their bits, with NaN last.
                 let largest = f32::from_bits(scales.all().map(|scale| scale.abs().to_bits()).fold(0, u32::max))
                     * largest_total as f32;
                 PostOps::Quantized(
@@ -104,7 +104,7 @@ impl<'a> Layer<'a> {
         };
     }
 
-    /// For outputs whose columns are the channels.
+    /// The epilogue of an output whose columns are the channels.
     #[inline(always)]
     pub fn epilogue(&self) -> Epilogue<'_> {
         let Layer { ref post_ops, bias, scales, .. } = *self;
@@ -136,19 +136,19 @@ impl<'a> Layer<'a> {
         }
     }
 
-    /// Some of the channels, whose weights are padded with zeros to this depth.
+    /// The layer of some of the channels, whose weights have been padded with zeros to this K.
     pub fn part(&self, channels: Range<usize>, k: usize) -> Self {
         let (bias, scales) = (part_if_any(self.bias, channels.clone()), self.scales.part(channels.clone()));
         let weight_zero_points = self.weight_zero_points.part(channels.clone());
         Layer { channels: channels.len(), k, bias, scales, weight_zero_points, ..*self }
     }
 
-    /// With no arrays.
+    /// The layer without its per-channel arrays.
     pub fn bare(&self) -> Layer<'static> {
         self.with_arrays([&[]; 3])
     }
 
-    /// The same layer on other arrays: the bias, the scales and the weights' zero points.
+    /// The same layer with other arrays for the bias, the scales and the weights' zero points.
     #[inline(always)]
     fn with_arrays<'b>(&self, [bias, scales, zero_points]: [&'b [u32]; 3]) -> Layer<'b> {
         let scales = PerChannel { values: Unaligned::slice(scales), ..self.scales };
@@ -157,9 +157,9 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// A layer with its own copies of the arrays that have a value for each channel.
+/// A layer that owns copies of its per-channel arrays.
 pub struct OwnedLayer {
-    /// With no arrays.
+    /// The layer without its per-channel arrays.
     pub bare: Layer<'static>,
     arrays: [Buffer<u32>; 3],
 }
@@ -172,7 +172,7 @@ impl OwnedLayer {
         Ok(OwnedLayer { bare: layer.bare(), arrays })
     }
 
-    /// With `has_residual`, the run adds to what its f32 output holds.
+    /// Lends the layer. With `has_residual`, its epilogue adds the old contents of the f32 output.
     #[inline(always)]
     pub fn get(&self, has_residual: bool) -> Layer<'_> {
         let layer = self.bare.with_arrays([&self.arrays[0], &self.arrays[1], &self.arrays[2]]);

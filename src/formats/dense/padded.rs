@@ -1,7 +1,8 @@
-//! A channels-last image as the dense tile's left operand, without gathering its patches.
+//! Lets the dense micro-kernel read channels-last images as its left operand, without im2col.
 //!
-//! The pixels that some patches read are copied once, as words and with their padding written out. The batch's padded images
-//! follow each other as one run of *places*. A patch is then a run of words for each kernel row, the same distance apart.
+//! The pixels that a block of patches reads are packed once, with their padding. A *position* numbers the pixels of the
+//! padded images through the whole batch. A patch is then one run of KR groups for each kernel row, and the runs are
+//! evenly spaced.
 
 use super::kernels::{MicroKernels, Runs};
 use crate::isa::{Arithmetic, Isa, Packing, in_register, kernel};
@@ -13,11 +14,11 @@ use std::ops::Range;
 
 /// The most bytes in a copy.
 const MOST_BYTES: usize = 512 << 10;
-/// Fewer pixels at a time would not repay reading the weights.
+/// With fewer pixels in a copy, the weights would be read too often.
 const FEWEST_PIXELS: usize = 128;
 
 impl Shape {
-    /// Whether bytes in images of an ordinary size would be read from a [`Padded`].
+    /// Whether 8-bit images of an ordinary size would be read from a [`Padded`].
     pub fn suits_padded_copy(&self) -> bool {
         let (Shape { kernel, stride, .. }, channels) = (*self, self.in_channels / self.groups);
         let has_runs = (self.dilation[1] == 1 || kernel[1] == 1) && (kernel[1] * channels).is_multiple_of(4);
@@ -32,39 +33,40 @@ impl Sizes {
         [self.height, self.width].map(|axis| axis.span(axis.output))
     }
 
-    /// How many output pixels a [`Padded`] may serve, unless gathering them is better.
+    /// The most output pixels that one [`Padded`] may serve. None if im2col is better.
     #[inline]
     pub fn most_padded_pixels(&self, packing: Packing) -> Option<usize> {
         let (Sizes { height, width, group_channels, .. }, [rows, columns]) = (*self, self.padded());
-        let (places, pixels, place_bytes) =
+        let (positions, pixels, pixel_bytes) =
             (rows.checked_mul(columns)?, self.output_pixels(), 4 * group_channels / packing.kr());
         let has_runs =
             (width.dilation == 1 || width.kernel == 1) && (width.kernel * group_channels).is_multiple_of(packing.kr());
-        (has_runs && place_bytes >= 4 && places <= self.taps().saturating_mul(pixels) / 3 * 2).then_some(())?;
-        let room = MOST_BYTES / place_bytes;
-        if places.saturating_mul(self.batch) <= room {
+        (has_runs && pixel_bytes >= 4 && positions <= self.taps().saturating_mul(pixels) / 3 * 2).then_some(())?;
+        let room = MOST_BYTES / pixel_bytes;
+        if positions.saturating_mul(self.batch) <= room {
             return Some(usize::MAX);
         }
-        // Pixels advance through the places evenly, but for a few rows at the ends of a run of them.
+        // Output pixels advance evenly through the positions, except for a few rows at each end of the block.
         let (outer, step) = if rows == 1 { (width, 1) } else { (height, columns) };
         let uneven = outer.span(1).max(outer.stride).checked_mul(step)?.checked_mul(4)?;
-        Some(room.checked_sub(uneven)? / places.div_ceil(pixels)).filter(|&most| most >= FEWEST_PIXELS)
+        Some(room.checked_sub(uneven)? / positions.div_ceil(pixels)).filter(|&most| most >= FEWEST_PIXELS)
     }
 }
 
 pub struct Padded<'a> {
     bytes: &'a [u8],
-    /// Each pixel's first place, counted from the copy's.
+    /// The position at which each output pixel's patch starts, counted from the start of the copy.
     starts: &'a [u32],
-    place_bytes: usize,
+    pixel_bytes: usize,
     kernel_rows: usize,
-    run_words: usize,
-    /// The places from one of a patch's runs to the next.
+    run_groups: usize,
+    /// The positions from one run of a patch to the next.
     run_step: usize,
 }
 
 impl<'a> Padded<'a> {
-    /// For up to `most_padded_pixels` of the group that starts at `first_channel`. It adds `shift` to integers.
+    /// Packs the input of up to `most_padded_pixels` outputs, for the group that starts at `first_channel`. It adds
+    /// `shift` to integers.
     pub fn new(
         dense: &MicroKernels,
         (geometry, first_channel): (&Geometry, usize),
@@ -83,34 +85,35 @@ impl<'a> Padded<'a> {
             let rows_down = if y + 1 == height.output { height.span(1) } else { height.stride };
             (x, y, row_start) = (0, if y + 1 == height.output { 0 } else { y + 1 }, row_start + rows_down * columns);
         }
-        let (run_step, place_bytes) = (height.dilation * columns, 4 * group_channels / dense.packing.kr());
+        let (run_step, pixel_bytes) = (height.dilation * columns, 4 * group_channels / dense.packing.kr());
         let count = starts[pixels.len() - 1] as usize + (height.kernel - 1) * run_step + width.kernel;
-        let room = scratch.take(count * place_bytes);
+        let room = scratch.take(count * pixel_bytes);
         (dense.copy_padded)(geometry, first_channel, first..first + count, shift, room);
-        let (bytes, run_words) = (&room[..count * place_bytes], width.kernel * place_bytes / 4);
-        Padded { bytes, starts, place_bytes, kernel_rows: height.kernel, run_words, run_step }
+        let (bytes, run_groups) = (&room[..count * pixel_bytes], width.kernel * pixel_bytes / 4);
+        Padded { bytes, starts, pixel_bytes, kernel_rows: height.kernel, run_groups, run_step }
     }
 
-    /// Some words of some patches.
+    /// Returns a range of KR groups of some patches.
     #[inline(always)]
-    pub fn block(&self, pixels: Range<usize>, words: Range<usize>) -> Runs<'a> {
-        let Padded { place_bytes, run_words, .. } = *self;
-        assert!(words.end <= self.kernel_rows * run_words);
-        let (run, skipped) = if words.start == 0 { (0, 0) } else { (words.start / run_words, words.start % run_words) };
-        let (run_bytes, starts) = (self.run_step * place_bytes, &self.starts[pixels]);
+    pub fn block(&self, pixels: Range<usize>, k_groups: Range<usize>) -> Runs<'a> {
+        let Padded { pixel_bytes, run_groups, .. } = *self;
+        assert!(k_groups.end <= self.kernel_rows * run_groups);
+        let (run, skipped) =
+            if k_groups.start == 0 { (0, 0) } else { (k_groups.start / run_groups, k_groups.start % run_groups) };
+        let (run_bytes, starts) = (self.run_step * pixel_bytes, &self.starts[pixels]);
         let data = self.bytes[run * run_bytes + 4 * skipped..].as_ptr();
-        // SAFETY: the starts rise, and the bytes go on to the end of the last one's last run.
-        unsafe { Runs::new(data, (starts, place_bytes), words.len(), [run_words - skipped, run_words], run_bytes) }
+        // SAFETY: the starts rise, and the bytes reach the end of the last patch's last run.
+        unsafe { Runs::new(data, (starts, pixel_bytes), k_groups.len(), [run_groups - skipped, run_groups], run_bytes) }
     }
 
-    /// Sets the sum of each patch's integers.
+    /// Computes the sum of each patch, for zero-point compensation.
     pub fn sum_patches(&self, dense: &MicroKernels, sums: &mut [i32], mut scratch: Scratch) {
-        let (run_bytes, place_bytes) = (4 * self.run_words, self.place_bytes);
-        let places = (self.bytes.len() - run_bytes) / place_bytes + 1;
-        let of_runs = scratch.take::<i32>(places);
+        let (run_bytes, pixel_bytes) = (4 * self.run_groups, self.pixel_bytes);
+        let positions = (self.bytes.len() - run_bytes) / pixel_bytes + 1;
+        let of_runs = scratch.take::<i32>(positions);
         of_runs.fill(0);
         (dense.sum_rows)(
-            &Matrix::new(self.bytes, Layout::new(Element::U8, true, [places, run_bytes], place_bytes)),
+            &Matrix::new(self.bytes, Layout::new(Element::U8, true, [positions, run_bytes], pixel_bytes)),
             of_runs,
         );
         for (sum, &start) in sums.iter_mut().zip(self.starts) {
@@ -121,11 +124,11 @@ impl<'a> Padded<'a> {
     }
 }
 
-/// Writes some places of a group as words of `A`. The room has a cache line to spare.
+/// Packs a range of positions of one group for the arithmetic `A`. The room has a cache line to spare.
 pub fn copy<S: Isa, A: Arithmetic>(
     isa: S,
     (geometry, first_channel): (&Geometry, usize),
-    places: Range<usize>,
+    positions: Range<usize>,
     shift: i32,
     room: &mut [u8],
 ) {
@@ -133,40 +136,40 @@ pub fn copy<S: Isa, A: Arithmetic>(
     assert!(
         group_channels <= channels && first_channel <= channels - group_channels && geometry.strides().channel == 1
     );
-    assert!(places.end <= batch.saturating_mul(rows).saturating_mul(columns));
-    assert!(places.len().saturating_mul(4 * group_channels / A::KR) <= room.len().saturating_sub(CACHE_LINE));
+    assert!(positions.end <= batch.saturating_mul(rows).saturating_mul(columns));
+    assert!(positions.len().saturating_mul(4 * group_channels / A::KR) <= room.len().saturating_sub(CACHE_LINE));
     let to = room.as_mut_ptr();
-    // SAFETY: the group, the places and the room were just checked, and `T` is the element.
+    // SAFETY: the group, the positions and the room were just checked, and `T` is the type of the elements.
     with_element!(A, element, |T| kernel!(isa, unsafe {
-        copy_as::<S, A, T>(isa, (geometry, first_channel), places, shift, to)
+        copy_as::<S, A, T>(isa, (geometry, first_channel), positions, shift, to)
     }))
 }
 
 /// # Safety
-/// The tensor has that group and those places, and holds `T`. `to` has room for them and a vector.
+/// The tensor has that group and those positions, and holds `T`. `to` has room for them and one more vector.
 #[inline(always)]
 unsafe fn copy_as<S: Isa, A: Arithmetic, T: ElementType>(
     isa: S,
     (geometry, first_channel): (&Geometry, usize),
-    places: Range<usize>,
+    positions: Range<usize>,
     shift: i32,
     mut to: *mut u8,
 ) {
     let (Sizes { height, width, group_channels, .. }, [rows, columns]) = (**geometry, geometry.padded());
     let (reader, span, strides) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN, *geometry.strides());
-    let (padding, place_bytes) = (reader.convert(isa.splat(geometry.padding)), 4 * group_channels / A::KR);
-    let (line, mut column, mut left) = (places.start / columns, places.start % columns, places.len());
+    let (padding, pixel_bytes) = (reader.convert(isa.splat(geometry.padding)), 4 * group_channels / A::KR);
+    let (line, mut column, mut left) = (positions.start / columns, positions.start % columns, positions.len());
     let (mut image, mut row) = (line / rows, line % rows);
-    // SAFETY: stores are whole vectors in rising order, and each starts within the places. Reads stay in the group's
-    // channels of pixels that are inside, unless the tensor holds the whole vector.
+    // SAFETY: whole vectors are stored in rising order, and each starts within the positions. Only the group's channels
+    // of real pixels are read, unless the tensor `holds` the whole vector.
     unsafe {
         let pad = |to: *mut u8, count: usize| {
-            // Hiding the address keeps this short loop from becoming a call.
-            (0..count * place_bytes).step_by(S::BYTES).for_each(
+            // Hiding the address keeps the compiler from turning this short loop into a call.
+            (0..count * pixel_bytes).step_by(S::BYTES).for_each(
                 #[inline(always)]
                 |at| isa.store(in_register(to.add(at)).cast_mut(), padding),
             );
-            to.add(count * place_bytes)
+            to.add(count * pixel_bytes)
         };
         while left > 0 {
             let (end, y) = (columns.min(column + left), row as isize - height.before);

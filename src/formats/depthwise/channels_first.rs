@@ -1,5 +1,5 @@
-//! Depthwise convolution of a channels-first image, one channel and one block of its output at a time. Each goes into
-//! the phases, through the stencil, and with a few others through the output stage.
+//! Depthwise convolution with the channels first. For each block of the output, one channel at a time is packed into
+//! [`Phases`] and multiplied. A few channels then go through the epilogue together.
 
 use super::driver::Depthwise;
 use super::{Phases, TILE_SUMS, Taps, most_phase_rows};
@@ -13,13 +13,13 @@ use std::ops::Range;
 
 /// The most output columns in a block.
 const BLOCK_COLUMNS: usize = 512;
-/// The most rows of input, for each row of the kernel, that one row of outputs may span and may advance by. Beyond these,
-/// copying the rows that no tap reads costs more than the dense format does.
+/// For each kernel row, one output row may span and advance by at most so many input rows. Beyond that, copying the
+/// rows that no tap reads costs more than using the dense format.
 const SPAN_PER_TAP: usize = 16;
 const STRIDE_PER_TAP: usize = 4;
 
-/// Whether the phases of one output row fit, however many taps share a word. They hold all the input between the taps too,
-/// so a kernel that skips nearly all of it does better on the dense engine.
+/// Whether the phases of one output row fit the scratch, for any KR. They also hold the input between the taps, so a
+/// kernel that skips nearly all of its input is left to the dense format.
 pub fn fits(shape: &Shape) -> bool {
     let Shape { kernel, stride, dilation, .. } = *shape;
     let is_compact = (kernel[1] - 1) * dilation[1] <= (BLOCK_COLUMNS * stride[1]).max(SPAN_PER_TAP * kernel[1])
@@ -38,18 +38,18 @@ impl Depthwise<'_> {
             for columns in blocks(0..width, block_columns) {
                 let mut scratch = scratch.rest();
                 let mut phases =
-                    Phases::new(kernels, geometry, taps.form, [&shifted(&rows, top), &columns], &mut scratch);
+                    Phases::new(kernels, geometry, taps.grouping, [&shifted(&rows, top), &columns], &mut scratch);
                 let pixels =
                     Compensation { offset: (-self.input_zero_point - phases.shift).into(), ..Compensation::default() };
                 let stride = kernels.packing.padded(rows.len() * columns.len() + kernels.packing.lanes());
                 let together = ((TILE_SUMS / stride).min(MOST_TILE_ROWS) / multiplier).max(1);
                 let sums = scratch.take::<u32>(together * multiplier * stride);
-                for some in blocks(0..inputs.len(), together) {
-                    let planes = shifted(&some, part.item * geometry.channels + inputs.start);
-                    phases.convolve(planes, (taps, some.start), multiplier, sums, stride);
-                    let channels = some.start * multiplier..some.end * multiplier;
+                for subset in blocks(0..inputs.len(), together) {
+                    let planes = shifted(&subset, part.item * geometry.channels + inputs.start);
+                    phases.convolve(planes, (taps, subset.start), multiplier, sums, stride);
+                    let channels = subset.start * multiplier..subset.end * multiplier;
                     let compensation = Compensation { sums: &taps.sums[channels.clone()], ..Compensation::default() };
-                    // Whole rows are one run of the output.
+                    // Whole rows adjoin in the output, so they are written together.
                     for run in blocks(rows.clone(), if columns.len() == width { rows.len() } else { 1 }) {
                         let plain = Accumulators::plain(&mut sums[(run.start - rows.start) * columns.len()..], stride);
                         let mut tile =

@@ -1,7 +1,8 @@
-//! Depthwise convolution of a channels-last image. Its rows go into the ring, and a few pixels at a time through the
-//! stencil and the output stage. Few channels fill the lanes by *folding*: neighbouring pixels count as one wider pixel.
+//! Depthwise convolution with the channels last. Input rows are packed into a [`Ring`], and a few pixels at a time go
+//! through the micro-kernel and the epilogue. If there are too few channels to fill the lanes, neighbouring pixels are
+//! *folded* into one wider pixel.
 
-use super::driver::{Depthwise, PART_WORDS};
+use super::driver::{Depthwise, PART_GROUPS};
 use super::{Fold, Ring, TILE_SUMS, Taps, Target};
 use crate::epilogue::{Accumulators, Compensation, Epilogue, Fusion, MOST_TILE_ROWS, Output};
 use crate::isa::MAX_LANES;
@@ -10,10 +11,10 @@ use crate::tasks::Part;
 use crate::view::{Number, blocks, even_block_size, shifted};
 use std::ops::Range;
 
-/// The 32-bit elements of a block that stay in L1, and the fewest columns that repay its margins.
-const RING_WORDS: usize = 6 << 10;
+/// The KR groups of input that stay in L1, and the fewest columns that are worth packing with their margins.
+const RING_GROUPS: usize = 6 << 10;
 const FEWEST_RING_COLUMNS: usize = 8;
-/// The epilogue takes narrow pixels in rows of up to so many channels.
+/// The epilogue joins pixels with few channels into rows of up to this many columns.
 const FOLDED_COLUMNS: usize = 128;
 
 impl Depthwise<'_> {
@@ -27,8 +28,8 @@ impl Depthwise<'_> {
         let count = taps.count_in_use(multiplier, channels);
         let taps = &if fold.pixels > 1 { taps.repeated(multiplier, fold, &mut scratch) } else { *taps };
 
-        // The output stage takes more pixels as one row, which its terms must then cover.
-        let row_pixels = if adjoins && !fuses && fold.words == channels {
+        // The epilogue may take several pixels as one row. Its per-channel terms are then repeated for each.
+        let row_pixels = if adjoins && !fuses && fold.pixel_lanes == channels {
             (FOLDED_COLUMNS / (fold.pixels * channels)).max(1)
         } else {
             1
@@ -37,20 +38,20 @@ impl Depthwise<'_> {
         let totals = repeated(&taps.sums[..outputs], row_pixels, &mut scratch);
         let (bias, scales) =
             (repeated(epilogue.bias, row_pixels, &mut scratch), repeated(epilogue.scales, row_pixels, &mut scratch));
-        let stride = row_pixels * fold.words * multiplier;
+        let stride = row_pixels * fold.pixel_lanes * multiplier;
         let together =
             if fuses { MOST_TILE_ROWS } else { row_pixels * ((TILE_SUMS / stride).clamp(8, MOST_TILE_ROWS) / 4 * 4) };
-        let plane = (together + fold.pixels) * fold.words + MAX_LANES;
+        let plane = (together + fold.pixels) * fold.pixel_lanes + MAX_LANES;
         let [sums, merged] = [(); 2].map(|_| scratch.take::<u32>(multiplier * plane));
 
-        let line_words = geometry.height.kernel * fold.words;
-        let cached = (RING_WORDS / line_words).max(FEWEST_RING_COLUMNS + geometry.width.kernel);
-        let most = cached.min(2 * PART_WORDS / (taps.plain * fold.words)).max(1);
+        let column_groups = geometry.height.kernel * fold.pixel_lanes;
+        let cached = (RING_GROUPS / column_groups).max(FEWEST_RING_COLUMNS + geometry.width.kernel);
+        let most = cached.min(2 * PART_GROUPS / (taps.main_groups * fold.pixel_lanes)).max(1);
         for columns in blocks(0..width, even_block_size(width, most, fold.pixels)) {
             let (mut scratch, place) = (scratch.rest(), (part.item, inputs.clone(), columns.clone()));
-            let mut ring = Ring::new(kernels, geometry, (taps.form, fold), place, &mut scratch);
+            let mut ring = Ring::new(kernels, geometry, (taps.grouping, fold), place, &mut scratch);
             let rows = Compensation { offset: (-self.input_zero_point - ring.shift).into(), ..Compensation::default() };
-            // Whole rows are one run of the output.
+            // Whole rows adjoin in the output, so they are written together.
             let runs = blocks(0..matrix.rows, if columns.len() == width { matrix.rows } else { width });
             let runs = runs.map(|run| run.start + columns.start..run.end - width + columns.end);
             for pixels in runs.flat_map(|run| blocks(run, together)) {
@@ -66,20 +67,22 @@ impl Depthwise<'_> {
                     continue;
                 }
                 for_each_row(first, pixels.len(), width, |place, done| {
-                    ring.convolve(place, kernel, Target::Sums(&mut sums[done * fold.words..], plane))
+                    ring.convolve(place, kernel, Target::Sums(&mut sums[done * fold.pixel_lanes..], plane))
                 });
-                for (multiple, from) in sums.chunks(plane).take(if multiplier > 1 { multiplier } else { 0 }).enumerate()
+                for (output_index, from) in
+                    sums.chunks(plane).take(if multiplier > 1 { multiplier } else { 0 }).enumerate()
                 {
-                    let from = &from[..pixels.len() * fold.words];
-                    merged.chunks_exact_mut(multiplier).zip(from).for_each(|(to, sum)| to[multiple] = *sum);
+                    let from = &from[..pixels.len() * fold.pixel_lanes];
+                    merged.chunks_exact_mut(multiplier).zip(from).for_each(|(to, sum)| to[output_index] = *sum);
                 }
                 let (sums, whole) =
                     (if multiplier > 1 { &mut *merged } else { &mut *sums }, pixels.len() / row_pixels * row_pixels);
-                for (some, row_pixels) in [(0..whole, row_pixels), (whole..pixels.len(), pixels.len() - whole)] {
-                    if !some.is_empty() {
-                        let plain = Accumulators::plain(&mut sums[some.start * fold.words * multiplier..], stride);
+                for (subset, row_pixels) in [(0..whole, row_pixels), (whole..pixels.len(), pixels.len() - whole)] {
+                    if !subset.is_empty() {
+                        let plain =
+                            Accumulators::plain(&mut sums[subset.start * fold.pixel_lanes * multiplier..], stride);
                         let matrix =
-                            matrix.reborrow().block(shifted(&some, pixels.start), 0..outputs).folded(row_pixels);
+                            matrix.reborrow().block(shifted(&subset, pixels.start), 0..outputs).folded(row_pixels);
                         let mut output = Output { matrix, epilogue: Epilogue { bias, scales, ..epilogue } };
                         (kernels.epilogue.write)(
                             &mut Accumulators { rows, columns: compensations[1], k: geometry.taps(), ..plain },
@@ -91,21 +94,22 @@ impl Depthwise<'_> {
         }
     }
 
-    /// Pixels are folded if that saves vectors, which takes outputs that `adjoin`.
+    /// Folds pixels if that saves vectors. It is possible only if the output pixels `adjoin`.
     fn fold(&self, taps: &Taps, channels: usize, adjoin: bool) -> Fold {
         let (packing, width) = (self.kernels.packing, self.geometry.width.output);
         let pixels = packing.lanes() >> channels.trailing_zeros().min(packing.lanes().ilog2());
         let saves = width.next_multiple_of(pixels) * channels * 9 < width * packing.padded(channels) * 8;
-        let fits = pixels * channels * taps.count() * self.multiplier <= PART_WORDS / 2;
+        let fits = pixels * channels * taps.count() * self.multiplier <= PART_GROUPS / 2;
         if adjoin && saves && fits {
-            Fold { pixels, words: channels }
+            Fold { pixels, pixel_lanes: channels }
         } else {
-            Fold { pixels: 1, words: packing.padded(channels) }
+            Fold { pixels: 1, pixel_lanes: packing.padded(channels) }
         }
     }
 }
 
-/// Cuts `count` pixels from `first` on at the ends of rows. It gives each piece's row and columns, and the pixels before it.
+/// Cuts `count` pixels, starting at `first`, at the ends of rows. `visit` gets the row and columns of each piece, and
+/// the number of pixels before it.
 #[inline(always)]
 fn for_each_row(first: usize, count: usize, width: usize, mut visit: impl FnMut((usize, Range<usize>), usize)) {
     let (mut row, mut column, mut done) = (first / width, first % width, 0);

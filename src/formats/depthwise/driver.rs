@@ -10,11 +10,11 @@ use crate::pack::im2col::{Geometry, Shape};
 use crate::tasks::{Axis, Outputs, Path};
 use std::ops::Range;
 
-/// Beyond these, the dense engine does better or the scratch would not do.
-const MOST_TAPS: usize = PART_WORDS / MAX_LANES;
+/// Beyond these limits, the dense format is faster or the scratch is too small.
+const MOST_TAPS: usize = PART_GROUPS / MAX_LANES;
 const MOST_MULTIPLIER: usize = 8;
-/// The most words of a part's weights.
-pub(super) const PART_WORDS: usize = 1 << 17;
+/// The most KR groups in the weights of one task.
+pub(super) const PART_GROUPS: usize = 1 << 17;
 
 pub fn applies(shape: &Shape, out_channels: usize) -> bool {
     shape.in_channels == shape.groups
@@ -23,7 +23,7 @@ pub fn applies(shape: &Shape, out_channels: usize) -> bool {
         && (shape.channels_last || channels_first::fits(shape))
 }
 
-/// Gives the weights of some input channels, in the stencil's form.
+/// Gives the packed weights of some input channels.
 pub trait TapSource: Sync {
     fn taps<'s>(&'s self, inputs: Range<usize>, scratch: &mut Scratch<'s>) -> Taps<'s>;
 }
@@ -34,11 +34,11 @@ pub struct Depthwise<'a> {
     pub shape: &'a Shape,
     pub geometry: &'a Geometry<'a>,
     pub input_zero_point: i32,
-    /// Output channels for each input channel.
+    /// The number of output channels for each input channel.
     pub multiplier: usize,
 }
 
-/// The products are one for each image, with all of its channels.
+/// Runs one product for each image, with all of its channels.
 pub fn convolve(
     kernels: &Kernels,
     threads: &Threads,
@@ -52,17 +52,17 @@ pub fn convolve(
 }
 
 impl Depthwise<'_> {
-    /// Each output is an image's pixels by its channels, and is not empty.
+    /// Each output has a row for each pixel of an image and a column for each channel, and is not empty.
     fn share(&self, threads: &Threads, weights: &dyn TapSource, outputs: Outputs) -> Result<Path> {
         let (Depthwise { geometry, multiplier, .. }, channels_last) = (*self, self.shape.channels_last);
         let all = geometry.batch * geometry.output_pixels() * geometry.channels * multiplier;
         let cycles = (all / self.kernels.packing.lanes()) as f32 * (0.75 * geometry.taps() as f32 + 5.0);
-        // Threads that share rows of channels-last output would share its cache lines.
+        // Threads that split the channels of a channels-last output would share cache lines, so that is discouraged.
         let (overhead, unit) =
             if channels_last { (4 * MAX_LANES * multiplier, MAX_LANES * multiplier) } else { (0, multiplier) };
         let pixels = Axis { most: geometry.output_pixels(), unit: geometry.width.output, overhead };
-        // A larger kernel has more rows and weights to keep in L1, and so fewer channels.
-        let most = if channels_last && geometry.taps() > 16 { 64 } else { 256 }.min(PART_WORDS / geometry.taps());
+        // A larger kernel has more rows and weights to keep in L1, so a task takes fewer channels.
+        let most = if channels_last && geometry.taps() > 16 { 64 } else { 256 }.min(PART_GROUPS / geometry.taps());
         let most = (most / multiplier / MAX_LANES).max(1) * MAX_LANES * multiplier;
         outputs.share(
             threads,

@@ -1,10 +1,10 @@
-//! Depthwise weights as the stencil's words, `[multiple][word][input channel]`.
+//! Packs depthwise weights as `[output of an input channel][KR group][input channel]`.
 //!
-//! A word is an f32, or holds integer weights less their zero point. Neighbours in a kernel row
-//! share a word. A weight may be too large for a byte, so words of bytes are followed by as many again for the excess.
+//! Integer weights are stored less their zero point, which may leave the range of i8. So with a KR of 4, the main
+//! groups are followed by as many again that hold the excess.
 
 use super::driver::{TapSource, applies, convolve};
-use super::{Form, Kernels, Taps, most_taps_in_word};
+use super::{Grouping, Kernels, Taps, most_taps_in_group};
 use crate::buffer::{Buffer, try_box};
 use crate::error::Result;
 use crate::formats::layer::Layer;
@@ -17,27 +17,33 @@ use crate::tasks::Path;
 use crate::view::blocks;
 use std::ops::Range;
 
-/// Weights that each part of a run converts for itself.
+/// The caller's weights, which each task packs for itself.
 pub struct Unprepared<'a> {
     weights: &'a RawWeights<'a>,
     width: usize,
     multiplier: usize,
-    /// With no arrays.
+    /// The layout of the packed weights, without their arrays.
     taps: Taps<'static>,
 }
 
 impl<'a> Unprepared<'a> {
-    /// No integer of the weights' type is further than `reach` from its zero point.
+    /// `reach` is the greatest distance of an integer weight from its zero point.
     pub fn new(kernels: &Kernels, weights: &'a RawWeights, reach: u64, shape: &Shape) -> Self {
-        let ([height, width], most) = (shape.kernel, most_taps_in_word(shape).min(shape.kernel[1]));
-        let plain = |taps: usize| height * width.div_ceil(taps);
+        let ([height, width], most) = (shape.kernel, most_taps_in_group(shape).min(shape.kernel[1]));
+        let main_groups = |taps: usize| height * width.div_ceil(taps);
         let takes_bytes = kernels.packing.kr() == 4 && most > 2 && reach <= 2 * i8::MAX as u64;
-        let (slots, taps) = match () {
+        let (kr, taps) = match () {
             _ if weights.layout.element.is_float() => (1, 1),
             _ if takes_bytes => (4, most.min(4)),
             _ => (2, most.min(2)),
         };
-        let taps = Taps { form: Form { slots, taps }, plain: plain(taps), words: &[], stride: 0, sums: &[] };
+        let taps = Taps {
+            grouping: Grouping { kr, taps },
+            main_groups: main_groups(taps),
+            k_groups: &[],
+            stride: 0,
+            sums: &[],
+        };
         Unprepared { weights, width, multiplier: weights.layout.rows / shape.in_channels, taps }
     }
 
@@ -50,15 +56,16 @@ impl<'a> Unprepared<'a> {
         Ok(PackedTaps { taps: Taps { stride, ..self.taps }, multiplier: self.multiplier, data, sums })
     }
 
-    /// The words and the sums start as zeros.
-    fn fill(&self, inputs: Range<usize>, stride: usize, words: &mut [u32], sums: &mut [i32]) {
-        let (Taps { form, plain, .. }, multiplier, count) = (self.taps, self.multiplier, inputs.len());
-        let (bits, kernel) = (32 / form.slots, blocks(0..self.weights.layout.columns, self.width));
-        for (word, taps) in kernel.flat_map(|row| blocks(row, form.taps)).enumerate() {
+    /// The groups and the sums must start as zeros.
+    fn fill(&self, inputs: Range<usize>, stride: usize, k_groups: &mut [u32], sums: &mut [i32]) {
+        let (Taps { grouping, main_groups, .. }, multiplier, count) = (self.taps, self.multiplier, inputs.len());
+        let (bits, kernel) = (32 / grouping.kr, blocks(0..self.weights.layout.columns, self.width));
+        for (k_group, taps) in kernel.flat_map(|row| blocks(row, grouping.taps)).enumerate() {
             for (slot, tap) in taps.enumerate() {
-                for multiple in 0..multiplier {
-                    let (own, later) = words[(multiple * self.taps.count() + word) * stride..].split_at_mut(count);
-                    let (first, sums) = ([inputs.start * multiplier + multiple, tap], &mut sums[multiple..]);
+                for output_index in 0..multiplier {
+                    let (own, later) =
+                        k_groups[(output_index * self.taps.count() + k_group) * stride..].split_at_mut(count);
+                    let (first, sums) = ([inputs.start * multiplier + output_index, tap], &mut sums[output_index..]);
                     self.weights.walk(
                         first,
                         [multiplier, 0],
@@ -67,8 +74,9 @@ impl<'a> Unprepared<'a> {
                         |index, weight| {
                             let mut weight = weight as i32;
                             sums[index * multiplier] = sums[index * multiplier].wrapping_add(weight);
-                            if i8::try_from(weight).is_err() && form.slots == 4 {
-                                later[plain * stride - count + index] |= u32::from((weight / 2) as u8) << (8 * slot);
+                            if i8::try_from(weight).is_err() && grouping.kr == 4 {
+                                later[main_groups * stride - count + index] |=
+                                    u32::from((weight / 2) as u8) << (8 * slot);
                                 weight -= weight / 2;
                             }
                             own[index] |= (weight as u32 & u32::MAX >> (32 - bits)) << (bits * slot);
@@ -83,18 +91,18 @@ impl<'a> Unprepared<'a> {
 impl TapSource for Unprepared<'_> {
     fn taps<'s>(&'s self, inputs: Range<usize>, scratch: &mut Scratch<'s>) -> Taps<'s> {
         let stride = inputs.len().next_multiple_of(MAX_LANES);
-        let (words, sums) =
+        let (k_groups, sums) =
             (scratch.take(self.multiplier * self.taps.count() * stride), scratch.take(self.multiplier * stride));
-        words.fill(0);
+        k_groups.fill(0);
         sums.fill(0);
-        self.fill(inputs, stride, words, sums);
-        Taps { words, stride, sums, ..self.taps }
+        self.fill(inputs, stride, k_groups, sums);
+        Taps { k_groups, stride, sums, ..self.taps }
     }
 }
 
-/// The words of all channels, made once.
+/// The weights of all channels, packed once.
 struct PackedTaps {
-    /// With no arrays.
+    /// The layout of the packed weights, without their arrays.
     taps: Taps<'static>,
     multiplier: usize,
     data: Buffer<u32>,
@@ -109,7 +117,7 @@ impl PackedTaps {
 
 impl TapSource for PackedTaps {
     fn taps<'s>(&'s self, inputs: Range<usize>, _: &mut Scratch<'s>) -> Taps<'s> {
-        Taps { words: &self.data[inputs.start..], sums: &self.sums[inputs.start * self.multiplier..], ..self.taps }
+        Taps { k_groups: &self.data[inputs.start..], sums: &self.sums[inputs.start * self.multiplier..], ..self.taps }
     }
 }
 
@@ -121,12 +129,12 @@ struct DepthwiseWeights {
     as_row: Option<(Shape, PackedTaps)>,
 }
 
-/// The kernel as a row, if it is a column that this format would take so.
+/// Returns the transposed shape, if the kernel is one column and this format can run it as a row.
 pub fn as_row(shape: &Shape, channels: usize) -> Option<Shape> {
     (shape.kernel[0] > 1 && shape.kernel[1] == 1).then(|| shape.transposed()).filter(|row| applies(row, channels))
 }
 
-/// The shape is one to which the format `applies`.
+/// The format must be one that `applies` to the shape.
 pub fn pack(kernels: &'static Kernels, request: &Request, shape: Shape) -> Result<Box<dyn PackedWeights>> {
     let Request { layer, weights, .. } = *request;
     let pack_as = |shape| {

@@ -1,22 +1,22 @@
-//! One channel's input to a block of outputs, padded, with a word for each output column, as the stencil reads it.
+//! Packs one channel's input for a block of outputs, with its padding and with a KR group for each output column.
 //!
-//! A word holds the input under a few neighbouring taps of a kernel row. Words of the kernel row that lie whole strides
-//! apart read the same *phase*, each from its own offset. With `first` the block's first column of input:
+//! A KR group holds the input under a few neighbouring taps of a kernel row. Groups that lie a whole number of strides
+//! apart read the same *phase*, each at its own offset. If `first` is the block's first column of input:
 //!
 //! ```text
 //! phase[p][row][j][slot] = input[row][first + j * stride + (p * taps + slot) * dilation]
 //! ```
 
 use super::stencil::Stencil;
-use super::{Form, Kernels, Taps};
+use super::{Grouping, Kernels, Taps};
 use crate::isa::{Isa, MAX_LANES, kernel};
 use crate::os::Scratch;
 use crate::pack::im2col::{Geometry, Segment, Shape, Sizes};
 use std::ops::Range;
 
-/// The most words in all phases of a block.
-const MOST_WORDS: usize = 1 << 17;
-/// The longest stride at which the bytes for four lanes, in the first slot, are within 128 bits.
+/// The most KR groups in all phases of a block.
+const MOST_GROUPS: usize = 1 << 17;
+/// Up to this stride, the first taps of four lanes lie within 128 bits, so a byte shuffle can gather them.
 const MOST_PICKED_STRIDE: usize = 4;
 
 /// The most output rows in a block of this many columns.
@@ -24,12 +24,12 @@ pub fn most_phase_rows(shape: &Shape, columns: usize) -> usize {
     let Shape { kernel, stride, dilation, .. } = *shape;
     let pitch = (columns + (kernel[1] - 1) * dilation[1] / stride[1]).next_multiple_of(MAX_LANES);
     // Each phase has two rows of masks.
-    let rows = (MOST_WORDS / pitch / stride[1].min(kernel[1])).saturating_sub(2);
+    let rows = (MOST_GROUPS / pitch / stride[1].min(kernel[1])).saturating_sub(2);
     rows.checked_sub((kernel[0] - 1) * dilation[0] + 1).map_or(0, |spare| spare / stride[0] + 1)
 }
 
-/// The most taps of a kernel row that may share a word of bytes, so that a shuffle can gather it.
-pub fn most_taps_in_word(shape: &Shape) -> usize {
+/// The most taps that a KR group of bytes may hold, if one shuffle is to gather it.
+pub fn most_taps_in_group(shape: &Shape) -> usize {
     if shape.channels_last || shape.stride[1] > MOST_PICKED_STRIDE {
         usize::MAX
     } else {
@@ -40,11 +40,11 @@ pub fn most_taps_in_word(shape: &Shape) -> usize {
 pub struct Phases<'a> {
     kernels: &'a Kernels,
     geometry: &'a Geometry<'a>,
-    form: Form,
-    /// What is added to each integer, to give it the signedness that the arithmetic takes.
+    grouping: Grouping,
+    /// This is added to each integer, to give it the signedness that the dot product takes.
     pub shift: i32,
     data: *mut u32,
-    /// Words in a row, rows in a phase, and phases.
+    /// The KR groups in a row, the rows in a phase, and the number of phases.
     pitch: usize,
     extent: usize,
     count: usize,
@@ -53,49 +53,50 @@ pub struct Phases<'a> {
     first_row: usize,
     /// The block's first column of input. It is negative if that is padding.
     left: isize,
-    /// For each vector of a row of each phase: the bits that are input, and then the bits to flip. That makes padding of
-    /// the rest, and applies the shift.
+    /// Two masks for each vector of a row of each phase. The first keeps the bits that are input. The second is XORed
+    /// in, which writes the padding and applies the shift.
     masks: &'a [u32],
     /// The controls of [`Isa::pick_bytes`].
     picks: [[u32; MAX_LANES]; 2],
-    /// The address of the first output's input, for each word of the kernel and again for its excess.
+    /// The address of the first output's input, for each main KR group and then for each excess one.
     inputs: &'a [*const u8],
     outputs: [usize; 2],
 }
 
 impl<'a> Phases<'a> {
-    /// Phases that hold only padding, for a block of at most `most_phase_rows`.
+    /// Makes phases that hold only padding so far. The block has at most `most_phase_rows` rows.
     pub fn new(
         kernels: &'a Kernels,
         geometry: &'a Geometry,
-        form: Form,
+        grouping: Grouping,
         [rows, columns]: [&Range<usize>; 2],
         scratch: &mut Scratch<'a>,
     ) -> Self {
-        let (Sizes { element, height, width, .. }, taps, lanes) = (**geometry, form.taps, kernels.packing.lanes());
+        let (Sizes { element, height, width, .. }, taps, lanes) = (**geometry, grouping.taps, kernels.packing.lanes());
         assert!(
-            (form.slots == 1) == element.is_float() && taps <= form.slots && !rows.is_empty() && !columns.is_empty()
+            (grouping.kr == 1) == element.is_float() && taps <= grouping.kr && !rows.is_empty() && !columns.is_empty()
         );
-        let (step, words) = (taps * width.dilation, width.kernel.div_ceil(taps));
+        let (step, k_groups) = (taps * width.dilation, width.kernel.div_ceil(taps));
         let (count, extra) = width.phases(taps);
         let pitch = kernels.packing.padded(columns.len() + extra);
         let (top, left) = (height.source(rows.start, 0), width.source(columns.start, 0));
         let extent = height.span(rows.len());
         let inside = [0, height.input as isize].map(|edge| (edge - top).clamp(0, extent as isize) as usize);
 
-        let shift = kernels.shift(form, element);
-        let slot = |slot: usize, bits: u32| (bits & u32::MAX >> (32 - 8 * element.size())) << (32 / form.slots * slot);
-        let (padding, flip) = (form.in_every_slot(geometry.padding ^ shift as u32), form.in_every_slot(shift as u32));
+        let shift = kernels.shift(grouping, element);
+        let slot = |slot: usize, bits: u32| (bits & u32::MAX >> (32 - 8 * element.size())) << (32 / grouping.kr * slot);
+        let (padding, flip) =
+            (grouping.in_every_slot(geometry.padding ^ shift as u32), grouping.in_every_slot(shift as u32));
         let (data, masks) = (scratch.take(extent.saturating_mul(count * pitch)), scratch.take(2 * count * pitch));
         for phase in 0..count {
             let phase_data: &mut [u32] = &mut data[phase * extent * pitch..][..extent * pitch];
             phase_data[..inside[0] * pitch].fill(padding);
             phase_data[inside[1] * pitch..].fill(padding);
-            for word in 0..pitch {
-                let first = left + (word * width.stride + phase * step) as isize;
+            for k_group in 0..pitch {
+                let first = left + (k_group * width.stride + phase * step) as isize;
                 let is_input = |index: &usize| ((first + (index * width.dilation) as isize) as usize) < width.input;
-                let kept = (0..taps).filter(is_input).fold(0, |word, index| word | slot(index, u32::MAX));
-                let at = 2 * (phase * pitch + word) - (word & (lanes - 1));
+                let kept = (0..taps).filter(is_input).fold(0, |k_group, index| k_group | slot(index, u32::MAX));
+                let at = 2 * (phase * pitch + k_group) - (k_group & (lanes - 1));
                 (masks[at], masks[at + lanes]) = (kept, (flip & kept) | (padding & !kept));
             }
         }
@@ -104,23 +105,26 @@ impl<'a> Phases<'a> {
             let byte = |index: usize| slot(index, (lane % 4 * width.stride + index * width.dilation) as u32);
             (picks[0][lane], picks[1][lane]) = ((lane / 4 * width.stride + lane % 4) as u32, (0..taps).map(byte).sum());
         }
-        let (plain, data) = (height.kernel * words, data.as_mut_ptr());
+        let (main_groups, data) = (height.kernel * k_groups, data.as_mut_ptr());
         // SAFETY: an address takes the room of a `usize`, and any bits are one.
-        let inputs =
-            unsafe { std::slice::from_raw_parts_mut(scratch.take::<usize>(2 * plain).as_mut_ptr().cast(), 2 * plain) };
-        for word in 0..words {
-            let first = data.wrapping_add(word % count * extent * pitch + word / count * count * step / width.stride);
+        let inputs = unsafe {
+            std::slice::from_raw_parts_mut(scratch.take::<usize>(2 * main_groups).as_mut_ptr().cast(), 2 * main_groups)
+        };
+        for k_group in 0..k_groups {
+            let first =
+                data.wrapping_add(k_group % count * extent * pitch + k_group / count * count * step / width.stride);
             for row in 0..height.kernel {
-                inputs[row * words + word] = first.wrapping_add(row * height.dilation * pitch).cast_const().cast();
+                inputs[row * k_groups + k_group] =
+                    first.wrapping_add(row * height.dilation * pitch).cast_const().cast();
             }
         }
-        inputs.copy_within(..plain, plain);
+        inputs.copy_within(..main_groups, main_groups);
         let first_row = (top.max(0) as usize).wrapping_mul(geometry.strides().row);
         let outputs = [rows.len(), columns.len()];
         Phases {
             kernels,
             geometry,
-            form,
+            grouping,
             shift,
             data,
             pitch,
@@ -136,8 +140,9 @@ impl<'a> Phases<'a> {
         }
     }
 
-    /// Convolves some planes of one image, counted over the batch, with the words of as many input channels from `first` on. Each
-    /// output channel's sums are `stride` after the last's. Their rows adjoin, with a vector to spare after all.
+    /// Convolves some planes of one image, numbered through the whole batch. Their weights start at the input channel
+    /// `first`. Each output channel's sums start `stride` after the last one's. Their rows adjoin, and a spare vector
+    /// follows them.
     pub fn convolve(
         &mut self,
         planes: Range<usize>,
@@ -161,17 +166,18 @@ impl<'a> Phases<'a> {
             fused: None,
             sums_stride: 4 * columns,
         };
-        let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.form.slots / 2]);
+        let (fill, multiply) = (self.kernels.fill_phases, self.kernels.one_channel[self.grouping.kr / 2]);
         let start = self.geometry.plane_start(planes.start);
         for input in 0..planes.len() {
             fill(self, start.wrapping_add(input * self.geometry.strides().channel));
-            for multiple in 0..multiplier {
+            for output_index in 0..multiplier {
                 // SAFETY: `new` sized the phases for these outputs and inputs, and scratch has a vector to spare after
                 // them. The weights and the sums were checked for every channel.
                 unsafe {
-                    (stencil.weights, stencil.taps) = (weights.add(multiple * count * taps.stride + input), count);
+                    (stencil.weights, stencil.taps) = (weights.add(output_index * count * taps.stride + input), count);
                     // Most channels have no excess.
-                    while stencil.taps > taps.plain && *stencil.weights.add((stencil.taps - 1) * taps.stride) == 0 {
+                    while stencil.taps > taps.main_groups && *stencil.weights.add((stencil.taps - 1) * taps.stride) == 0
+                    {
                         stencil.taps -= 1;
                     }
                     multiply(&stencil);
@@ -181,24 +187,25 @@ impl<'a> Phases<'a> {
         }
     }
 
-    /// The plane starts at that element of the tensor.
-    pub(super) fn fill_on<S: Isa>(&mut self, isa: S, plane: usize) {
+    /// Packs the plane that starts at this element of the tensor.
+    pub(super) fn fill<S: Isa>(&mut self, isa: S, plane: usize) {
         kernel!(
             isa,
-            match (self.form.slots, self.geometry.width.stride) {
-                (1, 1) => self.fill_by::<S, 4, 1>(isa, plane),
-                (1, 2) => self.fill_by::<S, 4, 2>(isa, plane),
-                (1, _) => self.fill_by::<S, 4, 0>(isa, plane),
-                (_, ..=MOST_PICKED_STRIDE) => self.fill_by::<S, 1, 1>(isa, plane),
-                _ => self.fill_by::<S, 1, 0>(isa, plane),
+            match (self.grouping.kr, self.geometry.width.stride) {
+                (1, 1) => self.fill_as::<S, 4, 1>(isa, plane),
+                (1, 2) => self.fill_as::<S, 4, 2>(isa, plane),
+                (1, _) => self.fill_as::<S, 4, 0>(isa, plane),
+                (_, ..=MOST_PICKED_STRIDE) => self.fill_as::<S, 1, 1>(isa, plane),
+                _ => self.fill_as::<S, 1, 0>(isa, plane),
             }
         )
     }
 
-    /// Makes each vector of words from `LOADS` vectors of elements of `SIZE` bytes, or if that is 0, from single elements.
+    /// Makes each vector of KR groups from `LOADS` vectors of `SIZE`-byte elements. If `LOADS` is 0, it uses scalar
+    /// loads.
     #[inline(always)]
-    fn fill_by<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
-        let Phases { pitch, extent, inside, form, geometry: &geometry, .. } = *self;
+    fn fill_as<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
+        let Phases { pitch, extent, inside, grouping, geometry: &geometry, .. } = *self;
         assert!(self.kernels.packing.lanes() == S::LANES);
         let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
         if inside[0] == inside[1] {
@@ -212,15 +219,15 @@ impl<'a> Phases<'a> {
             let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
             for phase in 0..self.count {
                 for vector in 0..pitch / S::LANES {
-                    let column = vector * S::LANES * width.stride + phase * form.taps * width.dilation;
+                    let column = vector * S::LANES * width.stride + phase * grouping.taps * width.dilation;
                     let (offset, mut row) = (column.wrapping_add_signed(self.left).wrapping_mul(SIZE), first_row);
                     let mut to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
                     let (kept, flipped) = (isa.load(masks), isa.load(masks.add(S::LANES)));
                     for _ in inside[0]..inside[1] {
                         let segment = if rows_adjoin { first_segment } else { geometry.segment_at(row) };
                         let from = row.wrapping_add(offset);
-                        let words = match LOADS {
-                            0 => isa.load(gather_singly(self.geometry, segment, form, from, S::LANES).as_ptr()),
+                        let k_groups = match LOADS {
+                            0 => isa.load(gather_scalar(self.geometry, segment, grouping, from, S::LANES).as_ptr()),
                             1 if SIZE == 4 => segment.load(isa, from),
                             1 => isa.pick_bytes(segment.load(isa, from), picks[0], picks[1]),
                             _ => {
@@ -228,7 +235,7 @@ impl<'a> Phases<'a> {
                                 isa.even_elements::<4>(segment.load(isa, from), next)
                             }
                         };
-                        isa.store(to, isa.xor(isa.and(words, kept), flipped));
+                        isa.store(to, isa.xor(isa.and(k_groups, kept), flipped));
                         (row, to) = (row.wrapping_add(row_bytes), to.wrapping_add(pitch));
                     }
                     masks = masks.add(2 * S::LANES);
@@ -238,18 +245,24 @@ impl<'a> Phases<'a> {
     }
 }
 
-/// A vector of words from this address on. Elements outside the tensor are zero.
+/// Gathers a vector of KR groups from this address. Elements outside the segment are not read, and give zeros.
 #[inline(never)]
-fn gather_singly(sizes: &Sizes, segment: Segment, form: Form, from: *const u8, lanes: usize) -> [u32; MAX_LANES] {
-    let (Sizes { element, width, .. }, bytes, mut words) = (*sizes, segment.0, [0u32; MAX_LANES]);
+fn gather_scalar(
+    sizes: &Sizes,
+    segment: Segment,
+    grouping: Grouping,
+    from: *const u8,
+    lanes: usize,
+) -> [u32; MAX_LANES] {
+    let (Sizes { element, width, .. }, bytes, mut k_groups) = (*sizes, segment.0, [0u32; MAX_LANES]);
     let (first, mask) = (from.addr().wrapping_sub(bytes.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
     for lane in 0..lanes {
-        for slot in 0..form.taps {
+        for slot in 0..grouping.taps {
             let at = first.wrapping_add((lane * width.stride + slot * width.dilation) * element.size());
             if at < bytes.len() {
-                words[lane] |= (element.word(&bytes[at..]) & mask) << (32 / form.slots * slot);
+                k_groups[lane] |= (element.word(&bytes[at..]) & mask) << (32 / grouping.kr * slot);
             }
         }
     }
-    words
+    k_groups
 }

@@ -1,66 +1,66 @@
-//! The last few rows of a channels-last image, padded, with a word for each output, as the stencil reads them.
+//! A ring buffer of the last few rows of a channels-last image, with their padding and with a KR group for each output.
 //!
-//! A word holds the input under a few neighbouring taps of a kernel row. Words of the kernel row that lie whole strides
-//! apart read the same *phase*, each from its own pixel. With `first` the block's first column of input:
+//! A KR group holds the input under a few neighbouring taps of a kernel row. Groups that lie a whole number of strides
+//! apart read the same *phase*, each at its own pixel. If `first` is the block's first column of input:
 //!
 //! ```text
 //! ring[row][p][j][channel][slot] = input[row][first + j * stride + (p * taps + slot) * dilation][channel]
 //! ```
 //!
-//! Floats are words already, so where they fill whole vectors a small kernel reads the image itself, and not the ring.
+//! Floats need no grouping. If they fill whole vectors, a small kernel reads the image in place and skips the ring.
 
 use super::stencil::Stencil;
-use super::{Form, Kernels, Taps};
+use super::{Grouping, Kernels, Taps};
 use crate::epilogue::Fused;
 use crate::isa::{Arithmetic, Isa, MAX_LANES, Quads, kernel};
 use crate::os::Scratch;
 use crate::pack::im2col::{Geometry, Sizes};
 use std::ops::Range;
 
-/// The most words that a ring holds to avoid making a row twice.
-const MOST_WORDS: usize = 1 << 17;
+/// The most KR groups that a ring may hold in order to avoid packing a row twice.
+const MOST_GROUPS: usize = 1 << 17;
 
-/// A larger kernel meets the padding at too many pixels.
+/// A larger kernel would meet the padding at too many pixels to read in place.
 const MOST_TAPS_IN_PLACE: usize = 9;
 
-/// How channels fill the lanes: `pixels` neighbours, each of `words`, make whole vectors.
+/// How channels fill the lanes. So many neighbouring pixels, of `pixel_lanes` each, make whole vectors.
 #[derive(Clone, Copy)]
 pub struct Fold {
     pub pixels: usize,
-    pub words: usize,
+    pub pixel_lanes: usize,
 }
 
 /// Where the sums of some columns go.
 pub enum Target<'a> {
-    /// Each multiple's are so many after the last's, and go on to a whole fold.
+    /// Accumulators, padded to a whole fold. The number is the distance between the outputs of one input channel.
     Sums(&'a mut [u32], usize),
-    /// With the row of the first column in it. There is one multiple, and no folding.
+    /// A fused epilogue, with the row of its block for the first column. It needs a multiplier of 1 and no folding.
     Fused(&'a Fused<'a>, usize),
 }
 
-/// Some channels and columns of one image.
+/// The packed input for some channels and columns of one image.
 pub struct Ring<'a> {
     kernels: &'a Kernels,
     geometry: &'a Geometry<'a>,
-    form: Form,
+    grouping: Grouping,
     fold: Fold,
-    /// What is added to each integer, to give it the signedness that the arithmetic takes.
+    /// This is added to each integer, to give it the signedness that the dot product takes.
     pub shift: i32,
-    /// The element of the tensor where the image's first channel starts, and the channels.
+    /// The offset of the first channel of the image's first pixel, and the number of channels.
     corner: usize,
     channels: usize,
     columns: Range<usize>,
-    /// The pixels in a phase, and the words from one phase to the next.
+    /// The pixels in a phase, and the KR groups from one phase to the next.
     pitch: usize,
-    phase_words: usize,
+    phase_stride: usize,
     phases: usize,
     /// The rows, and then one phase of padding.
     data: &'a mut [u32],
-    /// The row of the image that each of the ring's holds.
+    /// The row of the image that each row of the ring holds.
     held: &'a mut [usize],
-    /// For each word of a kernel row: where its phase starts in a row, and where it starts in its phase.
+    /// For each KR group of a kernel row: the offset of its phase in a row, and its own offset in that phase.
     starts: &'a [[usize; 2]],
-    /// Room for an address for each word of the kernel.
+    /// Room for the input address of each KR group of the kernel.
     inputs: &'a mut [usize],
     /// A pixel of padding.
     padding: &'a [u32],
@@ -70,31 +70,32 @@ impl<'a> Ring<'a> {
     pub fn new(
         kernels: &'a Kernels,
         geometry: &'a Geometry,
-        (form, fold): (Form, Fold),
+        (grouping, fold): (Grouping, Fold),
         (image, channels, columns): (usize, Range<usize>, Range<usize>),
         scratch: &mut Scratch<'a>,
     ) -> Self {
         let Sizes { element, height, width, .. } = **geometry;
-        assert!(image < geometry.batch && channels.end <= geometry.channels && channels.len() <= fold.words);
-        assert!((form.slots == 1) == element.is_float() && !columns.is_empty() && columns.end <= width.output);
-        let (step, words) = (form.taps * width.dilation, width.kernel.div_ceil(form.taps));
-        let (mut phases, mut extra) = width.phases(form.taps);
-        if phases.saturating_mul(columns.len() + extra) > words * columns.len() {
-            (phases, extra) = (words, 0);
+        assert!(image < geometry.batch && channels.end <= geometry.channels && channels.len() <= fold.pixel_lanes);
+        assert!((grouping.kr == 1) == element.is_float() && !columns.is_empty() && columns.end <= width.output);
+        let (step, k_groups) = (grouping.taps * width.dilation, width.kernel.div_ceil(grouping.taps));
+        let (mut phases, mut extra) = width.phases(grouping.taps);
+        if phases.saturating_mul(columns.len() + extra) > k_groups * columns.len() {
+            (phases, extra) = (k_groups, 0);
         }
-        // The stencil reads on to a whole fold, and a pixel's last vector is written whole.
+        // The micro-kernel reads whole folds, and a pixel's last vector is stored whole.
         let pitch = columns.len() + extra;
-        let phase_words = ((pitch + fold.pixels - 1) * fold.words + MAX_LANES).next_multiple_of(MAX_LANES);
-        let is_shared = height.span(1).saturating_mul(phases * phase_words) <= MOST_WORDS;
+        let phase_stride = ((pitch + fold.pixels - 1) * fold.pixel_lanes + MAX_LANES).next_multiple_of(MAX_LANES);
+        let is_shared = height.span(1).saturating_mul(phases * phase_stride) <= MOST_GROUPS;
         let rows = if is_shared { height.span(1) } else { height.kernel };
 
-        let shift = kernels.shift(form, element);
-        let data = &mut scratch.take((rows * phases + 1) * phase_words)[..(rows * phases + 1) * phase_words];
-        data[rows * phases * phase_words..].fill(form.in_every_slot(geometry.padding ^ shift as u32));
-        let (held, starts) = (&mut scratch.take(rows)[..rows], &mut scratch.take(words)[..words]);
+        let shift = kernels.shift(grouping, element);
+        let data = &mut scratch.take((rows * phases + 1) * phase_stride)[..(rows * phases + 1) * phase_stride];
+        data[rows * phases * phase_stride..].fill(grouping.in_every_slot(geometry.padding ^ shift as u32));
+        let (held, starts) = (&mut scratch.take(rows)[..rows], &mut scratch.take(k_groups)[..k_groups]);
         held.fill(usize::MAX);
-        for (word, start) in starts.iter_mut().enumerate() {
-            *start = [word % phases * phase_words, word / phases * phases * step / width.stride * fold.words];
+        for (k_group, start) in starts.iter_mut().enumerate() {
+            *start =
+                [k_group % phases * phase_stride, k_group / phases * phases * step / width.stride * fold.pixel_lanes];
         }
         let lanes = channels.len().next_multiple_of(MAX_LANES);
         let (inputs, padding) = (scratch.take(geometry.taps()), scratch.take(lanes));
@@ -102,50 +103,53 @@ impl<'a> Ring<'a> {
         let (corner, channels) = (image * geometry.strides().image + channels.start, channels.len());
         #[rustfmt::skip]
         return Ring {
-            kernels, geometry, form, fold, shift, corner, channels, columns, pitch, phase_words, phases, data, held,
+            kernels, geometry, grouping, fold, shift, corner, channels, columns, pitch, phase_stride, phases, data, held,
             starts, inputs, padding,
         };
     }
 
-    /// Convolves some of the ring's columns in a row of the output. The first `count` words of each multiple's kernel,
-    /// which repeat for each pixel of a fold, give the sums.
+    /// Convolves some of the ring's columns for one row of the output. It multiplies the first `count` KR groups of the
+    /// weights, which must be repeated for each pixel of a fold.
     pub fn convolve(
         &mut self,
         (row, columns): (usize, Range<usize>),
         kernel @ (taps, count, _): (&Taps, usize, usize),
         mut target: Target,
     ) {
-        let (height, words, row_words) = (self.geometry.height, self.starts.len(), self.phases * self.phase_words);
+        let (height, k_groups, row_stride) = (self.geometry.height, self.starts.len(), self.phases * self.phase_stride);
         assert!(self.columns.start <= columns.start && columns.end <= self.columns.end);
-        assert!(taps.plain == height.kernel * words && count <= taps.count());
-        let fills_vectors = self.fold.pixels == 1 && self.fold.words == self.channels;
-        if self.form.slots == 1 && fills_vectors && taps.plain <= MOST_TAPS_IN_PLACE {
+        assert!(taps.main_groups == height.kernel * k_groups && count <= taps.count());
+        let fills_vectors = self.fold.pixels == 1 && self.fold.pixel_lanes == self.channels;
+        if self.grouping.kr == 1 && fills_vectors && taps.main_groups <= MOST_TAPS_IN_PLACE {
             return self.convolve_in_place((row, columns), kernel, target);
         }
-        let (first, rows) = ((columns.start - self.columns.start) * self.fold.words, self.held.len());
-        let mut place = if rows == height.span(1) { row * height.stride % rows } else { 0 };
+        let (first, rows) = ((columns.start - self.columns.start) * self.fold.pixel_lanes, self.held.len());
+        let mut ring_row = if rows == height.span(1) { row * height.stride % rows } else { 0 };
         let distance = if rows == height.span(1) { height.dilation } else { 1 };
         for tap_row in 0..height.kernel {
             let source = height.inside(row, tap_row);
-            if let Some(source) = source.filter(|&source| self.held[place] != source) {
-                self.held[place] = source;
-                (self.kernels.fill_ring)(self, place);
+            if let Some(source) = source.filter(|&source| self.held[ring_row] != source) {
+                self.held[ring_row] = source;
+                (self.kernels.fill_ring)(self, ring_row);
             }
-            for (input, [phase, pixel]) in self.inputs[tap_row * words..].iter_mut().zip(self.starts) {
-                let start = if source.is_some() { place * row_words + phase } else { rows * row_words };
+            for (input, [phase, pixel]) in self.inputs[tap_row * k_groups..].iter_mut().zip(self.starts) {
+                let start = if source.is_some() { ring_row * row_stride + phase } else { rows * row_stride };
                 *input = start + pixel + first;
             }
-            place += distance;
-            place -= if place >= rows { rows } else { 0 };
+            ring_row += distance;
+            ring_row -= if ring_row >= rows { rows } else { 0 };
         }
         let data = self.data.as_ptr();
-        self.inputs[..taps.plain].iter_mut().for_each(|input| *input = data.wrapping_add(*input).expose_provenance());
-        self.inputs.copy_within(..count - taps.plain, taps.plain);
+        self.inputs[..taps.main_groups]
+            .iter_mut()
+            .for_each(|input| *input = data.wrapping_add(*input).expose_provenance());
+        self.inputs.copy_within(..count - taps.main_groups, taps.main_groups);
         // SAFETY: `new` sized the phases for these columns in whole folds.
-        unsafe { self.multiply(0..columns.len(), 4 * self.fold.pixels * self.fold.words, kernel, &mut target) }
+        unsafe { self.multiply(0..columns.len(), 4 * self.fold.pixels * self.fold.pixel_lanes, kernel, &mut target) }
     }
 
-    /// Columns whose taps are all inside go together. Each other goes alone, since it reads the one pixel of padding.
+    /// Columns that meet no padding are computed together. The others go one at a time, because there is only one pixel
+    /// of padding to read.
     fn convolve_in_place(
         &mut self,
         (row, columns): (usize, Range<usize>),
@@ -153,7 +157,7 @@ impl<'a> Ring<'a> {
         mut target: Target,
     ) {
         let (Sizes { height, width, .. }, strides) = (**self.geometry, *self.geometry.strides());
-        assert!(strides.channel == 1 && kernel.1 == kernel.0.plain && self.starts.len() == width.kernel);
+        assert!(strides.channel == 1 && kernel.1 == kernel.0.main_groups && self.starts.len() == width.kernel);
         let is_inside = height.inside(row, 0).and(height.inside(row, height.kernel - 1)).is_some();
         let inner = if is_inside { width.meeting(0).start..width.meeting(width.kernel - 1).end } else { 0..0 };
         let (tensor, mut column) = (self.geometry.as_ptr(), columns.start);
@@ -177,10 +181,10 @@ impl<'a> Ring<'a> {
         }
     }
 
-    /// Runs the stencil for some of the target's columns, which start a fold.
+    /// Runs the micro-kernel for some of the target's columns. The first of them starts a fold.
     ///
     /// # Safety
-    /// Each of the inputs leads to the words of those columns in whole folds, which are `input_stride` bytes apart.
+    /// Each input address leads to those columns in whole folds, which are `input_stride` bytes apart.
     #[inline(always)]
     unsafe fn multiply(
         &self,
@@ -189,20 +193,20 @@ impl<'a> Ring<'a> {
         (taps, count, multiplier): (&Taps, usize, usize),
         target: &mut Target,
     ) {
-        let (lanes, folds) = (self.fold.pixels * self.fold.words, columns.len().div_ceil(self.fold.pixels));
+        let (lanes, folds) = (self.fold.pixels * self.fold.pixel_lanes, columns.len().div_ceil(self.fold.pixels));
         assert!(lanes == self.kernels.packing.padded(lanes));
         let weights = taps.checked(multiplier, lanes);
-        for multiple in 0..multiplier {
+        for output_index in 0..multiplier {
             let (sums, fused) = match target {
                 Target::Sums(sums, stride) => {
-                    let first = multiple * *stride + columns.start * self.fold.words;
+                    let first = output_index * *stride + columns.start * self.fold.pixel_lanes;
                     (sums[first..][..folds * lanes].as_mut_ptr().cast(), None)
                 }
                 Target::Fused(fused, top) => {
                     assert!(*top <= fused.sizes[0] && columns.end <= fused.sizes[0] - *top && folds == columns.len());
                     assert!(
                         self.kernels.packing.padded(fused.sizes[1]) == lanes
-                            && fused.is_float() == (self.form.slots == 1)
+                            && fused.is_float() == (self.grouping.kr == 1)
                     );
                     (std::ptr::null_mut(), Some((*fused, *top + columns.start)))
                 }
@@ -211,7 +215,7 @@ impl<'a> Ring<'a> {
                 inputs: self.inputs[..count].as_ptr().cast(),
                 input_stride,
                 taps: count,
-                weights: weights.wrapping_add(multiple * taps.count() * taps.stride),
+                weights: weights.wrapping_add(output_index * taps.count() * taps.stride),
                 tap_stride: 4 * taps.stride,
                 rows: folds,
                 columns: lanes,
@@ -219,35 +223,36 @@ impl<'a> Ring<'a> {
                 sums_stride: 4 * lanes,
                 fused,
             };
-            // SAFETY: the inputs are the caller's part. The weights and the target were checked.
-            unsafe { self.kernels.across_channels[self.form.slots / 2](&stencil) };
+            // SAFETY: the caller vouches for the inputs, and the weights and the target were checked.
+            unsafe { self.kernels.across_channels[self.grouping.kr / 2](&stencil) };
         }
     }
 
-    /// Makes the row that `place` is to hold.
-    pub(super) fn fill_on<S: Isa>(&mut self, isa: S, place: usize) {
+    /// Packs the row of the image that `held` assigns to this row of the ring.
+    pub(super) fn fill<S: Isa>(&mut self, isa: S, ring_row: usize) {
         kernel!(
             isa,
-            match (self.form.slots, self.form.taps) {
-                (1, _) => self.fill_by::<S, 1, 1>(isa, place),
-                (2, 1) => self.fill_by::<S, 2, 1>(isa, place),
-                (2, _) => self.fill_by::<S, 2, 2>(isa, place),
-                (_, 3) => self.fill_by::<S, 4, 3>(isa, place),
-                _ => self.fill_by::<S, 4, 4>(isa, place),
+            match (self.grouping.kr, self.grouping.taps) {
+                (1, _) => self.fill_as::<S, 1, 1>(isa, ring_row),
+                (2, 1) => self.fill_as::<S, 2, 1>(isa, ring_row),
+                (2, _) => self.fill_as::<S, 2, 2>(isa, ring_row),
+                (_, 3) => self.fill_as::<S, 4, 3>(isa, ring_row),
+                _ => self.fill_as::<S, 4, 4>(isa, ring_row),
             }
         )
     }
 
     #[inline(always)]
-    fn fill_by<S: Isa, const SLOTS: usize, const TAPS: usize>(&mut self, isa: S, place: usize) {
-        let Ring { geometry, channels, pitch, fold: Fold { words, .. }, .. } = *self;
-        let (width, size) = (geometry.width, if SLOTS == 1 { 4 } else { 1 });
-        let row = geometry.as_ptr().wrapping_add((self.corner + self.held[place] * geometry.strides().row) * size);
+    fn fill_as<S: Isa, const KR: usize, const TAPS: usize>(&mut self, isa: S, ring_row: usize) {
+        let Ring { geometry, channels, pitch, fold: Fold { pixel_lanes, .. }, .. } = *self;
+        let (width, size) = (geometry.width, if KR == 1 { 4 } else { 1 });
+        let row = geometry.as_ptr().wrapping_add((self.corner + self.held[ring_row] * geometry.strides().row) * size);
         let pixel_bytes = geometry.strides().pixel * size;
-        let flip = isa.splat(self.form.in_every_slot(self.shift as u32));
-        let adjoins = width.stride * geometry.strides().pixel == words && words == channels;
+        let flip = isa.splat(self.grouping.in_every_slot(self.shift as u32));
+        let adjoins = width.stride * geometry.strides().pixel == pixel_lanes && pixel_lanes == channels;
         for phase in 0..self.phases {
-            let to = self.data[(place * self.phases + phase) * self.phase_words..][..self.phase_words].as_mut_ptr();
+            let to =
+                self.data[(ring_row * self.phases + phase) * self.phase_stride..][..self.phase_stride].as_mut_ptr();
             let mut pixel = 0;
             while pixel < pitch {
                 let first = width.source(self.columns.start + pixel, phase * TAPS);
@@ -266,7 +271,7 @@ impl<'a> Ring<'a> {
                 for run in 0..runs {
                     let (offset, mut lane) = (run * width.stride * pixel_bytes, 0);
                     // Zipping whole vectors of bytes takes less than half the instructions of widening them.
-                    while SLOTS == 4 && lane + S::BYTES <= length {
+                    while KR == 4 && lane + S::BYTES <= length {
                         // SAFETY: these lanes are within the run, in its sources and in the phase.
                         unsafe {
                             let mut lines = [isa.zero(); 4];
@@ -275,7 +280,7 @@ impl<'a> Ring<'a> {
                             }
                             let quarters = Quads::<false>::interleave(isa, lines);
                             for quarter in 0..4 {
-                                let to = to.add((pixel + run) * words + lane + quarter * S::LANES);
+                                let to = to.add((pixel + run) * pixel_lanes + lane + quarter * S::LANES);
                                 isa.store(to, isa.xor(quarters[quarter], flip));
                             }
                         }
@@ -288,24 +293,24 @@ impl<'a> Ring<'a> {
                         // SAFETY: a whole vector is read only where the run or the tensor has one, as the padding does.
                         // A phase has a vector to spare after its pixels, each of which overwrites the last one's excess.
                         unsafe {
-                            let mut word = flip;
+                            let mut k_group = flip;
                             for slot in 0..TAPS {
                                 let from = from[slot].add(offset + lane * size);
-                                let elements = match SLOTS {
+                                let elements = match KR {
                                     _ if lane >= whole => isa.load_partial(from, (length - lane) * size),
                                     1 => isa.load(from),
                                     _ => isa.load_part(from, 4),
                                 };
-                                let part = if SLOTS == 1 {
+                                let part = if KR == 1 {
                                     elements
                                 } else {
                                     // A constant power of two compiles to a shift.
                                     let bytes = isa.widen_bytes_to_i32::<false>(elements);
-                                    isa.mul_i32(bytes, isa.splat(1 << (32 / SLOTS * slot)))
+                                    isa.mul_i32(bytes, isa.splat(1 << (32 / KR * slot)))
                                 };
-                                word = if SLOTS == 1 { part } else { isa.xor(word, part) };
+                                k_group = if KR == 1 { part } else { isa.xor(k_group, part) };
                             }
-                            isa.store(to.add((pixel + run) * words + lane), word);
+                            isa.store(to.add((pixel + run) * pixel_lanes + lane), k_group);
                         }
                         lane += S::LANES;
                     }

@@ -1,73 +1,76 @@
-//! The depthwise tile: each sum is a few weights times the input at fixed offsets, with no sum across channels.
+//! The depthwise micro-kernel. Each sum is a few weights times the input at fixed offsets, and nothing is summed across
+//! channels.
 //!
-//! Its lanes run across the channels, each with its own weights, or along one channel.
+//! Its lanes run either across the channels, each with its own weights, or along the pixels of one channel.
 
 use super::Fold;
 use crate::epilogue::Fused;
 use crate::isa::{Arithmetic, Float, Isa, Pairs, kernel};
 use crate::os::Scratch;
 
-/// What a word of weights holds.
+/// How the taps of a kernel row are put into KR groups.
 #[derive(Clone, Copy)]
-pub struct Form {
-    /// 1 for an f32, 2 for i16, or 4 for i8.
-    pub slots: usize,
-    /// The slots that are used.
+pub struct Grouping {
+    /// The slots in a group: 1 for f32, 2 for i16, or 4 for i8.
+    pub kr: usize,
+    /// The number of slots that hold a tap.
     pub taps: usize,
 }
 
-impl Form {
-    /// A word with the same element in each slot that is used.
+impl Grouping {
+    /// Returns a KR group with the same element in each slot that holds a tap.
     #[inline]
     pub(super) fn in_every_slot(&self, bits: u32) -> u32 {
-        let element = if self.slots == 1 { bits } else { bits & 0xFF };
-        (0..self.taps).fold(0, |word, slot| word | element << (32 / self.slots * slot))
+        let element = if self.kr == 1 { bits } else { bits & 0xFF };
+        (0..self.taps).fold(0, |k_group, slot| k_group | element << (32 / self.kr * slot))
     }
 }
 
-/// The weights of some input channels, as `[multiple][word][input channel]`.
+/// The packed weights of some input channels, as `[output of an input channel][KR group][input channel]`.
 #[derive(Clone, Copy)]
 pub struct Taps<'a> {
-    pub form: Form,
-    /// The words of a kernel. Words of bytes are followed by as many again, for weights too large for one byte.
-    pub plain: usize,
-    pub words: &'a [u32],
-    /// From one of a channel's words to the next.
+    pub grouping: Grouping,
+    /// The KR groups that cover the kernel. With a KR of 4, as many again follow, for the excess of weights that leave
+    /// i8.
+    pub main_groups: usize,
+    pub k_groups: &'a [u32],
+    /// The distance from one of a channel's KR groups to the next.
     pub stride: usize,
-    /// The sum of each output channel's integers.
+    /// The sum of each output channel's integer weights.
     pub sums: &'a [i32],
 }
 
 impl<'a> Taps<'a> {
-    /// The words of each channel.
+    /// The KR groups of each output channel, including those for the excess.
     #[inline(always)]
     pub fn count(&self) -> usize {
-        if self.form.slots == 4 { 2 * self.plain } else { self.plain }
+        if self.grouping.kr == 4 { 2 * self.main_groups } else { self.main_groups }
     }
 
-    /// The words that must be multiplied, for so many multiples of so many input channels. Most have no excess.
+    /// The KR groups that must be multiplied for so many input channels. Most weights have no excess.
     pub fn count_in_use(&self, multiplier: usize, inputs: usize) -> usize {
         let is_used =
-            |row: usize| self.words[row * self.stride..][..inputs].iter().fold(0, |all, word| all | word) != 0;
-        let has_excess = |word: &usize| (0..multiplier).any(|multiple| is_used(multiple * self.count() + word));
-        (self.plain..self.count()).rfind(has_excess).map_or(self.plain, |word| word + 1)
+            |row: usize| self.k_groups[row * self.stride..][..inputs].iter().fold(0, |all, k_group| all | k_group) != 0;
+        let has_excess =
+            |k_group: &usize| (0..multiplier).any(|output_index| is_used(output_index * self.count() + k_group));
+        (self.main_groups..self.count()).rfind(has_excess).map_or(self.main_groups, |k_group| k_group + 1)
     }
 
-    /// With the words of the fold's channels once for each of its pixels.
+    /// Returns a copy in which the channels' weights are repeated for each pixel of a fold.
     pub fn repeated(&self, multiplier: usize, fold: Fold, scratch: &mut Scratch<'a>) -> Taps<'a> {
-        let (rows, stride) = (multiplier * self.count(), fold.pixels * fold.words);
-        let words = scratch.take(rows * stride);
-        for (to, from) in words.chunks_exact_mut(stride).zip(self.words.chunks(self.stride)).take(rows) {
-            to.iter_mut().zip(from[..fold.words].iter().cycle()).for_each(|(to, word)| *to = *word);
+        let (rows, stride) = (multiplier * self.count(), fold.pixels * fold.pixel_lanes);
+        let k_groups = scratch.take(rows * stride);
+        for (to, from) in k_groups.chunks_exact_mut(stride).zip(self.k_groups.chunks(self.stride)).take(rows) {
+            to.iter_mut().zip(from[..fold.pixel_lanes].iter().cycle()).for_each(|(to, k_group)| *to = *k_group);
         }
-        Taps { words, stride, ..*self }
+        Taps { k_groups, stride, ..*self }
     }
 
-    /// The first word, if there are words for so many multiples of so many input channels.
+    /// Returns the address of the weights, after checking that they cover so many input channels.
     #[inline(always)]
     pub(super) fn checked(&self, multiplier: usize, inputs: usize) -> *const u32 {
         let rows = multiplier.saturating_mul(self.count());
-        self.words[..(rows - 1).saturating_mul(self.stride).saturating_add(inputs)].as_ptr()
+        self.k_groups[..(rows - 1).saturating_mul(self.stride).saturating_add(inputs)].as_ptr()
     }
 }
 
@@ -77,21 +80,23 @@ pub struct Stencil<'a> {
     pub inputs: *const *const u8,
     pub input_stride: usize,
     pub taps: usize,
-    /// For each tap, one word for one channel, else whole vectors with a word for each column.
+    /// For each tap, either one KR group for the one channel, or whole vectors with a group for each column.
     pub weights: *const u32,
     pub tap_stride: usize,
     pub rows: usize,
     pub columns: usize,
-    /// Written in whole vectors. For one channel the rows may adjoin: each overwrites the excess of those before.
+    /// The sums are stored as whole vectors. One channel's rows may adjoin, since each overwrites the excess of those
+    /// before.
     pub sums: *mut u8,
     pub sums_stride: usize,
-    /// Across channels, it may take the place of the sums. It comes with the first row in it.
+    /// A fused epilogue, with the first row of its block to write. It replaces `sums`, and needs lanes across the
+    /// channels.
     pub fused: Option<(&'a Fused<'a>, usize)>,
 }
 
 impl Stencil<'_> {
-    /// The tiles for words of one slot, two and four. For each, the input, the weights and the sums must have the stencil's
-    /// sizes in whole vectors, and the CPU must have `S`.
+    /// The micro-kernels for a KR of 1, 2 and 4. To call one, the CPU must have `S`, and the input, the weights and the
+    /// sums must have the sizes of the stencil in whole vectors.
     pub(super) const fn table<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>() -> [unsafe fn(&Stencil); 3] {
         /// # Safety
         /// As above.
@@ -99,7 +104,7 @@ impl Stencil<'_> {
             // SAFETY: the CPU has `S`, and the arrays have the stencil's sizes.
             unsafe {
                 let isa = S::assume();
-                kernel!(isa, stencil.sweep::<S, A, ONE_CHANNEL>(isa))
+                kernel!(isa, stencil.run_all::<S, A, ONE_CHANNEL>(isa))
             }
         }
         [run::<S::Base, Float, ONE_CHANNEL>, run::<S, Pairs, ONE_CHANNEL>, run::<S, A, ONE_CHANNEL>]
@@ -108,12 +113,12 @@ impl Stencil<'_> {
     /// # Safety
     /// The input, the weights and the sums have these sizes in whole vectors.
     #[inline(always)]
-    unsafe fn sweep<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>(self, isa: S) {
+    unsafe fn run_all<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool>(self, isa: S) {
         let mut row = 0;
         // SAFETY: each call takes rows that are left.
         unsafe {
-            // Rows of one vector go together, or they would wait for their own multiply-adds. Small planes are
-            // most often a multiple of seven high.
+            // Rows of one vector are computed together, to hide the latency of the multiply-add. The height of a small
+            // plane is most often a multiple of seven.
             while self.columns <= S::LANES && row + 7 <= self.rows {
                 self.multiply::<S, A, ONE_CHANNEL, 7, 1>(isa, row, 0);
                 row += 7;
@@ -132,7 +137,7 @@ impl Stencil<'_> {
     /// Computes `ROWS` rows from right to left, so that the excess of the last vector is written first.
     ///
     /// # Safety
-    /// As for `sweep`, and the rows exist.
+    /// As for `run_all`, and the rows exist.
     #[inline(always)]
     unsafe fn band<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -154,7 +159,7 @@ impl Stencil<'_> {
     }
 
     /// # Safety
-    /// As for `sweep`, and the rows from `top` and the vectors from `first` exist.
+    /// As for `run_all`, and the rows from `top` and the vectors from `first` exist.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, const ONE_CHANNEL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,

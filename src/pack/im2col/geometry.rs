@@ -4,20 +4,20 @@ use super::{Segment, Segments};
 use crate::view::{Element, Layout, Matrix, Memory};
 use std::ops::{Deref, Range};
 
-/// What a convolution is, whatever the size of its input.
+/// The parameters of a convolution that do not depend on its input's size.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub channels_last: bool,
     pub in_channels: usize,
     pub groups: usize,
-    /// Height, then width.
+    /// Each pair is the height and then the width.
     pub kernel: [usize; 2],
     pub stride: [usize; 2],
     pub dilation: [usize; 2],
 }
 
 impl Shape {
-    /// With the height and the width swapped.
+    /// Swaps the height and the width.
     pub fn transposed(&self) -> Shape {
         let [kernel, stride, dilation] =
             [self.kernel, self.stride, self.dilation].map(|[first, second]| [second, first]);
@@ -31,7 +31,7 @@ impl Shape {
     }
 }
 
-/// The elements from one index of each axis of a tensor to the next. Sizes go with them in this order.
+/// A tensor's strides, in elements. The arrays of sizes that its methods take are in the order of these fields.
 #[derive(Clone, Copy, Debug)]
 pub struct Strides {
     pub image: usize,
@@ -41,7 +41,7 @@ pub struct Strides {
 }
 
 impl Strides {
-    /// From those of the three outer axes, in the order of the layout.
+    /// Takes the strides of the three outer axes, in memory order.
     #[inline(always)]
     pub fn new(channels_last: bool, [image, middle, inner]: [usize; 3]) -> Strides {
         match channels_last {
@@ -62,14 +62,14 @@ impl Strides {
         image * self.image + row * self.row + column * self.pixel
     }
 
-    /// The sizes and the strides, in the order of the layout.
+    /// Returns the sizes and the strides in memory order.
     #[inline(always)]
     pub fn axes(&self, channels_last: bool, sizes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
         (order.map(|axis| sizes[axis]), order.map(|axis| [self.image, self.channel, self.row, self.pixel][axis]))
     }
 
-    /// The elements from the first to the last. It saturates, and no memory has that many.
+    /// The number of elements from the first to the last. On overflow it saturates, to a size that no memory has.
     #[inline(always)]
     pub fn extent(&self, sizes: [usize; 4]) -> usize {
         let strides = [self.image, self.channel, self.row, self.pixel];
@@ -77,7 +77,8 @@ impl Strides {
         if sizes.contains(&0) { 0 } else { (0..4).map(last).fold(1, usize::saturating_add) }
     }
 
-    /// Whether an image's pixels are evenly spaced, and the images follow each other as their pixels or planes do.
+    /// Whether the tensor can be viewed as matrices. Each image's pixels must be evenly spaced, and the images must
+    /// continue the spacing of the pixels (channels last) or of the planes (channels first).
     #[inline(always)]
     pub fn are_even(&self, channels_last: bool, [batch, channels, height, width]: [usize; 4]) -> bool {
         let image = if channels_last { (height * width).wrapping_mul(self.pixel) } else { channels * self.channel };
@@ -85,7 +86,8 @@ impl Strides {
     }
 }
 
-/// The height or the width. Output position `at` and tap `tap` meet the input at `at * stride + tap * dilation - before`.
+/// The height or the width of a convolution. Output `at` and kernel tap `tap` read the input at `at * stride + tap *
+/// dilation - before`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dimension {
     pub input: usize,
@@ -103,7 +105,7 @@ impl Dimension {
         (at * self.stride + tap * self.dilation) as isize - self.before
     }
 
-    /// The input that so many outputs, at least one, span.
+    /// The number of input positions that so many outputs span. There is at least one output.
     #[inline]
     pub fn span(&self, outputs: usize) -> usize {
         (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
@@ -124,20 +126,20 @@ impl Dimension {
         )
     }
 
-    /// The input position, unless it is padding.
+    /// The input position that an output and a tap read. None if that is padding.
     #[inline(always)]
     pub fn inside(&self, at: usize, tap: usize) -> Option<usize> {
         Some(self.source(at, tap) as usize).filter(|&source| source < self.input)
     }
 
-    /// The positions, which may go on past the output, at which a tap meets the input.
+    /// The outputs for which a tap reads the input and not the padding. The range may go past the last output.
     #[inline(always)]
     pub fn meeting(&self, tap: usize) -> Range<usize> {
         let first_from = |source: isize| self.strides_in((source - self.source(0, tap)).max(0) as usize);
         first_from(0)..first_from(self.input as isize)
     }
 
-    /// Rounded up. The usual strides need no division.
+    /// Divides a distance by the stride, rounding up. The usual strides need no division.
     #[inline(always)]
     pub fn strides_in(&self, distance: usize) -> usize {
         if self.stride <= 2 {
@@ -147,20 +149,21 @@ impl Dimension {
         }
     }
 
-    /// For words of so many taps: how many phases they read, and how many more positions than outputs each has.
+    /// For the depthwise format, whose KR groups hold so many taps: the number of phases, and how many more positions
+    /// than outputs each phase has.
     #[inline]
     pub fn phases(&self, taps: usize) -> (usize, usize) {
-        let (step, words) = (taps * self.dilation, self.kernel.div_ceil(taps));
-        let count = words.min(self.stride / greatest_common_divisor(self.stride, step));
-        (count, (words - 1) / count * count * step / self.stride)
+        let (step, k_groups) = (taps * self.dilation, self.kernel.div_ceil(taps));
+        let count = k_groups.min(self.stride / greatest_common_divisor(self.stride, step));
+        (count, (k_groups - 1) / count * count * step / self.stride)
     }
 
-    /// Whether the one output has a tap on each input position, and no other.
+    /// Whether the kernel covers the input exactly, so that there is one output.
     pub fn is_covered(&self) -> bool {
         self.output == 1 && self.kernel == self.input && self.before == 0 && self.span(1) == self.input
     }
 
-    /// Whether each output position is the same input position.
+    /// Whether each output reads only the input at its own position.
     pub fn is_identity(&self) -> bool {
         self.kernel == 1 && self.before == 0 && self.input == self.output && (self.stride == 1 || self.input == 1)
     }
@@ -176,7 +179,7 @@ pub struct Sizes {
     pub group_channels: usize,
     pub height: Dimension,
     pub width: Dimension,
-    /// What padding reads as: an element's bits, repeated to fill a word.
+    /// The value of the padding, repeated to fill 32 bits.
     pub padding: u32,
 }
 
@@ -247,7 +250,7 @@ impl<'a> Geometry<'a> {
         &self.strides
     }
 
-    /// The element where a plane starts, counted over the batch.
+    /// The offset of a plane, in elements. Planes are numbered through the whole batch.
     #[inline(always)]
     pub fn plane_start(&self, plane: usize) -> usize {
         let image = if plane < self.channels { 0 } else { plane / self.channels };

@@ -1,4 +1,4 @@
-//! im2col: the matrix that has a convolution's input patch in each row. It is gathered a block at a time.
+//! im2col makes the matrix whose rows are a convolution's input patches. It is gathered one block at a time.
 
 mod geometry;
 pub(super) mod patches;

@@ -1,5 +1,5 @@
-//! Gathers blocks of the im2col matrix from a channels-last image: a line for each output pixel, over the whole batch,
-//! whose depth runs through kernel rows, kernel columns and channels.
+//! im2col with the channels last. Each row is one output pixel, numbered through the whole batch. K runs through the
+//! kernel rows, the kernel columns and the channels.
 
 use super::{Geometry, Sizes};
 use crate::isa::{Isa, in_register, kernel};
@@ -8,7 +8,8 @@ use crate::pack::Block;
 use crate::view::{Layout, Matrix};
 use std::ops::Range;
 
-/// Gathers for the group that starts at `first_channel`. The result's lines go on to a whole word, with any values.
+/// Gathers a block for the group that starts at `first_channel`. Its rows are padded to a multiple of four bytes, with
+/// unspecified values.
 pub fn gather<'s, S: Isa>(
     isa: S,
     geometry: &Geometry,
@@ -22,19 +23,19 @@ pub fn gather<'s, S: Isa>(
     assert!(group_channels <= channels && first_channel <= channels - group_channels);
     assert!(geometry.strides().channel == 1);
     let (size, source) = (element.size(), geometry.as_ptr().wrapping_add(first_channel * element.size()));
-    // Copies are whole vectors, in rising order, so each line has a vector to spare.
+    // Whole vectors are stored in rising order, so each row needs one to spare.
     let stride = (k.len() * size + CACHE_LINE).next_multiple_of(CACHE_LINE);
     let lines = scratch.take::<u8>(pixels.len().saturating_mul(stride));
     let layout = Layout::new(element, true, [pixels.len(), k.len().next_multiple_of(4 / size)], stride / size);
-    // SAFETY: the block and the group were just checked, and the lines taken.
+    // SAFETY: the block and the group were just checked, and the scratch has these rows.
     unsafe { copy_block(isa, geometry, source, pixels, k.start * size..k.end * size, (lines.as_mut_ptr(), stride)) };
     Matrix::new(&*lines, layout).into()
 }
 
-/// `k` is in bytes, and `element` is the first image's first channel of a group.
+/// `k` counts bytes, and `source` is the group's first channel in the first image.
 ///
 /// # Safety
-/// The block is within the matrix, and `to` has a line for each pixel, a vector longer than the depth.
+/// The block is within the matrix. `to` has a row for each pixel, which is a vector longer than `k`.
 unsafe fn copy_block<S: Isa>(
     isa: S,
     geometry: &Geometry,
@@ -50,7 +51,7 @@ unsafe fn copy_block<S: Isa>(
             (geometry.strides().pixel * element.size(), geometry.group_channels * element.size());
         let (row_bytes, image_bytes) =
             (geometry.strides().row * element.size(), geometry.strides().image * element.size());
-        // A run is as many taps as adjoin in the image: a whole kernel row, or else one.
+        // A run is the taps that adjoin in the image: a whole kernel row if possible, and otherwise one tap.
         let run_taps = if tap_bytes == pixel_bytes && width.dilation == 1 { width.kernel } else { 1 };
         let (run_bytes, first_tap) = (run_taps * tap_bytes, k.start / (run_taps * tap_bytes) * run_taps);
         let (first_row, first_column) = (pixels.start / width.output, pixels.start % width.output);
@@ -60,14 +61,14 @@ unsafe fn copy_block<S: Isa>(
         let (mut done, mut skipped) = (0, k.start - first_tap * tap_bytes);
         while done < k.len() {
             let length = (run_bytes - skipped).min(k.len() - done);
-            let run = Run {
+            let run = RunCopier {
                 isa,
                 geometry: &geometry,
                 length,
                 step: width.stride.wrapping_mul(pixel_bytes),
                 line_stride: to.1,
             };
-            // The output columns at which the whole run is inside a row.
+            // For these output columns, the run meets no padding.
             let inner = width.meeting(tap_column).start..width.meeting(tap_column + run_taps - 1).end;
             let ((mut image, mut row), mut column) = (first_row, first_column);
             let (mut line, mut left) = (to.0.wrapping_add(done), pixels.len());
@@ -111,8 +112,8 @@ unsafe fn copy_block<S: Isa>(
     })
 }
 
-/// The copy of `length` bytes into the lines of pixels, whose sources are `step` bytes apart.
-struct Run<'a, S> {
+/// Copies one run of `length` bytes for each of several pixels. Their sources are `step` bytes apart.
+struct RunCopier<'a, S> {
     isa: S,
     geometry: &'a Geometry<'a>,
     length: usize,
@@ -120,21 +121,21 @@ struct Run<'a, S> {
     line_stride: usize,
 }
 
-impl<S: Isa> Run<'_, S> {
+impl<S: Isa> RunCopier<'_, S> {
     /// # Safety
     /// The runs of `count` pixels are readable, and each line has room for its run and a vector.
     #[inline(always)]
     unsafe fn copy_whole(&self, mut from: *const u8, mut to: *mut u8, count: usize) {
         let isa = self.isa;
-        let roomy = self.geometry.holds(from, (count - 1) * self.step + self.length + S::BYTES);
+        let may_overread = self.geometry.holds(from, (count - 1) * self.step + self.length + S::BYTES);
         for _ in 0..count {
             // SAFETY: whole vectors are read only if the tensor holds them, and each starts within the run.
             unsafe {
-                if roomy {
+                if may_overread {
                     isa.store(to, isa.load(from));
                     let mut offset = S::BYTES;
                     while offset < self.length {
-                        // Hiding the address keeps this short loop from becoming a call.
+                        // Hiding the address keeps the compiler from turning this short loop into a call.
                         isa.store(in_register(to.add(offset)).cast_mut(), isa.load(from.add(offset)));
                         offset += S::BYTES;
                     }
@@ -146,7 +147,7 @@ impl<S: Isa> Run<'_, S> {
         }
     }
 
-    /// Writes one pixel's run: the bytes in `inside` from `from`, and padding around them.
+    /// Writes one pixel's run. The bytes in `inside` are copied, and the others are padding.
     ///
     /// # Safety
     /// The bytes inside are readable, and `to` has room for the run and a vector.

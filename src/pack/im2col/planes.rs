@@ -1,8 +1,8 @@
-//! Gathers blocks of the im2col matrix from a channels-first image: a line for each channel, kernel row and kernel
-//! column, which runs along the output pixels.
+//! im2col with the channels first. The block is column-major, with a line of output pixels for each channel, kernel row
+//! and kernel column.
 //!
-//! Taps in the same kernel column read the same input, whole output rows apart. They share one longer line, each from its
-//! own offset, so a 3 x 3 kernel copies its input three times instead of nine.
+//! Taps in one kernel column read the same input, shifted by whole output rows. So they share one longer line, each at
+//! its own offset, and a 3 x 3 kernel copies its input three times instead of nine.
 
 use super::geometry::greatest_common_divisor;
 use super::{Geometry, Segment, Sizes};
@@ -12,8 +12,8 @@ use crate::pack::Block;
 use crate::view::{Layout, Matrix, blocks};
 use std::ops::Range;
 
-/// Gathers for the group that starts at `first_plane`, counted over the batch. It goes through the taps, since each is
-/// laid out alike in every channel.
+/// Gathers a block for the group that starts at `first_plane`, numbered through the whole batch. The outer loop is over
+/// the taps, because a tap meets the padding at the same pixels in every channel.
 pub fn gather<'s, S: Isa>(
     isa: S,
     geometry: &Geometry,
@@ -29,7 +29,8 @@ pub fn gather<'s, S: Isa>(
     let divisor = greatest_common_divisor(height.stride, height.dilation);
     let (period, shift) = (height.stride / divisor, (height.dilation / divisor).saturating_mul(width.output));
     let (first, last) = ((k.start / taps, k.start % taps), (k.end / taps, k.end % taps));
-    // A channel that is only partly in the block gets whole shared lines, so it must be one among several.
+    // A channel that is only partly in the block still gets whole shared lines. The scratch allows that only if the
+    // block has several channels.
     let shares = shift <= pixels.len() && (k.len() >= 4 * taps || first.1 + last.1 == 0);
     let channels_of = |tap: usize| first.0 + usize::from(tap < first.1)..last.0 + usize::from(tap < last.1);
     let (start, step) = ((pixels.start / width.output, pixels.start % width.output), period * width.kernel);
@@ -71,8 +72,8 @@ pub fn gather<'s, S: Isa>(
     unsafe { Block::listed(Matrix::new(&*room, Layout::new(element, false, [pixels.len(), k.len()], 0)), offsets) }
 }
 
-/// What one tap reads of some planes. Addresses come with the bytes from one channel to the next. A line is written in
-/// whole vectors, in rising order, each overwriting the last's excess.
+/// The lines of one tap, for several channels. Each address comes with its channel stride in bytes. A line is stored as
+/// whole vectors in rising order, so each store overwrites the excess of the one before.
 #[derive(Clone, Copy)]
 struct Lines<'a, S, T> {
     isa: S,
@@ -85,10 +86,10 @@ struct Lines<'a, S, T> {
 
 impl<S: Isa, T: Copy> Lines<'_, S, T> {
     const SPAN: usize = S::BYTES / size_of::<T>();
-    /// Padded columns up to this many are patched after the rows are copied whole, which keeps the copy simple.
+    /// With up to this many padded columns, whole rows are copied first and the padding is written afterwards.
     const FEW_COLUMNS: usize = 8;
 
-    /// Writes `length` pixels from this row and column of the output on.
+    /// Writes `length` pixels, starting at this row and column of the output.
     ///
     /// # Safety
     /// The lines have room for them and a vector.
@@ -105,18 +106,19 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
         let pitch = self.geometry.strides().row;
         let (left, row_step) = (width.source(0, self.tap.1), height.stride.wrapping_mul(pitch));
         let mut input_row = self.from.0.wrapping_offset(height.source(row, self.tap.0).wrapping_mul(pitch as isize));
-        let patched = width.output - columns.len() <= Self::FEW_COLUMNS;
+        let fixes_padding_later = width.output - columns.len() <= Self::FEW_COLUMNS;
         // SAFETY: every position is below `length`.
         unsafe {
             self.pad(0..inside.start);
             let (mut position, first) = (inside.start, column);
             while position < inside.end {
-                // Where each row follows the last in the input too, they are one run.
-                let is_one_run = patched && row_step == width.stride * width.output && self.geometry.rows_adjoin();
+                // If the rows also follow each other in the input, they are copied as one run.
+                let is_one_run =
+                    fixes_padding_later && row_step == width.stride * width.output && self.geometry.rows_adjoin();
                 let most = if is_one_run { usize::MAX } else { width.output - column };
                 let from = input_row.wrapping_offset(left);
                 let run = position..inside.end.min(position.saturating_add(most));
-                if patched {
+                if fixes_padding_later {
                     self.copy(input_row, from.wrapping_add(column * width.stride), run.clone());
                 } else {
                     let position_of = |at: usize| (position + at.saturating_sub(column)).min(run.end);
@@ -130,7 +132,7 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
                 }
                 (position, column, input_row) = (run.end, 0, input_row.wrapping_add(row_step));
             }
-            if patched {
+            if fixes_padding_later {
                 for index in 0..width.output - columns.len() {
                     let padded = if index < columns.start { index } else { index + columns.len() };
                     let mut position =
@@ -164,10 +166,11 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
         }
     }
 
-    /// Copies elements a stride apart. Any outside the tensor are padding, and will be patched.
+    /// Copies elements that are a stride apart. `row` is the start of their input row in the first channel. Elements
+    /// outside its segment are not read. They are padding, which the caller writes afterwards.
     ///
     /// # Safety
-    /// The lines have room for the positions and a vector.
+    /// The lines have room for the positions and a vector, and every channel has that row.
     #[inline(always)]
     unsafe fn copy(&self, row: *const T, from: *const T, positions: Range<usize>) {
         let (Lines { isa, ref geometry, .. }, stride) = (*self, self.geometry.width.stride);
@@ -177,7 +180,7 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
             let segment = unsafe { geometry.segment_at(row.cast::<u8>().wrapping_add(channel * self.from.1)) };
             for vector in blocks(positions.clone(), Self::SPAN) {
                 let to = self.at(channel, vector.start);
-                // SAFETY: each store starts at one of the positions, and the geometry reads only its tensor.
+                // SAFETY: each store starts at one of the positions, and only the segment is read.
                 unsafe {
                     match stride {
                         1 => isa.store(to, segment.load(isa, from)),
@@ -188,7 +191,7 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
                                 _ => isa.store(to, isa.even_elements::<4>(low, high)),
                             }
                         }
-                        _ => copy_singly(segment, (from.cast(), stride), to, vector.len()),
+                        _ => copy_scalar(segment, (from.cast(), stride), to, vector.len()),
                     }
                 }
                 from = from.wrapping_add(S::BYTES * stride);
@@ -200,11 +203,11 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
 /// # Safety
 /// `to` has room for `count` elements.
 #[inline(always)]
-unsafe fn copy_singly<T>(segment: Segment, (from, stride): (*const T, usize), to: *mut T, count: usize) {
+unsafe fn copy_scalar<T>(segment: Segment, (from, stride): (*const T, usize), to: *mut T, count: usize) {
     for index in 0..count {
         let from = from.wrapping_add(index * stride);
         if segment.holds(from.cast(), size_of::<T>()) {
-            // SAFETY: the index is below `count`, and the element is in the tensor.
+            // SAFETY: the index is below `count`, and the element is in the segment.
             unsafe { to.add(index).write(from.read_unaligned()) };
         }
     }
