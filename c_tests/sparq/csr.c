@@ -122,7 +122,7 @@ static void check_cost(layer_kind kind, int64_t outputs, int64_t columns, int64_
     sums[row] = bias[row] = kind.bias;
     for (int64_t i = 0; row < rows_in_use && i < per_row; i++, entry++) {
       const int64_t share = columns / per_row, column = entry ? i * share + uniform(&state, 0, share - 1) : share - 1;
-      const int weight = uniform(&state, -100, 100) * kind.weight_step, value = (column % 101 + 1) * kind.input_step;
+      const int weight = uniform(&state, -100, 100) * kind.weight_step, value = (column % 255 + 1) * kind.input_step;
       indices[entry] = column;
       put(kind.weight, weights, entry, weight);
       put(kind.input, x, column, value);
@@ -130,7 +130,7 @@ static void check_cost(layer_kind kind, int64_t outputs, int64_t columns, int64_
     }
   }
 
-  const bool is_dynamic = kind.quantization != SPARQ_INPUT_FIXED;
+  const bool takes_scales = kind.quantization != SPARQ_INPUT_FIXED && kind.input != SPARQ_F32;
   const sparq_csr csr = {sizeof csr, 4, starts, indices, count};
   sparq_layer layer = {.struct_size = sizeof layer, .weights = weights, .bias = kind.bias ? bias : NULL};
   layer.input_type = kind.input, layer.weight_type = kind.weight, layer.output_type = kind.output;
@@ -139,7 +139,7 @@ static void check_cost(layer_kind kind, int64_t outputs, int64_t columns, int64_
   sparq_run_options options = {.struct_size = sizeof options};
   const float input_scale = 1;
   const int32_t input_zero_point = zero_point;
-  if (is_dynamic) {
+  if (takes_scales) {
     options.input_scales = &input_scale, options.input_scale_count = 1;
     options.input_zero_points = &input_zero_point, options.input_zero_point_count = 1;
   }
@@ -165,8 +165,8 @@ static void cost_follows_the_entries(void) {
       {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_FIXED, 1, 1, 0.5f, 7},
       {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_FIXED, 1, 1, 0.5f, INT32_MAX}, /* Its sums leave i32. */
       {SPARQ_U8, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_PER_ROW, 1, 1, 0.5f, 0},
-      {SPARQ_I16, SPARQ_I8, SPARQ_I16, SPARQ_INPUT_FIXED, 317, 1, 0x1p-10f, 7},
-      {SPARQ_I16, SPARQ_I16, SPARQ_I16, SPARQ_INPUT_FIXED, 317, 311, 0x1p-19f, 7},
+      {SPARQ_I16, SPARQ_I8, SPARQ_I16, SPARQ_INPUT_FIXED, 127, 1, 0x1p-10f, 7},
+      {SPARQ_I16, SPARQ_I16, SPARQ_I16, SPARQ_INPUT_FIXED, 127, 311, 0x1p-19f, 7},
   };
   for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
     check_cost(kinds[i], 1000, 1000000, 1000, 10);
@@ -175,6 +175,21 @@ static void cost_follows_the_entries(void) {
     check_cost(kinds[i], 100000, 1000000, 100000, 10);
     check_cost(kinds[i], 1000, INT32_MAX, 1, 1);
   }
+}
+
+/* The inputs run from 0 to 255, so quantizing them is exact. A longer row than sparq can quantize is refused. */
+static void float_inputs_are_quantized_up_to_a_limit(void) {
+  const layer_kind kind = {SPARQ_F32, SPARQ_I8, SPARQ_F32, SPARQ_INPUT_PER_ROW, 1, 1, 0.5f, 0};
+  const int64_t limit = 3 << 20;
+  check_cost(kind, 1000, 100000, 1000, 10);
+  check_cost(kind, 1000, limit, 1000, 10);
+  const int32_t starts[] = {0, 0};
+  const sparq_csr csr = {sizeof csr, 4, starts, NULL, 0};
+  sparq_layer layer = {.struct_size = sizeof layer, .weight_type = SPARQ_I8, .scales = &kind.scale, .scale_count = 1};
+  layer.input_quantization = kind.quantization;
+  sparq_linear* out[1];
+  CHECK_REFUSED("in_features = 3145729", out,
+                CHECK(sparq_linear_create_csr(&layer, &csr, 1, limit + 1, out) == SPARQ_UNSUPPORTED));
 }
 
 int main(void) {
@@ -187,5 +202,6 @@ int main(void) {
   }
   check_refusals();
   cost_follows_the_entries();
+  float_inputs_are_quantized_up_to_a_limit();
   return 0;
 }

@@ -158,7 +158,7 @@ impl ConvShape {
         let input = check::matrix("input", input, Layout::dense(layer.input, true, [1, inputs]))?;
         options.check_input(None, 0)?;
         if let Some(residual) = options.check_residual(&output, false)?.filter(|_| outputs > 0) {
-            let segments = Segments::of_tensor(channels_last, sizes, &to);
+            let segments = Segments::of_tensor(channels_last, sizes, to);
             for segment in segments.pieces(0..segments.elements()) {
                 output.reborrow().block(0..1, segment.clone()).copy_from(&residual.block(0..1, segment));
             }

@@ -7,7 +7,7 @@ use crate::formats::Format;
 use crate::formats::layer::{self, Conversion};
 use crate::formats::source::{PerChannel, RawWeights};
 use crate::ops::choice::Strategy;
-use crate::ops::quantized::InputQuantization;
+use crate::ops::quantized::{InputQuantization, MOST_FLOAT_INPUTS};
 use crate::view::{Element, Layout, Memory, Number, Unaligned};
 
 /// How an 8-bit or i16 output is rounded, where `t = (scale * sum) * (1 / output_scale)` in f32.
@@ -215,6 +215,12 @@ impl<'a> Layer<'a> {
         let input = (input, if is_dynamic { 0 } else { zero_point("input_zero_point", self.input_zero_point, input)? });
         let layer =
             layer::Layer::new(input, (&Layout::dense(weight, true, sizes), zero_points), conversion, most_terms);
+        if is_dynamic && given == F32 && depth > MOST_FLOAT_INPUTS {
+            refuse!(
+                Unsupported,
+                "in_features = {depth} is above {MOST_FLOAT_INPUTS}, the most f32 inputs that a layer quantizes"
+            );
+        }
         if is_dynamic && layer.wide {
             refuse!(
                 Unsupported,

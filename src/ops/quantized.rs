@@ -12,6 +12,9 @@ use crate::pack::quantize::{QUANTIZING_CYCLES, Range, SharedRange, rows_at_once}
 use crate::tasks::{Outputs, Path, share_ranges, share_rows};
 use crate::view::{Element, Layout, Matrix, MatrixMut, Unaligned, blocks};
 
+/// The longest row of floats that is quantized, since its bytes must fit the staging memory.
+pub const MOST_FLOAT_INPUTS: usize = 3 << 20;
+
 /// How an integer layer gets its input's scale and zero point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

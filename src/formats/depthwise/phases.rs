@@ -205,38 +205,48 @@ impl<'a> Phases<'a> {
     /// loads.
     #[inline(always)]
     fn fill_as<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
-        let Phases { pitch, extent, inside, grouping, geometry: &geometry, .. } = *self;
+        let Phases { pitch, extent, inside, grouping, geometry, .. } = *self;
         assert!(self.kernels.packing.lanes() == S::LANES);
         let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
         if inside[0] == inside[1] {
             return;
         }
         let first_row = geometry.as_ptr().wrapping_add(plane.wrapping_add(self.first_row).wrapping_mul(SIZE));
-        let (row_bytes, rows_adjoin) = (geometry.strides().row * SIZE, geometry.rows_adjoin());
+        let (row_bytes, rows) = (geometry.strides().row * SIZE, inside[1] - inside[0]);
         // SAFETY: each row is read only within its segment, and `new` made room for these vectors and their masks.
         unsafe {
-            let first_segment = geometry.segment_at(first_row);
+            let segment = geometry.segment_at(first_row);
             let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
             for phase in 0..self.count {
                 for vector in 0..pitch / S::LANES {
                     let column = vector * S::LANES * width.stride + phase * grouping.taps * width.dilation;
-                    let (offset, mut row) = (column.wrapping_add_signed(self.left).wrapping_mul(SIZE), first_row);
-                    let mut to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
+                    let offset = column.wrapping_add_signed(self.left).wrapping_mul(SIZE);
+                    let to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
                     let (kept, flipped) = (isa.load(masks), isa.load(masks.add(S::LANES)));
-                    for _ in inside[0]..inside[1] {
-                        let segment = if rows_adjoin { first_segment } else { geometry.segment_at(row) };
-                        let from = row.wrapping_add(offset);
-                        let k_groups = match LOADS {
-                            0 => isa.load(gather_scalar(self.geometry, segment, grouping, from, S::LANES).as_ptr()),
-                            1 if SIZE == 4 => segment.load(isa, from),
-                            1 => isa.pick_bytes(segment.load(isa, from), picks[0], picks[1]),
-                            _ => {
-                                let next = segment.load(isa, from.wrapping_add(S::BYTES));
-                                isa.even_elements::<4>(segment.load(isa, from), next)
+                    macro_rules! fill_rows {
+                        (|$row:ident, $from:ident| $load:expr) => {
+                            for index in 0..rows {
+                                let $row = first_row.wrapping_add(index * row_bytes);
+                                let (from, mut loaded) = ($row.wrapping_add(offset), [isa.zero(); 2]);
+                                for load in 0..LOADS {
+                                    let $from = from.wrapping_add(load * S::BYTES);
+                                    loaded[load] = $load;
+                                }
+                                let k_groups = match LOADS {
+                                    0 => isa.load(gather_scalar(geometry, $row, grouping, from, S::LANES).as_ptr()),
+                                    1 if SIZE == 4 => loaded[0],
+                                    1 => isa.pick_bytes(loaded[0], picks[0], picks[1]),
+                                    _ => isa.even_elements::<4>(loaded[0], loaded[1]),
+                                };
+                                isa.store(to.add(index * pitch), isa.xor(isa.and(k_groups, kept), flipped));
                             }
                         };
-                        isa.store(to, isa.xor(isa.and(k_groups, kept), flipped));
-                        (row, to) = (row.wrapping_add(row_bytes), to.wrapping_add(pitch));
+                    }
+                    // One check covers all rows, except at the ends of a segment.
+                    if segment.holds(first_row.wrapping_add(offset), (rows - 1) * row_bytes + LOADS * S::BYTES) {
+                        fill_rows!(|row, from| isa.load(from));
+                    } else {
+                        fill_rows!(|row, from| geometry.segment_at(row).load(isa, from));
                     }
                     masks = masks.add(2 * S::LANES);
                 }
@@ -245,16 +255,21 @@ impl<'a> Phases<'a> {
     }
 }
 
-/// Gathers a vector of KR groups from this address. Elements outside the segment are not read, and give zeros.
+/// Gathers a vector of KR groups from this address. Elements outside the row's segment are not read, and give zeros.
+///
+/// # Safety
+/// As for [`Geometry::segment_at`].
 #[inline(never)]
-fn gather_scalar(
-    sizes: &Sizes,
-    segment: Segment,
+unsafe fn gather_scalar(
+    geometry: &Geometry,
+    row: *const u8,
     grouping: Grouping,
     from: *const u8,
     lanes: usize,
 ) -> [u32; MAX_LANES] {
-    let (Sizes { element, width, .. }, bytes, mut k_groups) = (*sizes, segment.0, [0u32; MAX_LANES]);
+    let (Sizes { element, width, .. }, mut k_groups) = (**geometry, [0u32; MAX_LANES]);
+    // SAFETY: the contract is the same.
+    let Segment(bytes) = unsafe { geometry.segment_at(row) };
     let (first, mask) = (from.addr().wrapping_sub(bytes.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
     for lane in 0..lanes {
         for slot in 0..grouping.taps {

@@ -261,13 +261,20 @@ impl<'a> Ring<'a> {
                 let count =
                     if is_inside { width.strides_in(width.input - last as usize).min(pitch - pixel) } else { 1 };
                 let mut from = [self.padding.as_ptr().cast::<u8>(); TAPS];
+                let mut highest = row;
                 for (slot, from) in from.iter_mut().enumerate() {
                     let column = (first + (slot * width.dilation) as isize) as usize;
                     if column < width.input {
-                        *from = row.wrapping_add(column * pixel_bytes);
+                        highest = row.wrapping_add(column * pixel_bytes);
+                        *from = highest;
                     }
                 }
                 let (runs, length) = if adjoins { (1, count * channels) } else { (count, channels) };
+                // A last, partial vector is loaded whole if the tensor has the bytes that follow it.
+                let may_overread = |run: usize| {
+                    geometry.holds(highest.wrapping_add(run * width.stride * pixel_bytes), length * size + S::BYTES)
+                };
+                let loads_whole_vectors = length.is_multiple_of(S::LANES) || may_overread(runs - 1);
                 for run in 0..runs {
                     let (offset, mut lane) = (run * width.stride * pixel_bytes, 0);
                     // Zipping whole vectors of bytes takes less than half the instructions of widening them.
@@ -286,33 +293,34 @@ impl<'a> Ring<'a> {
                         }
                         lane += S::BYTES;
                     }
-                    // The last tap has the highest address, so if it can be read past its end, so can the others.
-                    let may_overread = geometry.holds(from[TAPS - 1].wrapping_add(offset), length * size + S::BYTES);
-                    let whole = if may_overread { length } else { length / S::LANES * S::LANES };
-                    while lane < length {
-                        // SAFETY: a whole vector is read only where the run or the tensor has one, as the padding does.
-                        // A phase has a vector to spare after its pixels, each of which overwrites the last one's excess.
-                        unsafe {
+                    macro_rules! pack_vector {
+                        (|$from:ident| $load:expr) => {{
                             let mut k_group = flip;
                             for slot in 0..TAPS {
-                                let from = from[slot].add(offset + lane * size);
-                                let elements = match KR {
-                                    _ if lane >= whole => isa.load_partial(from, (length - lane) * size),
-                                    1 => isa.load(from),
-                                    _ => isa.load_part(from, 4),
-                                };
-                                let part = if KR == 1 {
-                                    elements
+                                let $from = from[slot].add(offset + lane * size);
+                                k_group = if KR == 1 {
+                                    $load
                                 } else {
                                     // A constant power of two compiles to a shift.
-                                    let bytes = isa.widen_bytes_to_i32::<false>(elements);
-                                    isa.mul_i32(bytes, isa.splat(1 << (32 / KR * slot)))
+                                    let bytes = isa.widen_bytes_to_i32::<false>($load);
+                                    isa.xor(k_group, isa.mul_i32(bytes, isa.splat(1 << (32 / KR * slot))))
                                 };
-                                k_group = if KR == 1 { part } else { isa.xor(k_group, part) };
                             }
                             isa.store(to.add((pixel + run) * pixel_lanes + lane), k_group);
+                        }};
+                    }
+                    let whole =
+                        if loads_whole_vectors || may_overread(run) { length } else { length / S::LANES * S::LANES };
+                    // SAFETY: a whole vector is read only where the run or the tensor has one, and the padding always does.
+                    // A phase has a vector to spare after its pixels, each of which overwrites the last one's excess.
+                    unsafe {
+                        while lane < whole {
+                            pack_vector!(|from| if KR == 1 { isa.load(from) } else { isa.load_part(from, 4) });
+                            lane += S::LANES;
                         }
-                        lane += S::LANES;
+                        if lane < length {
+                            pack_vector!(|from| isa.load_partial(from, (length - lane) * size));
+                        }
                     }
                 }
                 pixel += count;

@@ -282,9 +282,10 @@ impl<'a> Geometry<'a> {
         self.whole.holds(address, bytes)
     }
 
+    #[inline(always)]
     pub fn segments(&self) -> Segments {
         // If a channels-first tensor has a channel stride of 1, its images are single pixels, and either order will do.
-        Segments::of_tensor(self.strides.channel == 1, self.of_input(), &self.strides)
+        Segments::of_tensor(self.strides.channel == 1, self.of_input(), self.strides)
     }
 
     /// Whether the rows of a channels-first plane lie in one segment. Otherwise each row is a segment.
@@ -293,24 +294,22 @@ impl<'a> Geometry<'a> {
         !self.has_gaps || self.strides.row == self.width.input
     }
 
-    /// The readable memory around one of the tensor's elements.
+    /// The readable memory around one row of a channels-first plane.
     ///
     /// # Safety
-    /// The address is that of an element, unless the tensor is empty.
+    /// The address is the start of such a row, unless the tensor is empty.
     #[inline(always)]
-    pub unsafe fn segment_at(&self, address: *const u8) -> Segment<'a> {
-        // SAFETY: both functions have the same contract.
-        if self.has_gaps { unsafe { self.segment_between_gaps(address) } } else { self.whole }
-    }
-
-    /// # Safety
-    /// The address is that of an element.
-    #[cold]
-    unsafe fn segment_between_gaps(&self, address: *const u8) -> Segment<'a> {
-        let (segments, size) = (self.segments(), self.element.size());
-        let position = segments.position_of((address.addr() - self.as_ptr().addr()) / size);
-        // SAFETY: these bytes are the segment that holds the element.
-        Segment(unsafe { std::slice::from_raw_parts(address.sub(position * size), segments.length * size) })
+    pub unsafe fn segment_at(&self, row: *const u8) -> Segment<'a> {
+        if !self.has_gaps {
+            return self.whole;
+        }
+        let size = self.element.size();
+        let (position, length) = match self.rows_adjoin() {
+            true => self.segments().locate((row.addr() - self.as_ptr().addr()) / size),
+            false => (0, self.width.input),
+        };
+        // SAFETY: these bytes are the segment that holds the row.
+        Segment(unsafe { std::slice::from_raw_parts(row.sub(position * size), length * size) })
     }
 }
 

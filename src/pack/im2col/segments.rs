@@ -15,7 +15,6 @@ pub struct Segments {
 }
 
 impl Segments {
-    #[inline]
     fn new(mut counts: [usize; 3], strides: [usize; 3], mut length: usize) -> Segments {
         for axis in (0..3).rev() {
             if counts[axis] > 1 && strides[axis] != length {
@@ -26,8 +25,7 @@ impl Segments {
         Segments { length, counts, strides }
     }
 
-    #[inline]
-    pub fn of_tensor(channels_last: bool, sizes: [usize; 4], strides: &Strides) -> Segments {
+    pub fn of_tensor(channels_last: bool, sizes: [usize; 4], strides: Strides) -> Segments {
         let ([counts @ .., length], [strides @ .., _]) = strides.axes(channels_last, sizes);
         Segments::new(counts, strides, length)
     }
@@ -56,10 +54,11 @@ impl Segments {
         })
     }
 
-    /// The position within its segment of the element at this offset. Each stride must span the axes inside it.
-    #[inline]
-    pub(super) fn position_of(&self, offset: usize) -> usize {
-        (0..3).filter(|&axis| self.counts[axis] > 1).fold(offset, |offset, axis| offset % self.strides[axis])
+    /// Returns the position within its segment of the element at this offset, and the segment's length.
+    #[cold]
+    pub(super) fn locate(&self, offset: usize) -> (usize, usize) {
+        let outer_axes = (0..3).filter(|&axis| self.counts[axis] > 1);
+        (outer_axes.fold(offset, |offset, axis| offset % self.strides[axis]), self.length)
     }
 }
 
