@@ -7,6 +7,7 @@
 
 #include <signal.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 
 static void* random_bytes(size_t count) {
   static uint64_t state = 25;
@@ -94,10 +95,31 @@ typedef struct {
   uint8_t bytes[64];
 } tile_config;
 
+/* XSAVEC puts the configuration after its header, unless the tiles are not in use. */
 static tile_config current_config(void) {
+  enum { TILE_CONFIG = 17, AFTER_HEADER = 576 };
+  uint8_t area[1024] __attribute__((aligned(64))) = {0};
+  __asm__ volatile("xsavec %0" : "+m"(area) : "a"(1 << TILE_CONFIG), "d"(0));
   tile_config config;
-  __asm__ volatile("sttilecfg %0" : "=m"(config));
+  memcpy(&config, area + AFTER_HEADER, sizeof config);
   return config;
+}
+
+/* What this program last loaded. */
+static tile_config loaded_config;
+
+/* Bochs 3.0 does not decode STTILECFG, so this handler of SIGILL does its work. A CPU never comes here. */
+static void stand_in_for_sttilecfg(int number, siginfo_t* info, void* context) {
+  (void)number, (void)info;
+  static const int registers[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
+                                  REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+  greg_t* values = ((ucontext_t*)context)->uc_mcontext.gregs;
+  const uint8_t* code = (const uint8_t*)values[REG_RIP];
+  CHECK_MSG(code[0] == 0xC4 && code[2] == 0x79 && code[3] == 0x49, "an illegal instruction");
+  /* The operand is one register. Some registers take an index byte, or a displacement of zero. */
+  const int base = code[4] & 7;
+  memcpy((void*)values[registers[code[1] & 0x20 ? base : base + 8]], &loaded_config, sizeof loaded_config);
+  values[REG_RIP] += 5 + (base == 4) + (code[4] >> 6);
 }
 
 /* Linux refuses the tiles to a process with a signal stack that they would overflow. */
@@ -110,6 +132,8 @@ static void run_with_small_signal_stack(void) {
 }
 
 static void check_host_state(void) {
+  CHECK(sigaction(SIGILL, &(struct sigaction){.sa_sigaction = stand_in_for_sttilecfg, .sa_flags = SA_SIGINFO}, NULL) ==
+        0);
   IN_CHILD(run_with_small_signal_stack());
   check_linear(4, 300, 300);
   CHECK_MSG(!has_permission(), "a few rows asked for the tiles");
@@ -118,11 +142,13 @@ static void check_host_state(void) {
   CHECK_MSG(current_config().bytes[0] == 0, "the tiles were not released");
 
   /* The host has one tile, of 3 rows of 20 bytes. */
-  const tile_config own = {{[0] = 1, [16] = 20, [48] = 3}};
-  __asm__ volatile("ldtilecfg %0" : : "m"(own));
+  loaded_config = (tile_config){{[0] = 1, [16] = 20, [48] = 3}};
+  __asm__ volatile("ldtilecfg %0" : : "m"(loaded_config));
+  const tile_config before = current_config();
   check_large_product();
-  CHECK(memcmp(current_config().bytes, own.bytes, sizeof own) == 0);
+  CHECK(before.bytes[0] == 1 && memcmp(current_config().bytes, before.bytes, sizeof before) == 0);
   __asm__ volatile("tilerelease");
+  loaded_config = (tile_config){{0}};
   IN_CHILD(check_large_product());
 }
 #endif
