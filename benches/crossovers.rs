@@ -1,7 +1,8 @@
 //! Prints this host's lines of the choice table in `src/ops/crossovers.rs`. It takes about half a minute, and `SPARQ_ISA`
 //! caps the level.
 //!
-//! Each sparse format is timed beside the dense one, on one thread, at rising densities until it loses.
+//! Each sparse format is timed beside the dense one, on one thread, at rising densities until it loses. CSR gains
+//! least with many zeros, where it competes with the others, so its crossover is extrapolated from there.
 
 use sparq::{Context, Format, Layer, Linear, Scalar, Strategy, f16};
 use std::time::{Duration, Instant};
@@ -69,6 +70,9 @@ fn crossovers<I: Scalar + From<u8>, W: Scalar>(format: Format, bytes: usize, con
                 found[column] = Some(last_load + (load - last_load) * (1.0 - last_time) / (time - last_time));
             }
             won[column] = (load, time);
+            if format == Format::Compressed && density == 0.12 && time < 1.0 {
+                found[column] = Some(load / time);
+            }
         }
         if found.iter().all(Option::is_some) {
             break;

@@ -2,7 +2,7 @@
 
 use crate::epilogue::{Epilogue, Output};
 use crate::error::Result;
-use crate::os::{Scratch, Threads};
+use crate::os::{Scratch, Threads, with_scratch};
 use crate::view::{Batch, MatrixMut, even_block_size};
 use std::ops::Range;
 
@@ -46,7 +46,7 @@ impl<'a> Outputs<'a> {
 
     /// Runs `task` on each part, on as many threads as `cycles` of work justify. The outputs must not be empty.
     pub fn share(
-        self,
+        mut self,
         threads: &Threads,
         cycles: f32,
         axes: [Axis; 2],
@@ -54,6 +54,10 @@ impl<'a> Outputs<'a> {
     ) -> Result {
         let count = threads_worth(threads, cycles);
         let sizes = [self.matrices.rows, self.matrices.columns];
+        if count == 1 && self.matrices.count() == 1 && sizes[0] <= axes[0].most && sizes[1] <= axes[1].most {
+            let whole = Part { item: 0, rows: 0..sizes[0], columns: 0..sizes[1], output: self.first() };
+            return Ok(with_scratch(|scratch| task(whole, scratch))?);
+        }
         let grid = Grid::new(sizes, axes, self.matrices.count(), count);
         let channels = sizes[usize::from(!self.epilogue.in_rows)];
         Ok(threads.run(count, self.matrices.count() * grid.parts, |index, scratch| {

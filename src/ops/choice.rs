@@ -2,8 +2,7 @@
 
 use super::crossovers::{self, ByRows};
 use crate::error::Result;
-use crate::formats::{Format, Request, Size, SparseFormat};
-use crate::isa::Caches;
+use crate::formats::{Format, Request, Size, SparseFormat, dense};
 use crate::levels::{Level, SPARSE_FORMATS};
 
 /// Which engine runs a layer. All give the same integer results.
@@ -36,7 +35,15 @@ pub fn load(request: &Request, format: &dyn SparseFormat, bytes: usize) -> f32 {
     let layout = request.weights.layout();
     let transposes = format.lanes_along_m().is_some() == request.channels_last;
     let [per_output, per_input] = if transposes { [12, 5] } else { [3, 2] };
-    let per_input = per_input + if request.pads_images { 2 } else { 0 };
+    // The dense format then needs no im2col, which copies a group's channels in short pieces.
+    let per_input = per_input
+        + if !request.pads_images {
+            0
+        } else if request.groups == 1 {
+            2
+        } else {
+            8
+        };
     let entries = per_output * layout.rows + per_input * layout.columns * request.groups;
     (bytes + entries * (layout.element.size() + 1)) as f32 / layout.extent() as f32
 }
@@ -56,10 +63,17 @@ impl Time {
     #[inline]
     pub fn at(&self, rows: usize) -> f32 {
         let rows = rows.max(1);
-        let crossover = self.crossovers[(rows.ilog2() as usize).min(self.crossovers.len() - 1)];
-        // The crossovers were measured with whole vectors of rows, or with less than one.
-        let padded = if rows > self.row_unit { (rows + self.row_unit - 1) & !(self.row_unit - 1) } else { rows };
-        100.0 * self.load * padded as f32 / (f32::from(crossover).max(0.01) * rows as f32)
+        // The time for `padded` rows, as the table has it, over the dense format's for the true number.
+        let time = |padded: usize| {
+            let column = |column: u32| f32::from(self.crossovers[(column as usize).min(self.crossovers.len() - 1)]);
+            let (below, above) = (column(padded.ilog2()), column(padded.ilog2() + 1));
+            // Three vectors of rows lie half-way between two columns.
+            let crossover =
+                if padded == 3 * self.row_unit && self.row_unit > 1 { below.midpoint(above) } else { below };
+            100.0 * self.load * padded as f32 / (crossover.max(0.01) * rows as f32)
+        };
+        let whole_vectors = time((rows + self.row_unit - 1) & !(self.row_unit - 1));
+        if rows < self.row_unit { whole_vectors.min(time(rows)) } else { whole_vectors }
     }
 }
 
@@ -76,18 +90,17 @@ pub struct Candidate {
 type Candidates = [Option<Candidate>; FORMATS];
 
 impl Candidate {
+    /// `dense_time` is the dense format's, as a multiple of what the table assumes.
     fn sparse(
-        level: &Level,
+        (level, dense_time): (&Level, f32),
         request: &Request,
         format: &'static dyn SparseFormat,
         is_exact: bool,
     ) -> Result<Option<Self>> {
-        let layout = request.weights.layout();
-        let crossovers =
-            crossovers::of(level, layout.element, format.format(), layout.extent() <= Caches::get().l2 / 2 * 3);
+        let crossovers = crossovers::of(level, &request.weights.layout(), format.format());
         let row_unit = format.lanes_along_m().unwrap_or(1);
         Ok(format.size(request, is_exact)?.map(|size| {
-            let time = Time { load: load(request, format, size.bytes), crossovers, row_unit };
+            let time = Time { load: load(request, format, size.bytes) / dense_time, crossovers, row_unit };
             Candidate { sparse: Some(format), size, time, is_exact }
         }))
     }
@@ -121,9 +134,11 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
     let size = Size { entries: 0, bytes: layout.extent() };
     let mut candidates = [None; FORMATS];
     candidates[0] = Some(Candidate { sparse: None, size, time: Time::DENSE, is_exact: true });
+    let mut dense_time = 1.0;
     if !layout.is_empty() && strategy != Strategy::Dense {
+        dense_time = dense::relative_time(&level.dense, request)?;
         for (candidate, format) in candidates[1..].iter_mut().zip(level.sparse_formats()) {
-            *candidate = Candidate::sparse(level, request, format, false)?;
+            *candidate = Candidate::sparse((level, dense_time), request, format, false)?;
         }
     }
     // An exact size takes a pass over the weights, so a lower bound serves for as long as it rules a format out.
@@ -132,7 +147,7 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
         let Some(place) = kept.iter().position(|candidate| candidate.is_some_and(|it| !it.is_exact)) else {
             return Ok(kept);
         };
-        candidates[place] = Candidate::sparse(level, request, level.sparse_formats()[place - 1], true)?;
+        candidates[place] = Candidate::sparse((level, dense_time), request, level.sparse_formats()[place - 1], true)?;
     }
 }
 

@@ -5,9 +5,9 @@
 //! results must not vary between runs.
 
 use crate::formats::Format::{self, Bundles, Compressed, Windows};
-use crate::isa::is_intel;
+use crate::isa::{Caches, is_intel};
 use crate::levels::Level;
-use crate::view::Element;
+use crate::view::Layout;
 use Weights::{F32, Half, Int8};
 
 /// The crossovers from 1, 2, 4, 8, 16 and 32 rows on.
@@ -24,17 +24,20 @@ enum Weights {
 /// The first crossovers are for dense weights that fit L2, and the second for larger ones, which few rows must wait for.
 type Line = (Weights, Format, ByRows, ByRows);
 
+/// The dense weights that stay in a shared L3 from one run to the next (measured on Zen 3).
+const MOST_IN_L3: usize = 6 << 20;
+
 /// Measured on Zen 3, at `avx2`.
 #[rustfmt::skip]
 const ZEN_3: &[Line] = &[
-    (Int8, Compressed, [ 10,  12,  22,  50,  80, 115], [ 20,  10,  18,  41,  72, 100]),
-    (Int8, Windows,    [ 83,  95, 110, 118, 118, 117], [101,  96, 106, 117, 117, 116]),
-    (F32,  Compressed, [ 21,  18,  25,  50,  75, 100], [ 35,  18,  22,  41,  68,  85]),
-    (F32,  Windows,    [ 60,  58,  55,  54,  53,  52], [ 89,  60,  56,  53,  50,  51]),
-    (F32,  Bundles,    [ 22,  24,  30,  59,  74,  89], [ 21,  22,  28,  52,  67,  84]),
-    (Half, Compressed, [ 35,  32,  45,  87, 145, 200], [ 41,  32,  40,  75, 128, 180]),
-    (Half, Windows,    [ 67,  65,  62,  61,  60,  62], [ 64,  65,  66,  61,  60,  62]),
-    (Half, Bundles,    [ 21,  25,  33,  58,  81, 108], [ 14,  22,  28,  52,  76, 105]),
+    (Int8, Compressed, [ 10,  16,  28,  52,  85, 119], [ 20,  10,  20,  41,  70,  99]),
+    (Int8, Windows,    [ 83,  94, 111, 119, 119, 118], [102,  96, 107, 117, 117, 117]),
+    (F32,  Compressed, [ 21,  21,  32,  62,  87, 102], [ 35,  18,  23,  44,  62,  72]),
+    (F32,  Windows,    [ 59,  54,  56,  54,  53,  53], [ 81,  72,  56,  53,  51,  50]),
+    (F32,  Bundles,    [ 23,  24,  35,  59,  75,  89], [ 22,  22,  28,  51,  68,  84]),
+    (Half, Compressed, [ 35,  31,  54,  98, 147, 174], [ 41,  21,  40,  78, 112, 151]),
+    (Half, Windows,    [ 67,  56,  63,  62,  61,  62], [ 65,  53,  65,  62,  62,  64]),
+    (Half, Bundles,    [ 22,  24,  34,  58,  81, 108], [ 14,  15,  28,  51,  76, 106]),
 ];
 
 /// Derived from times on Zen 4 and Zen 5 at `avx512vnni`, and not from the benchmark. They are Zen 5's, which are the lower.
@@ -86,8 +89,8 @@ const UNMEASURED: &[Line] = &[
 ];
 
 /// The crossovers of a format. It has none, and so is never chosen over the dense one, unless a line lists it.
-pub fn of(level: &Level, element: Element, format: Format, fits_l2: bool) -> ByRows {
-    let weights = match element.size() {
+pub fn of(level: &Level, layout: &Layout, format: Format) -> ByRows {
+    let weights = match layout.element.size() {
         1 => Int8,
         2 => Half,
         _ => F32,
@@ -104,5 +107,14 @@ pub fn of(level: &Level, element: Element, format: Format, fits_l2: bool) -> ByR
         _ => &[],
     };
     let line = lines.iter().chain(UNMEASURED).find(|line| (line.0, line.1) == (weights, format));
-    line.map_or([0; 6], |line| if fits_l2 { line.2 } else { line.3 })
+    let Some(&(_, _, in_l2, beyond_l2)) = line else { return [0; _] };
+    match layout.extent() {
+        bytes if bytes <= Caches::get().l2 / 2 * 3 => in_l2,
+        bytes if bytes <= MOST_IN_L3 => beyond_l2,
+        // Up to 16 rows wait for memory now, which favours any format that is smaller.
+        _ => std::array::from_fn(|column| match beyond_l2[column] {
+            crossover @ ..100 if column <= 4 => (crossover + crossover / 3).min(100),
+            crossover => crossover,
+        }),
+    }
 }

@@ -19,7 +19,7 @@ mod tuning;
 
 pub use driver::{multiply, multiply_layer};
 pub use factor::Factor;
-pub use packing::pack;
+pub use packing::{pack, relative_time};
 pub use tuning::cycles;
 
 use crate::epilogue;

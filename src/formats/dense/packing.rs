@@ -29,12 +29,19 @@ struct DenseWeights {
 }
 
 pub fn pack(kernels: &'static Kernels, request: &Request) -> Result<Box<dyn PackedWeights>> {
-    let mut packed = None;
-    request.weights.with_dense(&mut |weights| {
-        packed = Some(DenseWeights::new(kernels, request, weights)?);
-        Ok(())
-    })?;
-    Ok(try_box(packed.expect("the weights were lent"))?)
+    Ok(try_box(request.weights.map_dense(|weights| DenseWeights::new(kernels, request, weights))?)?)
+}
+
+/// How much longer than usual these weights would take. Bytes that are too large to clip must be widened to 16 bits.
+pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<f32> {
+    let layout = request.weights.layout();
+    // Outside these densities the answer would change no choice, and is not worth a pass over the weights.
+    let matters = (layout.extent() / 5..layout.extent() / 10 * 9).contains(&request.nonzeros);
+    if kernels.clipped.is_none() || layout.element.size() != 1 || !matters {
+        return Ok(1.0);
+    }
+    let entries = request.weights.map_dense(|weights| Ok(remainder::count_entries(weights, request.groups)))?;
+    Ok(if entries.is_some() { 1.0 } else { 1.3 })
 }
 
 impl DenseWeights {
@@ -56,7 +63,6 @@ impl DenseWeights {
         };
         if let Some(clipped) = &kernels.clipped
             && layer.input.size() == 1
-            && weights.layout.row_major
             && let Some(entries) = remainder::count_entries(weights, groups)
         {
             let (bytes, remainder) = remainder::clip(&clipped.remainder, weights, entries)?;

@@ -34,10 +34,11 @@ fn flip_of(weights: &Layout) -> u8 {
     if weights.element == Element::U8 { 0x80 } else { 0 }
 }
 
-/// The entries in the remainder of row-major bytes. None if widening the weights to 16 bits would be quicker, or if the
+/// The entries in the remainder of some bytes. None if they are not row-major, if widening the weights to 16 bits would be quicker, or if the
 /// remainder would add too much to their memory.
 pub fn count_entries(weights: &RawWeights, groups: usize) -> Option<usize> {
     let (Layout { rows: n, columns: k, .. }, flip) = (weights.layout, flip_of(&weights.layout));
+    weights.layout.row_major.then_some(())?;
     let most = if k <= MOST_K { n * k / 12 / size_of::<Entry>() } else { 0 };
     let mut entries = 0;
     for row in weights.bytes.chunks_exact(k) {
@@ -110,8 +111,12 @@ impl Remainder {
     ) {
         // Vectors must transpose the input and the sums, which one row or a few entries do not repay.
         let is_scarce = 8 * self.entries.len() < self.starts.len() * BLOCK_OUTPUTS;
-        if let Some(input) = input.in_place().filter(|_| rows.len() == 1 || is_scarce) {
-            return self.multiply_singly((&input.block(rows, 0..self.k), offset), outputs, sums);
+        match input.in_place().map(|input| input.block(rows.clone(), 0..self.k)) {
+            Some(input) if is_scarce => return self.multiply_scarce((&input, offset), outputs, sums),
+            Some(input) if rows.len() == 1 && input.row_major && !sums.rows_are_outputs => {
+                return self.multiply_row((&input, offset), outputs, sums.data, scratch);
+            }
+            _ => {}
         }
         for own_rows in blocks(0..rows.len(), MR) {
             let mut scratch = scratch.rest();
@@ -124,25 +129,44 @@ impl Remainder {
         }
     }
 
-    fn multiply_singly(&self, (input, offset): (&Matrix, i32), outputs: Range<usize>, sums: Sums) {
+    /// Each entry reads its inputs where they lie.
+    fn multiply_scarce(&self, (input, offset): (&Matrix, i32), outputs: Range<usize>, sums: Sums) {
         let [row_step, output_step] = if sums.rows_are_outputs { [1, sums.stride] } else { [sums.stride, 1] };
         sums.data[..sums.stride * if sums.rows_are_outputs { outputs.len() } else { input.rows }].fill(0);
-        let flip = if input.element == Element::I8 { 0x80 } else { 0 };
-        let offset = offset - i32::from(flip);
         for (own, entries) in self.pieces(outputs.clone()) {
-            let first = own.start / BLOCK_OUTPUTS * BLOCK_OUTPUTS;
-            for row in 0..input.rows {
-                let mut add = |entry: &Entry, bytes: [u8; 2]| {
-                    let sum = &mut sums.data[row * row_step + (first + entry.output() - outputs.start) * output_step];
-                    *sum = sum.wrapping_add_signed(entry.times(bytes.map(|byte| i32::from(byte ^ flip) + offset)));
-                };
-                if input.row_major {
-                    let line = input.line(row);
-                    entries.iter().for_each(|entry| add(entry, entry.indices().map(|at| line[at])));
-                } else {
-                    entries.iter().for_each(|entry| add(entry, entry.indices().map(|at| input.line(at)[row])));
+            for entry in entries {
+                let output = own.start / BLOCK_OUTPUTS * BLOCK_OUTPUTS + entry.output() - outputs.start;
+                for row in 0..input.rows {
+                    let inputs = entry.pairs().map(|pair| input.element.word(input.at(row, 2 * pair)) as i32 + offset);
+                    let sum = &mut sums.data[row * row_step + output * output_step];
+                    *sum = sum.wrapping_add_signed(entry.times(inputs));
                 }
             }
+        }
+    }
+
+    /// The micro-kernel's loop, for a single row. Its arrays have sizes that need no checks of their indices.
+    fn multiply_row(
+        &self,
+        (input, offset): (&Matrix, i32),
+        outputs: Range<usize>,
+        sums: &mut [u32],
+        mut scratch: Scratch,
+    ) {
+        const PAIRS: usize = MOST_K / 2;
+        let inputs = &mut scratch.take::<i16>(PAIRS)[..PAIRS];
+        let flip = if input.element == Element::I8 { 0x80 } else { 0 };
+        for (to, &pair) in inputs.iter_mut().zip(input.line(0).as_chunks().0) {
+            *to = (i16::from_le_bytes(pair) & 0xFF ^ flip) - flip + offset as i16;
+        }
+        for (own, entries) in self.pieces(outputs.clone()) {
+            let (mut tile, mut sum) = ([0; BLOCK_OUTPUTS], 0);
+            for entry in entries {
+                sum = (sum & entry.continues()) + entry.times(entry.pairs().map(|pair| inputs[pair % PAIRS].into()));
+                tile[entry.output() % BLOCK_OUTPUTS] = sum as u32;
+            }
+            sums[own.start - outputs.start..][..own.len()]
+                .copy_from_slice(&tile[own.start % BLOCK_OUTPUTS..][..own.len()]);
         }
     }
 }

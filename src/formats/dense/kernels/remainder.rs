@@ -45,8 +45,13 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub fn indices(&self) -> [usize; 2] {
-        self.pairs.map(|pair| 2 * usize::from(pair))
+    pub fn pairs(&self) -> [usize; 2] {
+        self.pairs.map(usize::from)
+    }
+
+    #[inline(always)]
+    pub fn continues(&self) -> i32 {
+        self.continues.into()
     }
 
     #[inline(always)]
