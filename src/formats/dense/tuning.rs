@@ -1,7 +1,7 @@
 //! The dense format's block sizes, and the limits of each of its loop nests. They were measured on Zen 3 to Zen 5.
 
 use super::kernels::MicroKernels;
-use crate::isa::Packing;
+use crate::isa::{Caches, Packing};
 use crate::view::Layout;
 
 /// The most KR groups in a block of K. The accumulators are loaded and stored once for each block.
@@ -49,8 +49,8 @@ pub fn prefers_dot_products(packing: Packing, rows: usize, k: usize) -> bool {
 /// Whether a right operand whose lines run across K is better multiplied where it lies than packed.
 pub fn reads_across_in_place(packing: Packing, rows: usize, lines: &Layout) -> bool {
     let is_large = lines.rows >= 4 * packing.lanes() * packing.kr() && lines.columns >= 64;
-    // The micro-kernel streams floats well too, but it reads so many lines at once that they may evict each other.
-    is_large && rows <= THIN_ROWS && (!packing.is_float() || rows <= 2 && lines.stride.is_multiple_of(2048))
+    // The general micro-kernel reads floats in place too, and is the better from three rows on, or if they fit L1.
+    is_large && rows <= THIN_ROWS && (!packing.is_float() || rows <= 2 && lines.extent() > Caches::get().l1)
 }
 
 /// Whether a product is large enough for AMX. From five rows on it beats VNNI (measured on Emerald Rapids). The other

@@ -49,12 +49,28 @@ impl Across<'_> {
             // Interleaving works within 128-bit blocks. Putting the sums in that order spares a shuffle of every load.
             self.transpose_blocks::<ROWS>(top, [S::LANES / 4, A::KR]);
             for line in (0..k).step_by(LINES) {
+                let mut factors = [[isa.zero(); LINES]; ROWS];
+                for row in 0..ROWS {
+                    let from =
+                        self.packed.as_ptr().add((top + row) * self.packed.stride).cast::<u32>().add(line / A::KR);
+                    for group in 0..LINES / A::KR {
+                        if line + group * A::KR < k {
+                            factors[row][group] = isa.splat(from.add(group).read_unaligned());
+                        }
+                    }
+                }
                 let whole = if k - line >= LINES { columns - columns % span } else { 0 };
                 for column in (0..whole).step_by(span) {
-                    self.step::<S, A, T, ROWS>(isa, &reader, [top, line, column], [LINES, span]);
+                    self.step::<S, A, T, ROWS>(isa, &reader, &factors, [top, line, column], [LINES, span]);
                 }
                 for column in (whole..columns).step_by(span) {
-                    self.step::<S, A, T, ROWS>(isa, &reader, [top, line, column], [k - line, columns - column]);
+                    self.step::<S, A, T, ROWS>(
+                        isa,
+                        &reader,
+                        &factors,
+                        [top, line, column],
+                        [k - line, columns - column],
+                    );
                 }
             }
             self.transpose_blocks::<ROWS>(top, [A::KR, S::LANES / 4]);
@@ -91,6 +107,7 @@ impl Across<'_> {
         &self,
         isa: S,
         reader: &Reader<S, A, T>,
+        factors: &[[S::Vector; LINES]; ROWS],
         [top, line, column]: [usize; 3],
         [lines, count]: [usize; 2],
     ) {
@@ -113,10 +130,8 @@ impl Across<'_> {
                 }
                 let words = A::interleave(isa, loaded);
                 for row in 0..ROWS {
-                    let from = self.packed.as_ptr().add((top + row) * self.packed.stride + 4 * (first / A::KR));
-                    let factor = isa.splat(from.cast::<u32>().read_unaligned());
                     for part in 0..A::KR {
-                        sums[row][part] = A::mul_add(isa, sums[row][part], words[part], factor);
+                        sums[row][part] = A::mul_add(isa, sums[row][part], words[part], factors[row][word]);
                     }
                 }
             }

@@ -7,7 +7,7 @@ use crate::view::{Batch, Element, Unaligned, blocks};
 const MOST_ROWS: usize = 8;
 const MOST_VECTORS: usize = 4;
 /// A larger product takes several calls, on so few items at a time that they stay in L1.
-const ITEMS_AT_ONCE: usize = 8;
+const ITEMS_AT_ONCE: usize = 4;
 
 /// Products in place. Each address comes with the bytes from one line to the next.
 #[derive(Clone, Copy)]
@@ -175,7 +175,7 @@ unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT:
                     for row in 0..ROWS {
                         let element = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
                         for vector in 0..VECTORS {
-                            sums[row][vector] = isa.mul_add_f32(sums[row][vector], line[vector], element);
+                            sums[row][vector] = isa.pin(isa.mul_add_f32(sums[row][vector], line[vector], element));
                         }
                     }
                     (from, offset) = (from.wrapping_add(right.1), offset + step);
