@@ -170,3 +170,40 @@ impl Remainder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::levels::Level;
+    use crate::os::with_scratch;
+
+    /// The outputs of a convolution's group start anywhere, and may cross the end of a block.
+    #[test]
+    fn any_range_of_outputs_gets_its_own_products() {
+        const N: usize = 2 * BLOCK_OUTPUTS;
+        const ROWS: usize = 5;
+        const STRIDE: usize = 16;
+        let bytes: [u8; 2 * ROWS] = std::array::from_fn(|index| index as u8 + 1);
+        let input = Operand::InPlace(Matrix::new(&bytes[..], Layout::dense(Element::U8, true, [ROWS, 2])));
+        for clipped in Level::supported().filter_map(|level| level.dense.clipped.as_ref()) {
+            // Each output has one weight, which is its own number.
+            let mut entries = Buffer::<Entry>::zeroed(N).unwrap();
+            for (output, entry) in entries.iter_mut().enumerate() {
+                entry.set(output % BLOCK_OUTPUTS, 0, 0, output as i8);
+            }
+            let mut starts = Buffer::<u32>::zeroed(3).unwrap();
+            starts.copy_from_slice(&[0, BLOCK_OUTPUTS as u32, N as u32]);
+            let remainder = Remainder { kernels: &clipped.remainder, k: 2, starts, entries };
+            for first in 0..=N - STRIDE {
+                let mut data = [u32::MAX; (ROWS + 1) * STRIDE];
+                let sums = Sums { data: &mut data, stride: STRIDE, rows_are_outputs: false };
+                let ranges = [0..ROWS, first..first + STRIDE];
+                with_scratch(|scratch| remainder.multiply((&input, 0), ranges, sums, scratch)).ok().unwrap();
+                for (row, sums) in data.chunks(STRIDE).take(ROWS).enumerate() {
+                    let expected = (first..first + STRIDE).map(|output| output as u32 * u32::from(bytes[2 * row]));
+                    assert_eq!(sums, expected.collect::<Vec<_>>(), "row {row}, outputs from {first}");
+                }
+            }
+        }
+    }
+}

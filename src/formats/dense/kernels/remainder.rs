@@ -140,13 +140,24 @@ fn multiply<S: Isa>(isa: S, lines: &Lines, entries: &[Entry], outputs: Range<usi
             }
         })
     });
-    if !rows_are_outputs {
-        let from = Matrix::words(tile[outputs.start..].as_flattened(), [outputs.len(), lines.rows], MR);
-        let room = &mut data[..(lines.rows - 1) * stride + outputs.len().next_multiple_of(S::LANES)];
-        // SAFETY: the room has whole vectors of these outputs for each row.
+    if rows_are_outputs {
+        return;
+    }
+    // A group's outputs may start anywhere in a vector, so a whole vector at their end could spill into the next row.
+    let tile = &tile[outputs];
+    let whole = tile.len() - tile.len() % S::LANES;
+    if whole > 0 {
+        let from = Matrix::words(tile.as_flattened(), [whole, lines.rows], MR);
+        let room = &mut data[..(lines.rows - 1) * stride + whole];
+        // SAFETY: the room has these whole vectors for each row.
         unsafe {
             pack_panels::<S, Float>(isa, &from.into(), 0, Target::matrix::<S>(room.as_mut_ptr().cast(), 4 * stride))
         };
+    }
+    for (output, sums) in tile.iter().enumerate().skip(whole) {
+        for (row, &sum) in sums[..lines.rows].iter().enumerate() {
+            data[row * stride + output] = sum;
+        }
     }
 }
 
