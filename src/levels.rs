@@ -6,7 +6,7 @@ use crate::os::{self, Cached};
 use crate::{attention, epilogue, pack};
 use std::ffi::CStr;
 
-/// What `SPARQ_ISA` may say.
+/// The values that `SPARQ_ISA` accepts.
 const NAMES: [&CStr; 9] =
     [c"portable", c"avx2", c"avxvnni", c"avx512", c"avx512vnni", c"amx", c"neon", c"dotprod", c"i8mm"];
 
@@ -43,7 +43,7 @@ static LEVELS: &[Level] = &unsafe {
 pub struct Level {
     pub name: &'static CStr,
     is_detected: fn() -> bool,
-    /// For the drop-ins' own kernels, which lie above this table.
+    /// The ISA itself, for the drop-ins' own kernels, which lie above this table.
     pub isa: AnyIsa,
     pub dense: dense::Kernels,
     pub csr: csr::Kernels,
@@ -61,7 +61,7 @@ pub struct Level {
 pub const SPARSE_FORMATS: usize = 3;
 
 impl Level {
-    /// `Signed` and `Unsigned` multiply integers, with a broadcast operand of that kind if the ISA has the choice.
+    /// `Signed` and `Unsigned` multiply integers, with a left operand of that kind if the ISA has the choice.
     ///
     /// # Safety
     /// The kernels are used only on a CPU that has `S`.
@@ -134,7 +134,7 @@ impl Level {
         LEVELS.iter().filter(|level| (level.is_detected)()).chain([&MODELLED])
     }
 
-    /// The place of the best level that is no higher than `cap`. A level of another architecture caps nothing.
+    /// Returns the index of the best level that is no higher than `cap`. A level of another architecture caps nothing.
     fn best(cap: Option<&CStr>) -> usize {
         let end = LEVELS.iter().rposition(|level| Some(level.name) == cap).map_or(LEVELS.len(), |place| place + 1);
         LEVELS[..end].iter().rposition(|level| (level.is_detected)()).unwrap_or(0)

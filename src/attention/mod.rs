@@ -1,12 +1,12 @@
 //! Scaled dot-product attention, with an online softmax.
 //!
-//! A *row* is one query of one head, and a *panel* is a few rows that read the same keys. A task passes its panels over one
-//! block of keys after another. Each step multiplies the rows by the keys, turns those logits into weights, and adds the
-//! weighted values to each row's running state. Many rows share a block that was widened to f32, and use the dense
-//! micro-kernel. A few rows read the keys and values in place.
+//! A *row* is one query of one head, and a *panel* is a few rows that read the same keys. A task passes its panels over
+//! one block of keys after another. Each step multiplies the rows by the keys, turns those logits into softmax weights,
+//! and adds the weighted values to each row's running state. With many rows, a block is widened to f32 once and
+//! multiplied by the dense micro-kernel. With a few rows, the keys and values are read in place.
 //!
-//! Panels, blocks and the splits of the keys follow from the problem alone. Threads only change which panels share a task, so
-//! they change no bit of the result.
+//! Panels, blocks and the splits of the keys follow from the problem alone. Threads only change which panels share a
+//! task, so they change no bit of the result.
 
 mod kernels;
 mod pass;
@@ -24,7 +24,7 @@ use crate::formats::dense::kernels::MicroKernels;
 use crate::os::Threads;
 use crate::tasks::Path;
 use crate::view::Unaligned;
-use pass::Pass;
+use pass::AttentionPass;
 use plan::Plan;
 use std::ops::Range;
 
@@ -40,7 +40,8 @@ pub enum Causal {
     None,
     /// Query `i` is at position `i + offset`, and sees no later key.
     FromStart,
-    /// The last query is at the position of its item's last key, plus the offset. No query sees a key after its own position.
+    /// The last query is at the position of its item's last key, plus the offset. No query sees a key after its own
+    /// position.
     FromEnd,
 }
 
@@ -51,15 +52,15 @@ pub struct Problem<'a> {
     pub values: Tensor<'a>,
     pub output: Tensor<'a, true>,
     pub mask: Option<Tensor<'a>>,
-    /// Empty, or one for each item.
+    /// The number of keys of each item. It is empty if all items have every key.
     pub key_lengths: &'a [Unaligned<i64>],
-    /// Empty, or one for each query head.
+    /// The logit of each query head's attention sink. It is empty if there are no sinks.
     pub sinks: &'a [Unaligned<f32>],
     pub scale: f32,
     pub soft_cap: Option<f32>,
     pub causal: Causal,
     pub causal_offset: i64,
-    /// 0 for none.
+    /// The length of the sliding window, or 0 if there is none.
     pub window: usize,
     pub masked_row_value: f32,
 }
@@ -73,7 +74,7 @@ struct Band {
 }
 
 impl Band {
-    /// The keys that any of these queries sees.
+    /// Returns the keys that any of these queries sees.
     #[inline(always)]
     fn of(&self, queries: Range<usize>) -> Range<usize> {
         let within = |key: i64| key.max(0).min(self.keys as i64) as usize;
@@ -86,7 +87,7 @@ impl Band {
         self.first_end >= self.keys as i64 && self.first_end + queries as i64 - 1 <= self.window
     }
 
-    /// The same band, with queries and keys counted from the first of these.
+    /// Returns the same band, with queries counted from `first_query` and keys from the start of `keys`.
     #[inline(always)]
     fn block(&self, first_query: usize, keys: &Range<usize>) -> Band {
         Band { first_end: self.first_end + first_query as i64 - keys.start as i64, keys: keys.len(), ..*self }
@@ -95,7 +96,7 @@ impl Band {
 
 impl Problem<'_> {
     fn band(&self, item: usize) -> Band {
-        /// Further than any position and offset reach.
+        /// This window is longer than any position and offset can reach.
         const ENDLESS: i64 = 1 << 40;
         let keys = self.key_lengths.get(item).map_or(self.keys.tokens(), |length| length.get() as usize);
         let first_position = match self.causal {
@@ -113,9 +114,10 @@ impl Problem<'_> {
     /// Computes the output, and returns the name of the path.
     pub fn run(&self, kernels: &Kernels, dense: &MicroKernels, threads: &Threads) -> Result<Path> {
         let plan = Plan::new(self, kernels.lanes(), threads);
-        let pass = |is_careful| Pass { problem: self, plan: &plan, kernels, dense, is_careful };
-        // A weight of zero does not hide NaN or infinity, and looking for them would slow every call. So they are sought only
-        // once one has reached the output. Rows that they did not reach come out the same again.
+        let pass = |is_careful| AttentionPass { problem: self, plan: &plan, kernels, dense, is_careful };
+        // A weight of zero does not hide NaN or infinity in a masked key or value, and checking for them would slow
+        // every call. So a second, careful pass runs only if one has reached the output. It gives the same bits for the
+        // other rows.
         if !pass(false).run(threads)? {
             pass(true).run(threads)?;
         }

@@ -1,4 +1,4 @@
-//! One pass over the whole problem: its tasks, the joining of their splits, and the output.
+//! One pass over the whole problem. It runs the tasks, merges their splits of the keys, and writes the output.
 
 use super::kernels::Kernels;
 use super::plan::{Panel, Plan};
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What all tasks share.
 #[derive(Clone, Copy)]
-pub struct Pass<'a> {
+pub struct AttentionPass<'a> {
     pub problem: &'a Problem<'a>,
     pub plan: &'a Plan,
     pub kernels: &'a Kernels,
@@ -22,14 +22,14 @@ pub struct Pass<'a> {
     pub is_careful: bool,
 }
 
-impl Pass<'_> {
+impl AttentionPass<'_> {
     /// Writes the whole output, and tells whether all that it computed is finite.
     pub fn run(&self, threads: &Threads) -> Result<bool> {
         let plan = self.plan;
         let is_finite = AtomicBool::new(true);
         let run_tasks = |partial_states: Option<&Batch<true>>| {
             threads.run(plan.threads, plan.tasks, |index, scratch| {
-                if !Task::new(self, plan.share(index), scratch).run(partial_states) {
+                if !Task::new(self, plan.assignment(index), scratch).run(partial_states) {
                     is_finite.store(false, Relaxed);
                 }
             })
@@ -39,7 +39,8 @@ impl Pass<'_> {
             return Ok(is_finite.into_inner());
         }
         with_staging(|mut staging| {
-            let (count, floats) = (plan.panels * plan.splits, plan.panel_floats());
+            let count = plan.panels * plan.splits;
+            let floats = plan.panel_floats();
             let states = &mut staging.take::<f32>(count * floats)[..count * floats];
             run_tasks(Some(&Batch::new((&mut *states).into(), Layout::dense(Element::F32, true, [1, floats]), count)))?;
             Ok(self.merge_splits(states))
@@ -48,7 +49,8 @@ impl Pass<'_> {
 
     /// Joins the states of each panel's splits in their order, and writes the output. Tells whether it is finite.
     fn merge_splits(&self, states: &mut [f32]) -> bool {
-        let (plan, mut is_finite) = (self.plan, true);
+        let plan = self.plan;
+        let mut is_finite = true;
         for (number, splits) in states.chunks_exact_mut(plan.splits * plan.panel_floats()).enumerate() {
             let panel = plan.numbered_panel(number);
             let (first, others) = splits.split_at_mut(plan.panel_floats());

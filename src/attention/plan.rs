@@ -7,15 +7,17 @@ use crate::tasks::threads_worth;
 use crate::view::even_block_size;
 use std::ops::Range;
 
-/// Up to so many rows of one key head wait for a long context's values less if they read them in place, and prefetch.
+/// Up to this many rows for each key head read a long context's values in place. With prefetching, they then wait less
+/// for memory.
 const ROWS_IN_PLACE: usize = 96;
-/// What a block of keys and values may take of L2.
+/// The bytes of L2 that a block of keys and values may take.
 const BLOCK_BYTES: usize = 128 << 10;
-/// What a task's queries and states may take of L2.
+/// The bytes of L2 that a task's queries and states may take.
 const TASK_BYTES: usize = 256 << 10;
 /// A task keeps a bit for each of its panels.
 const MOST_PANELS: usize = u64::BITS as usize;
-/// The keys are split until the panels times the splits reach this, since the threads must not decide it.
+/// The keys are split until the panels times the splits reach this. The number of threads must not decide the splits,
+/// because they set the order of summation.
 const WANTED_PARTS: usize = 64;
 /// Fewer keys than this do not repay a split of their own.
 const LEAST_SPLIT: usize = 256;
@@ -32,7 +34,7 @@ pub struct Plan {
     /// The panels that a group's heads are cut into.
     panels_across: usize,
     panels_per_head: usize,
-    /// In the whole problem.
+    /// The number of panels in the whole problem.
     pub panels: usize,
     pub state: State,
     /// The keys in a block.
@@ -50,17 +52,17 @@ pub struct Plan {
 }
 
 /// What one task computes.
-pub struct Share {
+pub struct Assignment {
     pub item: usize,
     pub split: usize,
     pub key_heads: Range<usize>,
-    /// Of each of those heads.
+    /// The panels of each of those heads.
     pub panels: Range<usize>,
 }
 
 /// Some queries of some heads, which all read the same keys.
 pub struct Panel {
-    /// Its place among all of the problem's.
+    /// The panel's index among all the panels of the problem.
     pub number: usize,
     pub item: usize,
     pub key_head: usize,
@@ -74,12 +76,12 @@ impl Panel {
     }
 }
 
-/// One of the consecutive pieces of `size` that make up `total`.
+/// Returns one of the consecutive pieces of `size` that make up `total`.
 fn piece(index: usize, size: usize, total: usize) -> Range<usize> {
     total.min(index * size)..total.min((index + 1) * size)
 }
 
-/// A stride for rows of so many floats. An odd number of cache lines spreads the rows over all cache sets.
+/// Returns a stride for rows of so many floats. An odd number of cache lines spreads the rows over all cache sets.
 pub fn padded_stride(floats: usize) -> usize {
     (floats.div_ceil(CACHE_LINE / 4) | 1) * (CACHE_LINE / 4)
 }
@@ -102,7 +104,8 @@ impl Plan {
         let group = heads / key_heads;
         let panel_heads = even_block_size(group, MOST_ROWS, 1);
         let panel = [panel_heads, query_count.min(MOST_ROWS / panel_heads)];
-        let (panel_rows, panels_across) = (panel[0] * panel[1], group.div_ceil(panel_heads));
+        let panel_rows = panel[0] * panel[1];
+        let panels_across = group.div_ceil(panel_heads);
         let panels_per_head = panels_across * query_count.div_ceil(panel[1]);
         let panels = batch * key_heads * panels_per_head;
 
@@ -118,7 +121,8 @@ impl Plan {
         let fitting = (SCRATCH_BYTES - 2 * CACHE_LINE) / (4 * panel_rows * state.floats()) / panels;
         let splits = WANTED_PARTS.div_ceil(panels).min(longest / LEAST_SPLIT).min(fitting).max(1);
 
-        // A cycle has two vectors of multiply-adds. Reading a key costs as much as four rows, and a row as much as a few keys.
+        // A core does two vector multiply-adds a cycle. Reading a key costs as much as four more rows, and setting up a
+        // row as much as a vector of keys.
         let products = (batch * key_heads) as f32 * (rows + 4) as f32 * (longest + lanes) as f32;
         let threads = threads_worth(threads, products * (head_size + value_size) as f32 / (2 * lanes) as f32);
         let mut task_panels = (TASK_BYTES / (4 * panel_rows * (head_size + value_size))).min(MOST_PANELS);
@@ -157,16 +161,18 @@ impl Plan {
         self.panel[0] * self.panel[1]
     }
 
-    /// The size of a whole panel's states.
+    /// The number of floats in a whole panel's states.
     pub fn panel_floats(&self) -> usize {
         self.panel_rows() * self.state.floats()
     }
 
-    pub fn share(&self, task: usize) -> Share {
+    pub fn assignment(&self, task: usize) -> Assignment {
         // The last queries of a causal problem take longest, so they start first.
-        let (panels, rest) = (self.grid[1] - 1 - task % self.grid[1], task / self.grid[1]);
-        let (key_heads, rest) = (rest % self.grid[0], rest / self.grid[0]);
-        Share {
+        let panels = self.grid[1] - 1 - task % self.grid[1];
+        let rest = task / self.grid[1];
+        let key_heads = rest % self.grid[0];
+        let rest = rest / self.grid[0];
+        Assignment {
             item: rest / self.splits,
             split: rest % self.splits,
             key_heads: piece(key_heads, self.task[0], self.key_heads),
@@ -193,7 +199,7 @@ impl Plan {
         self.panel(head / self.key_heads, head % self.key_heads, number % self.panels_per_head)
     }
 
-    /// The keys of one split, out of those that any of an item's queries sees.
+    /// Returns the keys of one split, out of those that any of an item's queries sees.
     pub fn split(&self, split: usize, seen: Range<usize>) -> Range<usize> {
         let blocks = seen.len().div_ceil(self.block);
         let boundary = |split: usize| seen.end.min(seen.start + blocks * split / self.splits * self.block);

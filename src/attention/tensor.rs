@@ -17,7 +17,7 @@ pub enum Storage {
 impl Storage {
     pub const Q8_0_ELEMENTS: usize = 32;
 
-    /// None for integers.
+    /// Returns None for integers.
     pub fn of(element: Element) -> Option<Storage> {
         match element {
             Element::F32 => Some(Storage::F32),
@@ -38,7 +38,7 @@ impl Storage {
     }
 }
 
-/// The channels that a loop along a row takes at a time. That is whole vectors, and one block.
+/// The channels that a loop along a row takes at a time. They make whole vectors, and exactly one Q8_0 block.
 pub const SPAN: usize = Storage::Q8_0_ELEMENTS;
 
 /// A tensor in borrowed memory.
@@ -46,7 +46,7 @@ pub struct Tensor<'a, const WRITABLE: bool = false> {
     data: *mut u8,
     pub storage: Storage,
     pub sizes: [usize; 4],
-    /// In bytes. The last is 0 for blocks.
+    /// The strides are in bytes. The last is 0 for Q8_0.
     pub strides: [usize; 4],
     borrow: PhantomData<&'a [u8]>,
 }
@@ -93,14 +93,14 @@ impl<'a, const WRITABLE: bool> Tensor<'a, WRITABLE> {
         self.sizes[3]
     }
 
-    /// Where a row would start, whether or not it exists.
+    /// Returns the address at which a row would start, whether or not it exists.
     #[inline(always)]
     pub(super) fn address(&self, item: usize, head: usize, token: usize) -> *mut u8 {
         let [item_stride, head_stride, token_stride, _] = self.strides;
         self.data.wrapping_add(item * item_stride + head * head_stride + token * token_stride)
     }
 
-    /// Some tokens of some heads of an item. Neither range is empty.
+    /// Returns some tokens of some heads of an item. Neither range may be empty.
     #[inline(always)]
     pub(super) fn rows(&self, item: usize, heads: Range<usize>, tokens: Range<usize>) -> Rows<'a, WRITABLE> {
         assert!(item < self.sizes[0] && heads.start < heads.end && heads.end <= self.heads());
@@ -135,11 +135,12 @@ pub(super) struct Rows<'a, const WRITABLE: bool = false> {
 }
 
 impl<'a> Rows<'a> {
-    /// One head's rows in our own memory, `stride` floats apart.
+    /// Views rows of f32 in scratch, `stride` floats apart, as those of one head.
     #[inline(always)]
     pub fn of_floats(floats: &'a [f32], [tokens, channels]: [usize; 2], stride: usize) -> Self {
         assert!(tokens > 0 && (tokens - 1) * stride + channels <= floats.len());
-        let (data, storage) = (floats.as_ptr().cast_mut().cast(), Storage::F32);
+        let data = floats.as_ptr().cast_mut().cast();
+        let storage = Storage::F32;
         Rows {
             data,
             storage,
@@ -153,7 +154,8 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Some channels of only those rows that are not broadcast from another. The elements are not in blocks.
+    /// Returns some channels of the rows, leaving out rows that are broadcast from another. The storage must not be
+    /// Q8_0.
     #[inline(always)]
     pub fn distinct(self, channels: Range<usize>) -> Self {
         assert!(channels.start < channels.end && channels.end <= self.channels && self.storage != Storage::Q8_0);
@@ -200,7 +202,7 @@ impl<const WRITABLE: bool> Rows<'_, WRITABLE> {
         self.step == self.storage.bytes(1)
     }
 
-    /// The channels that are whole spans of adjoining elements.
+    /// The number of leading channels that make whole spans. It is 0 unless the channels are contiguous.
     #[inline(always)]
     pub fn whole_spans(&self) -> usize {
         if self.channels_adjoin() { self.channels - self.channels % SPAN } else { 0 }

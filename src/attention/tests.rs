@@ -1,5 +1,5 @@
-//! Tests use every thread for any size, so this reaches cuts into tasks that only large problems have elsewhere. The C client
-//! `attention.c` compares every option with f64.
+//! Tests use every thread for any size, so this reaches cuts into tasks that only large problems have elsewhere. The C
+//! client `attention.c` compares every option with f64.
 
 use super::*;
 use crate::levels::Level;
@@ -35,13 +35,16 @@ proptest! {
         seed: u64,
     ) {
         const SCALE: f32 = 1.0 / 64.0;
-        let (query_sizes, key_sizes) = ([batch, key_heads * group, query_count, channels], [batch, key_heads, key_count, channels]);
+        let query_sizes = [batch, key_heads * group, query_count, channels];
+        let key_sizes = [batch, key_heads, key_count, channels];
         let mut random = Random(seed);
         let queries = Values::random(&mut random, Element::F32, query_sizes.iter().product());
         let keys = Values::random(&mut random, Element::F16, key_sizes.iter().product());
         let values = Values::random(&mut random, Element::Bf16, key_sizes.iter().product());
 
-        let (plain_keys, plain_values, mut expected) = (keys.floats(), values.floats(), Vec::new());
+        let plain_keys = keys.floats();
+        let plain_values = values.floats();
+        let mut expected = Vec::new();
         for (row, query) in queries.floats().chunks(channels).enumerate() {
             let head = row / query_count / group * key_count * channels;
             let end = (key_count + row % query_count + 1).saturating_sub(query_count);
@@ -85,8 +88,10 @@ proptest! {
 
 #[test]
 fn slices_of_the_wrong_length_or_type_are_refused_by_name() {
-    let (floats, strides) = ([0f32; 64], [0, 0, 32, 1]);
-    let (plain, whole) = (Attention::new(1, 2, 2, 32), AttentionInput::new(&floats, strides));
+    let floats = [0f32; 64];
+    let strides = [0, 0, 32, 1];
+    let plain = Attention::new(1, 2, 2, 32);
+    let whole = AttentionInput::new(&floats, strides);
     let short = AttentionInput::new(&floats[1..], strides);
     let halves = AttentionInput::new(&[half::f16::ZERO; 64], strides);
     let refuses = |attention: Attention, inputs, outputs: usize, kind, words: &str| {

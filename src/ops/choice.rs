@@ -1,18 +1,18 @@
 //! Chooses the formats in which an operator keeps its weights: those that make its runs quickest, within its memory.
 
-use super::crossovers::{self, ByRows};
+use super::crossovers::{self, Crossovers};
 use crate::error::Result;
 use crate::formats::{Format, Request, Size, SparseFormat, dense};
 use crate::levels::{Level, SPARSE_FORMATS};
 
-/// Which engine runs a layer. All give the same integer results.
+/// How a layer's weight format is chosen. All formats give the same integer results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {
     /// The fastest format, judged from the weights' zeros, the shape and the CPU.
     #[default]
     Auto,
-    /// The engine that multiplies zeros too.
+    /// The dense format, which multiplies zeros too.
     Dense,
     /// The fastest format that skips zeros.
     Sparse,
@@ -20,22 +20,24 @@ pub enum Strategy {
     Only(Format),
 }
 
-/// The rows that a convolution is taken to have, for which the cost of setting up has faded.
+/// The M that a convolution is assumed to have. At this size, the cost of setting up a run no longer counts.
 pub const MANY_ROWS: usize = 128;
-/// The runs that a linear layer expects. They include the counts that fill their last vector worst.
+/// The values of M that a linear layer is judged on. They include those that fill their last vector worst.
 const ANY_ROWS: &[usize] = &[1, 2, 4, 8, 9, 16, 17, 33, MANY_ROWS];
 
-/// The dense format, and then the level's sparse ones.
+/// The number of formats: the dense one, and then the level's sparse ones.
 pub const FORMATS: usize = 1 + SPARSE_FORMATS;
 
-/// A sparse format's bytes, with an allowance for its work on each input and output, over the dense weights' bytes.
+/// Returns a sparse format's *load*: its bytes, plus an allowance for its work on each input and output, divided by the
+/// dense weights' bytes.
 ///
 /// That work is greater if the format's lanes run across the tensors' lines, so that it must transpose them.
 pub fn load(request: &Request, format: &dyn SparseFormat, bytes: usize) -> f32 {
     let layout = request.weights.layout();
     let transposes = format.lanes_along_m().is_some() == request.channels_last;
     let [per_output, per_input] = if transposes { [12, 5] } else { [3, 2] };
-    // The dense format then needs no im2col, which copies a group's channels in short pieces.
+    // With a padded copy, the dense format avoids the im2col that a sparse one needs. It is slowest for groups, whose
+    // channels it copies in short pieces.
     let per_input = per_input
         + if !request.pads_images {
             0
@@ -52,7 +54,7 @@ pub fn load(request: &Request, format: &dyn SparseFormat, bytes: usize) -> f32 {
 #[derive(Clone, Copy)]
 pub struct Time {
     load: f32,
-    crossovers: ByRows,
+    crossovers: Crossovers,
     /// Rows are padded to a multiple of this power of two.
     row_unit: usize,
 }
@@ -63,10 +65,11 @@ impl Time {
     #[inline]
     pub fn at(&self, rows: usize) -> f32 {
         let rows = rows.max(1);
-        // The time for `padded` rows, as the table has it, over the dense format's for the true number.
+        // This is the table's time for `padded` rows, divided by the dense format's time for the true number.
         let time = |padded: usize| {
             let column = |column: u32| f32::from(self.crossovers[(column as usize).min(self.crossovers.len() - 1)]);
-            let (below, above) = (column(padded.ilog2()), column(padded.ilog2() + 1));
+            let below = column(padded.ilog2());
+            let above = column(padded.ilog2() + 1);
             // Three vectors of rows lie half-way between two columns.
             let crossover =
                 if padded == 3 * self.row_unit && self.row_unit > 1 { below.midpoint(above) } else { below };
@@ -80,7 +83,7 @@ impl Time {
 /// A format that could hold a layer's weights.
 #[derive(Clone, Copy)]
 pub struct Candidate {
-    /// None for the dense format.
+    /// This is None for the dense format.
     pub sparse: Option<&'static dyn SparseFormat>,
     pub size: Size,
     pub time: Time,
@@ -90,7 +93,7 @@ pub struct Candidate {
 type Candidates = [Option<Candidate>; FORMATS];
 
 impl Candidate {
-    /// `dense_time` is the dense format's, as a multiple of what the table assumes.
+    /// `dense_time` is the dense format's time, as a multiple of what the table assumes.
     fn sparse(
         (level, dense_time): (&Level, f32),
         request: &Request,
@@ -111,7 +114,7 @@ impl Candidate {
 }
 
 impl Strategy {
-    /// The candidates that this strategy allows. The dense format stands in where there is no other.
+    /// Returns the candidates that this strategy allows. The dense format stands in where there is no other.
     fn allowed(self, candidates: Candidates) -> Candidates {
         let only = |allows: &dyn Fn(Format) -> bool| {
             let allowed = candidates.map(|candidate| candidate.filter(|it| allows(it.format())));
@@ -128,7 +131,7 @@ impl Strategy {
     }
 }
 
-/// The formats to keep, with their exact sizes.
+/// Returns the formats to keep, with their exact sizes.
 pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> Result<Candidates> {
     let layout = request.weights.layout();
     let size = Size { entries: 0, bytes: layout.extent() };
@@ -151,8 +154,8 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
     }
 }
 
-/// Tries every set of the candidates. Together they may take twice the bytes in which the weights were given. A single
-/// format may take more if it is the smallest, or if the caller asked for it.
+/// Returns the best subset of the candidates. Together they may take twice the bytes in which the weights were given. A
+/// single format may take more if it is the smallest, or if the caller asked for it.
 fn best_set(candidates: Candidates, request: &Request, is_automatic: bool) -> Candidates {
     /// A small layer may hold this much more, which is mostly padding.
     const SLACK_BYTES: usize = 2 << 10;
@@ -173,10 +176,12 @@ fn best_set(candidates: Candidates, request: &Request, is_automatic: bool) -> Ca
     let score = |set: &Candidates| {
         let loses_to_dense = is_automatic && rows.iter().any(|&rows| time(set, rows) > 1.0);
         let slowdowns = rows.iter().map(|&rows| time(set, rows) / time(&candidates, rows));
-        let (worst, mean) = (slowdowns.clone().fold(1.0, f32::max), slowdowns.sum::<f32>() / rows.len() as f32);
+        let worst = slowdowns.clone().fold(1.0, f32::max);
+        let mean = slowdowns.sum::<f32>() / rows.len() as f32;
         (loses_to_dense, worst + mean + LEAST_GAIN * set.iter().flatten().count() as f32)
     };
-    // Most weights have too few zeros, and a small layer would notice the search.
+    // Most weights have too few zeros for any sparse format. They skip the search, which would slow preparing a small
+    // layer.
     if let Some(dense) = candidates[0].filter(|it| it.size.bytes <= budget)
         && rows.iter().all(|&rows| time(&candidates, rows) >= 1.0)
     {

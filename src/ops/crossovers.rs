@@ -1,30 +1,31 @@
 //! The choice table: how small each sparse format must be to beat the dense one.
 //!
-//! A crossover is the format's [load](super::choice::load), in percent of the dense weights' bytes, up to which it is
-//! the faster by a small margin. `cargo bench --bench crossovers` prints the lines for its host. Nothing is timed at run time, since
-//! results must not vary between runs.
+//! A crossover is the [load](super::choice::load), in percent, up to which a format beats the dense one by a small
+//! margin. `cargo bench --bench crossovers` prints the lines for its host. Nothing is timed at run time, since results
+//! must not vary between runs.
 
 use crate::formats::Format::{self, Bundles, Compressed, Windows};
 use crate::isa::{Caches, is_intel};
 use crate::levels::Level;
 use crate::view::Layout;
-use Weights::{F32, Half, Int8};
+use WeightType::{F32, Half, Int8};
 
-/// The crossovers from 1, 2, 4, 8, 16 and 32 rows on.
-pub type ByRows = [u8; 6];
+/// The crossovers for an M of at least 1, 2, 4, 8, 16 and 32.
+pub type Crossovers = [u8; 6];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Weights {
+enum WeightType {
     Int8,
     F32,
     /// f16 or bf16.
     Half,
 }
 
-/// The first crossovers are for dense weights that fit L2, and the second for larger ones, which few rows must wait for.
-type Line = (Weights, Format, ByRows, ByRows);
+/// The first crossovers are for dense weights that fit L2. The second are for larger ones, where a small M is bound by
+/// memory.
+type Line = (WeightType, Format, Crossovers, Crossovers);
 
-/// The dense weights that stay in a shared L3 from one run to the next (measured on Zen 3).
+/// The most bytes of dense weights that stay in a shared L3 from one run to the next (measured on Zen 3).
 const MOST_IN_L3: usize = 6 << 20;
 
 /// Measured on Zen 3, at `avx2`.
@@ -40,7 +41,8 @@ const ZEN_3: &[Line] = &[
     (Half, Bundles,    [ 22,  24,  34,  58,  81, 108], [ 14,  15,  28,  51,  76, 106]),
 ];
 
-/// Derived from times on Zen 4 and Zen 5 at `avx512vnni`, and not from the benchmark. They are Zen 5's, which are the lower.
+/// Derived from times on Zen 4 and Zen 5 at `avx512vnni`, and not from the benchmark. Zen 5's crossovers are the lower,
+/// and are the ones listed.
 #[rustfmt::skip]
 const ZEN_5: &[Line] = &[
     (Int8, Compressed, [  5,   4,   6,  13,  27,  47], [ 12,   8,   8,  14,  28,  49]),
@@ -66,8 +68,8 @@ const ICE_LAKE: &[Line] = &[
     (Half, Bundles,    [ 10,  12,  18,  28,  47,  58], [ 10,  10,  16,  26,  45,  56]),
 ];
 
-/// Ice Lake's up to four rows. From there on they are derived from times of the sparse formats beside oneDNN's AMX, on
-/// Emerald Rapids: with many rows, dense AMX wins up to about 90% zeros.
+/// Up to four rows these are Ice Lake's. The others are derived from times of the sparse formats beside oneDNN's AMX,
+/// on Emerald Rapids: with many rows, dense AMX wins up to about 90% zeros.
 #[rustfmt::skip]
 const EMERALD_RAPIDS: &[Line] = &[
     (Int8, Compressed, [  6,   4,   5,   6,  10,  18], [ 18,  10,  10,  10,  12,  19]),
@@ -80,7 +82,7 @@ const ARM: &[Line] = &[
     (Int8, Windows,    [ 60,  36,  32,  32,  32,  32], [ 80,  60,  36,  32,  32,  32]),
 ];
 
-/// For any other level. They are about the lowest that any CPU above has without AMX.
+/// The fallback for any other level. These are about the lowest crossovers that any CPU above has without AMX.
 #[rustfmt::skip]
 const UNMEASURED: &[Line] = &[
     (Int8, Compressed, [  5,   4,   5,  10,  20,  30], [ 10,   6,   6,  10,  20,  30]),
@@ -88,8 +90,8 @@ const UNMEASURED: &[Line] = &[
     (Half, Compressed, [ 10,  12,  18,  32,  60,  90], [ 25,  15,  18,  32,  60,  90]),
 ];
 
-/// The crossovers of a format. It has none, and so is never chosen over the dense one, unless a line lists it.
-pub fn of(level: &Level, layout: &Layout, format: Format) -> ByRows {
+/// Returns a format's crossovers. If no line lists the format they are zero, so it is never chosen over the dense one.
+pub fn of(level: &Level, layout: &Layout, format: Format) -> Crossovers {
     let weights = match layout.element.size() {
         1 => Int8,
         2 => Half,
@@ -111,7 +113,7 @@ pub fn of(level: &Level, layout: &Layout, format: Format) -> ByRows {
     match layout.extent() {
         bytes if bytes <= Caches::get().l2 / 2 * 3 => in_l2,
         bytes if bytes <= MOST_IN_L3 => beyond_l2,
-        // Up to 16 rows wait for memory now, which favours any format that is smaller.
+        // Beyond L3, up to 16 rows are bound by memory, which favours any format that is smaller.
         _ => std::array::from_fn(|column| match beyond_l2[column] {
             crossover @ ..100 if column <= 4 => (crossover + crossover / 3).min(100),
             crossover => crossover,

@@ -29,10 +29,10 @@ pub struct Linear {
     tiny_rows: usize,
 }
 
-/// What a run adds to its layer.
+/// The arguments of a run that its layer does not fix.
 #[derive(Default)]
 pub struct Extras<'a> {
-    /// The output holds a residual.
+    /// Whether the output holds a residual on entry.
     pub has_residual: bool,
     /// The scales and the zero points of an integer input whose quantization is not fixed.
     pub input: (&'a [Unaligned<f32>], &'a [Unaligned<i32>]),
@@ -46,7 +46,8 @@ impl Linear {
         strategy: Strategy,
         mode: InputQuantization,
     ) -> Result<Linear> {
-        let (nonzeros, compressor) = (weights.all_nonzeros(), level.pack.compressor);
+        let nonzeros = weights.all_nonzeros();
+        let compressor = level.pack.compressor;
         let request = Request {
             layer,
             weights,
@@ -67,7 +68,8 @@ impl Linear {
 
     pub fn of_blocks(level: &'static Level, layer: &Layer, weights: Blocks) -> Result<Linear> {
         let prepared = Prepared::of(level, layer, try_box(weights)?)?;
-        let (mode, totals) = (InputQuantization::Fixed, Buffer::zeroed(0)?);
+        let mode = InputQuantization::Fixed;
+        let totals = Buffer::zeroed(0)?;
         Ok(Linear { prepared, mode, totals, nonzeros: layer.channels * layer.k, tiny_rows: 0 })
     }
 
@@ -98,7 +100,7 @@ impl Linear {
         rows.wrapping_sub(1) < self.tiny_rows
     }
 
-    /// For a run that `is_tiny`.
+    /// Computes a run that `is_tiny`.
     #[inline(always)]
     pub fn run_tiny(&self, input: Matrix, output: MatrixMut) {
         let prepared = &self.prepared;
@@ -175,8 +177,10 @@ mod tests {
             }
             for level in Level::supported() {
                 for strategy in strategies(level) {
-                    let (mut actual, (layer, weights)) = (before.clone(), test.layer());
-                    let (input, output) = (input.matrix([rows, inputs], true, gap), actual.matrix_mut([rows, outputs], true, gap));
+                    let mut actual = before.clone();
+                    let (layer, weights) = test.layer();
+                    let input = input.matrix([rows, inputs], true, gap);
+                    let output = actual.matrix_mut([rows, outputs], true, gap);
                     let linear = Linear::new(level, &layer, (&weights, weights.bytes.len()), strategy, Default::default()).unwrap();
                     let path = linear.run(&Threads::for_test(threads), &input, output, &Default::default()).unwrap();
                     prop_assert!(actual.floats() == expected, "{path} at {:?}", level.name);

@@ -8,7 +8,7 @@ use crate::levels::Level;
 use crate::os::Threads;
 use crate::tasks::Path;
 
-struct Packed {
+struct TimedWeights {
     weights: Box<dyn PackedWeights>,
     time: Time,
 }
@@ -18,8 +18,8 @@ pub struct Prepared {
     pub level: &'static Level,
     pub layer: OwnedLayer,
     /// The dense format, if it is kept, is the first.
-    first: Packed,
-    others: [Option<Packed>; FORMATS - 1],
+    first: TimedWeights,
+    others: [Option<TimedWeights>; FORMATS - 1],
 }
 
 impl Prepared {
@@ -30,7 +30,7 @@ impl Prepared {
                 Some(format) => format.pack(request, candidate.size),
                 None => dense::pack(&level.dense, request),
             };
-            weights.map(|weights| Packed { weights, time: candidate.time })
+            weights.map(|weights| TimedWeights { weights, time: candidate.time })
         });
         let first = packed.next().expect("some format is kept")?;
         let mut others = [const { None }; _];
@@ -40,27 +40,27 @@ impl Prepared {
         Ok(Prepared { level, layer: OwnedLayer::new(request.layer)?, first, others })
     }
 
-    /// For weights that have only one format.
+    /// Wraps weights that have only one format.
     pub fn of(level: &'static Level, layer: &Layer, weights: Box<dyn PackedWeights>) -> Result<Prepared> {
-        let first = Packed { weights, time: Time::DENSE };
+        let first = TimedWeights { weights, time: Time::DENSE };
         Ok(Prepared { level, layer: OwnedLayer::new(layer)?, first, others: [const { None }; _] })
     }
 
-    /// The weights that a run of so many rows reads.
+    /// Returns the weights that a run of so many rows reads.
     #[inline]
     pub fn weights_for(&self, rows: usize) -> &dyn PackedWeights {
-        let faster = |best: &Packed, other: &Packed| other.time.at(rows) < best.time.at(rows);
+        let faster = |best: &TimedWeights, other: &TimedWeights| other.time.at(rows) < best.time.at(rows);
         let others = self.others.iter().map_while(Option::as_ref);
         &*others.fold(&self.first, |best, other| if faster(best, other) { other } else { best }).weights
     }
 
-    /// The dense weights, if they are kept.
+    /// Returns the first format's weights, which are the dense ones if those are kept.
     #[inline(always)]
     pub fn first(&self) -> &dyn PackedWeights {
         &*self.first.weights
     }
 
-    /// The size of the operands that the dense format multiplies, or would multiply.
+    /// The bits in the operands that the dense format multiplies, or would multiply.
     pub fn multiply_bits(&self) -> u32 {
         let plain = self.level.dense.get(self.layer.bare.input.is_float(), false);
         self.first().multiply_bits().unwrap_or(32 / plain.packing.kr() as u32)
@@ -71,7 +71,7 @@ impl Prepared {
         self.layer.bytes() + all.map(|packed| packed.weights.bytes()).sum::<usize>()
     }
 
-    /// `layer` is this one's, and the products have the layout that it was prepared for.
+    /// `layer` is a view of this operator's layer, and the products have the layout that it was prepared for.
     #[inline(always)]
     pub fn run(&self, threads: &Threads, layer: &Layer, products: Products) -> Result<Path> {
         if products.outputs.is_empty() {

@@ -21,22 +21,22 @@ pub struct Target {
     /// This must be a power of two.
     pub vectors: usize,
     pub vector_stride: usize,
-    pub word_stride: usize,
+    pub group_stride: usize,
     pub panel_stride: usize,
 }
 
 impl Target {
     /// Describes a plain matrix, with one row for each KR group and the given stride.
     #[inline(always)]
-    pub fn matrix<S: Isa>(data: *mut u8, word_stride: usize) -> Target {
-        Target { data, vectors: 1, vector_stride: 0, word_stride, panel_stride: S::BYTES }
+    pub fn matrix<S: Isa>(data: *mut u8, group_stride: usize) -> Target {
+        Target { data, vectors: 1, vector_stride: 0, group_stride, panel_stride: S::BYTES }
     }
 
     #[inline(always)]
     pub fn at(&self, vector: usize, group: usize) -> *mut u8 {
         let panel = vector >> self.vectors.trailing_zeros();
         let within = vector & (self.vectors - 1);
-        self.data.wrapping_add(panel * self.panel_stride + within * self.vector_stride + group * self.word_stride)
+        self.data.wrapping_add(panel * self.panel_stride + within * self.vector_stride + group * self.group_stride)
     }
 }
 
@@ -63,18 +63,18 @@ unsafe fn transpose<S: Isa, A: Arithmetic, T: ElementType>(isa: S, view: Matrix,
     let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
     // The inner loop runs along whichever side has its lines further apart, so each cache line is finished in one
     // visit.
-    if const { A::FLOAT } && panels.vectors == 1 && panels.word_stride > view.stride {
+    if const { A::FLOAT } && panels.vectors == 1 && panels.group_stride > view.stride {
         for first in (0..k).step_by(span) {
             let to = panels.at(0, first / A::KR);
             // Prefetch the continuation of these lines, which the next call will write.
             for group in 0..S::LANES {
                 for line in 0..outer.div_ceil(CACHE_LINE / 4).min(4) {
-                    prefetch(to.wrapping_add(group * panels.word_stride + 4 * outer + line * CACHE_LINE));
+                    prefetch(to.wrapping_add(group * panels.group_stride + 4 * outer + line * CACHE_LINE));
                 }
             }
             for vector in 0..outer.div_ceil(S::LANES) {
                 let from = view.as_ptr().wrapping_add(vector * S::LANES * view.stride + first * T::SIZE);
-                let to = (to.wrapping_add(vector * panels.panel_stride), panels.word_stride);
+                let to = (to.wrapping_add(vector * panels.panel_stride), panels.group_stride);
                 // SAFETY: the square starts within the matrix and is given the sizes that remain. The target has its
                 // vectors.
                 unsafe { transpose_any(isa, &reader, (from, view.stride), outer - vector * S::LANES, k - first, to) };
@@ -88,9 +88,9 @@ unsafe fn transpose<S: Isa, A: Arithmetic, T: ElementType>(isa: S, view: Matrix,
         while left > 0 {
             let lines = outer - vector * S::LANES;
             // SAFETY: the matrix has `lines` more lines with `left` more elements, and the target has their vectors.
-            unsafe { transpose_any(isa, &reader, (from, view.stride), lines, left, (to, panels.word_stride)) };
+            unsafe { transpose_any(isa, &reader, (from, view.stride), lines, left, (to, panels.group_stride)) };
             from = from.wrapping_add(span * T::SIZE);
-            to = to.wrapping_add(S::LANES * panels.word_stride);
+            to = to.wrapping_add(S::LANES * panels.group_stride);
             left = left.saturating_sub(span);
         }
     }

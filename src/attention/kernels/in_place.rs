@@ -1,5 +1,6 @@
-//! Both products for a few rows. The lanes run along the channels, and each key or value is converted in registers, once for up
-//! to four rows. These loops wait for memory, so for each row that they read they prefetch one that is needed later.
+//! Both products for a few rows. The lanes run along the channels, and each key or value is converted in registers,
+//! once for up to four rows. These loops wait for memory, so for each row that they read they prefetch one that is
+//! needed later.
 
 use super::read::{Stored, with_storage};
 use super::{State, holds, steps};
@@ -17,14 +18,16 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    /// What a pass over some channels of the values prefetches, if these rows have the same sizes.
+    /// Returns the part that a pass over some channels of the values prefetches. These rows are taken to have the
+    /// values' sizes.
     #[inline(always)]
     fn share<T: Stored>(self, values: &Rows, channels: Range<usize>) -> Ahead {
         let bytes = |channels: usize| channels * T::STORAGE.bytes(SPAN) / SPAN;
         if self.stride != bytes(values.channels()) {
             return Ahead { first: self.first.wrapping_add(bytes(channels.start)), ..self };
         }
-        // Memory is fastest in order and at an even pace. So rows without gaps are shared out by address, not by channel.
+        // Memory is fastest when it is read in order and at an even pace. So contiguous rows are divided among the
+        // passes by address, not by channel.
         Ahead { first: self.first.wrapping_add(bytes(channels.start) * values.count()), stride: bytes(channels.len()) }
     }
 
@@ -38,7 +41,7 @@ impl Ahead {
     }
 }
 
-/// The rows of the next accumulator tile, out of so many that are left. A last row on its own would convert everything again.
+/// Returns the next MR, given the rows that are left. A last row on its own would convert every key or value again.
 #[inline(always)]
 fn tile_rows(left: usize) -> usize {
     if left == 5 || left == 6 { 3 } else { left.min(4) }
@@ -50,7 +53,8 @@ const fn fits<S: Isa, T: Stored>(rows: usize, vectors: usize) -> bool {
     (rows + 1) * vectors + 1 + scales <= S::REGISTERS
 }
 
-/// Writes the dot products of `rows` adjoining queries with keys that `are_vectors`, and anything after them up to whole vectors.
+/// Writes the dot products of `rows` adjoining queries with keys that `are_vectors`, and anything after them up to
+/// whole vectors.
 #[inline(always)]
 pub fn dot_keys<S: Isa>(
     isa: S,
@@ -65,7 +69,8 @@ pub fn dot_keys<S: Isa>(
     assert!(holds::<S>(logits, [rows, keys.count()], stride));
     let mut row = 0;
     while row < rows {
-        let (queries, logits) = (queries[row * keys.channels()..].as_ptr(), logits[row * stride..].as_mut_ptr());
+        let queries = queries[row * keys.channels()..].as_ptr();
+        let logits = logits[row * stride..].as_mut_ptr();
         let count = tile_rows(rows - row);
         with_storage!(keys.storage(), |T| with_const!(ROWS = count, [1, 2, 3, 4] if true, {
             // SAFETY: the sizes were checked for these rows.
@@ -92,7 +97,8 @@ unsafe fn dot_tiles<S: Isa, T: Stored, const ROWS: usize, const KEYS: usize>(
     logits: *mut f32,
     stride: usize,
 ) {
-    /// Summing the lanes of so many keys in a loop of its own keeps its long chains out of the way of the multiply-adds.
+    /// Summing the lanes of so many keys in a loop of its own keeps its long chains out of the way of the
+    /// multiply-adds.
     const CHUNK: usize = 16;
     let mut products = [[MaybeUninit::<S::Vector>::uninit(); CHUNK]; ROWS];
     for start in steps(0..keys.count(), CHUNK) {
@@ -116,7 +122,8 @@ unsafe fn dot_tiles<S: Isa, T: Stored, const ROWS: usize, const KEYS: usize>(
     }
 }
 
-/// The products of each query with the keys from `first` on, whose lanes have yet to be summed. The last key is repeated.
+/// The products of each query with the keys from `first` on, whose lanes have yet to be summed. The last key is
+/// repeated.
 ///
 /// # Safety
 /// The keys `are_vectors` of `T`, and there are `ROWS` adjoining queries.
@@ -128,7 +135,8 @@ unsafe fn dot_tile<S: Isa, T: Stored, const ROWS: usize, const KEYS: usize>(
     first: usize,
     ahead: Ahead,
 ) -> [[S::Vector; KEYS]; ROWS] {
-    let (channels, whole) = (keys.channels(), keys.whole_spans());
+    let channels = keys.channels();
+    let whole = keys.whole_spans();
     let mut addresses = [keys.address(0, 0); KEYS];
     for key in 0..KEYS {
         addresses[key] = keys.address(0, (first + key).min(keys.count() - 1));
@@ -169,7 +177,7 @@ unsafe fn dot_tile<S: Isa, T: Stored, const ROWS: usize, const KEYS: usize>(
 
 /// A weight for each row and key.
 #[derive(Clone, Copy)]
-pub struct Weights<'a> {
+pub struct SoftmaxWeights<'a> {
     pub floats: &'a [f32],
     pub rows: usize,
     pub stride: usize,
@@ -177,11 +185,12 @@ pub struct Weights<'a> {
     pub is_first: bool,
 }
 
-/// Adds the weighted sum of values that `are_vectors` to each row's state. Each half of the rows prefetches one of `ahead`.
+/// Adds the weighted sum of values that `are_vectors` to each row's state. Each half of the rows prefetches one of
+/// `ahead`.
 #[inline(always)]
 pub fn add_values<S: Isa>(
     isa: S,
-    weights: &Weights,
+    weights: &SoftmaxWeights,
     values: &Rows,
     ahead: [Ahead; 2],
     state: State,
@@ -192,16 +201,18 @@ pub fn add_values<S: Isa>(
     let mut row = 0;
     while row < weights.rows {
         let count = tile_rows(weights.rows - row);
-        let weights = &Weights { floats: &weights.floats[row * weights.stride..], ..*weights };
+        let weights = &SoftmaxWeights { floats: &weights.floats[row * weights.stride..], ..*weights };
         let ahead = ahead[usize::from(2 * row + count > weights.rows)];
         let sums = (states[row * state.floats()..].as_mut_ptr(), state.floats());
         with_storage!(values.storage(), |T| with_const!(ROWS = count, [1, 2, 3, 4] if true, kernel!(isa, {
-            let (weights, values, mut channel) = (*weights, *values, 0);
+            let weights = *weights;
+            let values = *values;
+            let mut channel = 0;
             macro_rules! take_vectors {
                 ($vectors:literal if $condition:expr) => {
                     while const { $condition } && channel + $vectors * S::LANES <= values.channels() {
-                        // SAFETY: the sizes were checked for these rows. In blocks the widths are falling powers of two, so a
-                        // tile starts a block or lies within one.
+                        // SAFETY: the sizes were checked for these rows. In blocks the widths are falling powers of
+                        // two, so a tile starts a block or lies within one.
                         unsafe { add_tile::<S, T, ROWS, $vectors>(isa, &weights, &values, ahead, channel, sums) };
                         channel += $vectors * S::LANES;
                     }
@@ -217,11 +228,12 @@ pub fn add_values<S: Isa>(
 }
 
 /// # Safety
-/// The weights and the sums have `ROWS` rows. The sums and the values have these vectors, as [`Stored::read`] needs them.
+/// The weights and the sums have `ROWS` rows. The sums and the values have these vectors, as [`Stored::read`] needs
+/// them.
 #[inline(always)]
 unsafe fn add_tile<S: Isa, T: Stored, const ROWS: usize, const VECTORS: usize>(
     isa: S,
-    weights: &Weights,
+    weights: &SoftmaxWeights,
     values: &Rows,
     ahead: Ahead,
     channel: usize,
@@ -247,7 +259,8 @@ unsafe fn add_tile<S: Isa, T: Stored, const ROWS: usize, const VECTORS: usize>(
         }
         for row in 0..ROWS {
             for vector in 0..VECTORS {
-                let (to, sum) = (to.add(row * stride + channel + vector * S::LANES), sums[row][vector]);
+                let to = to.add(row * stride + channel + vector * S::LANES);
+                let sum = sums[row][vector];
                 isa.store(to, if weights.is_first { sum } else { isa.add_f32(sum, isa.load(to)) });
             }
         }

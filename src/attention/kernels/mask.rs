@@ -5,11 +5,11 @@ use crate::attention::tensor::{Rows, Storage};
 use crate::isa::{Isa, kernel};
 use std::ops::Range;
 
-/// What is added to a panel's logits.
+/// The part of the mask that is added to a panel's logits.
 #[derive(Clone, Copy)]
 pub struct Bias<'a> {
     floats: &'a [f32],
-    /// From head to head, and from query to query.
+    /// The floats from one head to the next, and from one query to the next.
     strides: [usize; 2],
 }
 
@@ -20,15 +20,15 @@ impl<'a> Bias<'a> {
         Bias { floats, strides: [if heads == 1 { 0 } else { queries * stride }, if queries == 1 { 0 } else { stride }] }
     }
 
-    /// A row, and all that follows it.
+    /// Returns the floats from the start of a row on.
     #[inline(always)]
     pub(super) fn row(&self, head: usize, query: usize) -> &'a [f32] {
         &self.floats[head * self.strides[0] + query * self.strides[1]..]
     }
 }
 
-/// None if the mask is all zeros. Otherwise, from the first to the last of `count` columns in which some row is above `floor` or
-/// NaN. The mask is f32 that `are_vectors`, with zeros after those columns.
+/// Returns None if the mask is all zeros. Otherwise returns the range from the first to the last of `count` columns in
+/// which some row is above `floor` or is NaN. The mask's rows are whole vectors of f32, with zeros after those columns.
 #[inline(always)]
 pub fn visible_columns<S: Isa>(isa: S, mask: &Rows, count: usize, floor: f32) -> Option<Range<usize>> {
     assert!(mask.storage() == Storage::F32 && mask.are_vectors(S::LANES) && mask.channels() <= MOST_KEYS);
@@ -58,7 +58,7 @@ pub fn visible_columns<S: Isa>(isa: S, mask: &Rows, count: usize, floor: f32) ->
             }
         }
         let highest = &highest[..count];
-        // A count is vectorized, and a search is not.
+        // The visible columns are counted first, because the compiler vectorizes a count but not a search.
         Some(match highest.iter().map(|&most| u32::from(most > floor)).sum::<u32>() as usize {
             0 => 0..0,
             visible => {

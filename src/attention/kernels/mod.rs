@@ -6,7 +6,7 @@ mod read;
 mod softmax;
 mod state;
 
-pub(super) use in_place::{Ahead, Weights};
+pub(super) use in_place::{Ahead, SoftmaxWeights};
 pub(super) use mask::Bias;
 pub(super) use softmax::Logits;
 pub(super) use state::State;
@@ -15,9 +15,9 @@ use super::tensor::Rows;
 use crate::isa::{Isa, MAX_LANES, in_register};
 use std::ops::Range;
 
-/// The rows of a panel: a multiple of each height of the dense micro-kernel.
+/// The most rows in a panel. It is a multiple of the dense micro-kernel's usual MRs.
 pub(super) const MOST_ROWS: usize = 24;
-/// The keys of a block.
+/// The most keys in a block.
 pub(super) const MOST_KEYS: usize = 256;
 
 /// Each function is described where it is defined. Strides of floats count floats.
@@ -29,7 +29,7 @@ pub struct Kernels {
     pub(super) dot_keys: fn(&[f32], usize, &Rows, Ahead, &mut [f32], usize),
     pub(super) soft_cap: fn(&mut Logits, f32),
     pub(super) softmax: fn(&mut Logits, State, &mut [f32], bool),
-    pub(super) add_values: fn(&Weights, &Rows, [Ahead; 2], State, &mut [f32]),
+    pub(super) add_values: fn(&SoftmaxWeights, &Rows, [Ahead; 2], State, &mut [f32]),
     pub(super) merge: fn(State, &mut [f32], &[f32]),
     pub(super) normalize: unsafe fn(State, &[f32], f32, &Rows<true>) -> bool,
 }
@@ -79,7 +79,8 @@ fn holds<S: Isa>(floats: &[f32], [rows, columns]: [usize; 2], stride: usize) -> 
     rows > 0 && (rows - 1) * stride + columns.next_multiple_of(S::LANES) <= floats.len()
 }
 
-/// Like `step_by`, but the compiler cannot count the steps. So it does not unroll a loop that is too short to repay that.
+/// Like `step_by`, but the compiler cannot count the steps. So it does not unroll a loop that is too short to repay
+/// that.
 #[inline(always)]
 fn steps(mut range: Range<usize>, step: usize) -> impl Iterator<Item = usize> {
     std::iter::from_fn(
@@ -92,7 +93,7 @@ fn steps(mut range: Range<usize>, step: usize) -> impl Iterator<Item = usize> {
     )
 }
 
-/// The vector's lanes, and then zeros.
+/// Returns the vector's lanes, followed by zeros.
 #[inline(always)]
 fn lanes<S: Isa>(isa: S, vector: S::Vector) -> [i32; MAX_LANES] {
     let mut lanes = [0; MAX_LANES];
@@ -104,7 +105,8 @@ fn lanes<S: Isa>(isa: S, vector: S::Vector) -> [i32; MAX_LANES] {
 /// The greatest of the i32 lanes.
 #[inline(always)]
 fn max_lane_i32<S: Isa>(isa: S, vector: S::Vector) -> i32 {
-    let (lanes, mut most) = (lanes(isa, vector), i32::MIN);
+    let lanes = lanes(isa, vector);
+    let mut most = i32::MIN;
     for lane in 0..S::LANES {
         most = most.max(lanes[lane]);
     }
@@ -114,13 +116,14 @@ fn max_lane_i32<S: Isa>(isa: S, vector: S::Vector) -> i32 {
 /// The greatest of the f32 lanes. NaN may or may not count as that.
 #[inline(always)]
 fn max_lane_f32<S: Isa>(isa: S, vector: S::Vector) -> f32 {
-    // The compiler shuffles only for a maximum of integers. With the size of each negative float inverted, the bits are in order.
+    // The compiler vectorizes only an integer maximum. Inverting the magnitude of each negative float makes the bits
+    // sort as the floats do.
     let ordered = isa.xor(vector, isa.and(isa.shift_right_i32(vector, 31), isa.splat(i32::MAX as u32)));
     let most = max_lane_i32(isa, ordered);
     f32::from_bits((most ^ (most >> 31 & i32::MAX)) as u32)
 }
 
-/// The bits without the sign, which order floats by their size and put NaN last.
+/// Clears the sign bits. As integers, the results order floats by magnitude, with NaN last.
 #[inline(always)]
 fn magnitude<S: Isa>(isa: S, vector: S::Vector) -> S::Vector {
     isa.and(vector, isa.splat(i32::MAX as u32))

@@ -19,13 +19,15 @@ pub trait Stored {
         }
     }
 
-    /// One of the vectors that follow the channel `first` of a row.
+    /// Reads the vector with this index, counted from the channel `first` of a row.
     ///
     /// # Safety
-    /// The row has that vector, and its elements adjoin. In blocks, `first` starts a block or the vector is in the same one.
+    /// The row has that vector, and its elements adjoin. In blocks, `first` starts a block or the vector is in the same
+    /// one.
     #[inline(always)]
     unsafe fn read<S: Isa>(isa: S, row: *const u8, first: usize, vector: usize) -> S::Vector {
-        let (storage, skipped) = (Self::STORAGE, vector * S::LANES);
+        let storage = Self::STORAGE;
+        let skipped = vector * S::LANES;
         let from = row.wrapping_add(storage.bytes(first) + storage.bytes(skipped));
         // SAFETY: each arm reads the vector's elements, and the last one their block's scale too.
         unsafe {
@@ -68,9 +70,11 @@ pub(super) use with_storage;
 #[inline(always)]
 pub fn widen<S: Isa>(isa: S, rows: &Rows, factor: f32, to: &mut [f32], stride: usize) {
     assert!(holds::<S>(to, [rows.count(), rows.channels()], stride));
-    let (to, whole) = (to.as_mut_ptr(), rows.whole_spans());
+    let to = to.as_mut_ptr();
+    let whole = rows.whole_spans();
     with_storage!(rows.storage(), |T| kernel!(isa, {
-        let (rows, factor) = (*rows, isa.splat_f32(factor));
+        let rows = *rows;
+        let factor = isa.splat_f32(factor);
         // Rows are short, so a loop that also handled their ends would spend most of its time on tests.
         rows.for_each(
             #[inline(always)]
@@ -103,13 +107,15 @@ pub fn widen<S: Isa>(isa: S, rows: &Rows, factor: f32, to: &mut [f32], stride: u
     }))
 }
 
-/// A vector's worth of raw elements from the channel `first` on, whether or not they adjoin. Zeros follow the row's end.
+/// Reads a vector of raw elements from the channel `first` on, whether or not they are contiguous. Zeros follow the
+/// row's end.
 ///
 /// # Safety
 /// `row` is one of the rows, which have the channel `first` and are not in blocks.
 #[inline(always)]
 unsafe fn gather<S: Isa, T: Stored>(isa: S, rows: &Rows, row: *const u8, first: usize) -> S::Vector {
-    let (count, size) = (S::LANES.min(rows.channels() - first), T::STORAGE.bytes(1));
+    let count = S::LANES.min(rows.channels() - first);
+    let size = T::STORAGE.bytes(1);
     // SAFETY: only the row's channels are read, and a vector of them fits the array.
     unsafe {
         if rows.channels_adjoin() {
@@ -132,7 +138,8 @@ pub fn transpose<S: Isa>(isa: S, rows: &Rows, to: &mut [f32], stride: usize) {
     assert!(rows.are_vectors(S::LANES) && holds::<S>(to, [rows.channels(), rows.count()], stride));
     let to = to.as_mut_ptr();
     with_storage!(rows.storage(), |T| kernel!(isa, {
-        let (rows, count) = (*rows, rows.count());
+        let count = rows.count();
+        let rows = *rows;
         for first in (0..count).step_by(S::LANES) {
             let mut addresses = [rows.address(0, 0); MAX_LANES];
             for lane in 0..S::LANES {

@@ -1,11 +1,12 @@
-//! From a block of logits to its weights.
+//! Turns a block of logits into softmax weights.
 
 use super::state::{State, exp};
 use super::{Bias, holds, max_lane_f32, max_lane_i32};
 use crate::attention::Band;
 use crate::isa::{Isa, kernel};
 
-/// How far a logit may exceed its row's reference before that is raised. So after the first block, sums are seldom rescaled.
+/// A logit may exceed its row's reference by this much before the reference is raised. So after the first block, sums
+/// are seldom rescaled.
 const SLACK: f32 = 3.0;
 
 /// A panel's logits for one block of keys, in rows of whole vectors.
@@ -40,12 +41,15 @@ impl Logits<'_> {
 /// Replaces each logit x by `cap * tanh(x / cap)`.
 #[inline(always)]
 pub fn soft_cap<S: Isa>(isa: S, logits: &mut Logits, cap: f32) {
-    let (rows, keys, stride) = (logits.rows(), logits.band.keys, logits.stride);
+    let rows = logits.rows();
+    let keys = logits.band.keys;
+    let stride = logits.stride;
     assert!(holds::<S>(logits.floats, [rows, keys], stride));
     let logits = logits.floats.as_mut_ptr();
     kernel!(isa, {
         // A tiny cap has no finite reciprocal, and its logits are all zero to within f32's precision.
-        let (quarter, cap) = (isa.splat_f32((0.25 / cap).min(f32::MAX)), isa.splat_f32(cap));
+        let quarter = isa.splat_f32((0.25 / cap).min(f32::MAX));
+        let cap = isa.splat_f32(cap);
         for row in 0..rows {
             for key in (0..keys).step_by(S::LANES) {
                 // SAFETY: the rows have whole vectors.
@@ -58,15 +62,17 @@ pub fn soft_cap<S: Isa>(isa: S, logits: &mut Logits, cap: f32) {
     })
 }
 
-/// Padé's approximant of tanh(x), with its angle doubled twice. Unlike a form with exp, it keeps its relative precision near zero.
+/// Padé's approximant of tanh(x), with its angle doubled twice. Unlike a form with exp, it keeps its relative precision
+/// near zero.
 #[inline(always)]
 fn tanh_of_four_times<S: Isa>(isa: S, x: S::Vector) -> S::Vector {
     let x = isa.clamp_f32(x, isa.splat_f32(-2.5), isa.splat_f32(2.5));
-    let (square, one) = (isa.mul_f32(x, x), isa.splat_f32(1.0));
+    let square = isa.mul_f32(x, x);
+    let one = isa.splat_f32(1.0);
     let odd = isa.mul_add_f32(isa.splat_f32(105.0 / 945.0), square, isa.splat_f32(1.0 / 945.0));
     let even = isa.mul_add_f32(isa.splat_f32(420.0 / 945.0), square, isa.splat_f32(15.0 / 945.0));
-    let (mut above, mut below) =
-        (isa.mul_f32(x, isa.mul_add_f32(one, square, odd)), isa.mul_add_f32(one, square, even));
+    let mut above = isa.mul_f32(x, isa.mul_add_f32(one, square, odd));
+    let mut below = isa.mul_add_f32(one, square, even);
     for _ in 0..2 {
         (above, below) =
             (isa.mul_f32(isa.add_f32(above, above), below), isa.mul_add_f32(isa.mul_f32(below, below), above, above));
@@ -74,11 +80,13 @@ fn tanh_of_four_times<S: Isa>(isa: S, x: S::Vector) -> S::Vector {
     isa.div_f32(above, below)
 }
 
-/// Adds the bias, and replaces each logit by its weight, which is zero outside the band. It updates the reference and the total
-/// of each row's state, and rescales its sums to match. If the block `is_first`, the states hold nothing yet.
+/// Adds the bias, and replaces each logit by its weight, which is zero outside the band. It updates the reference and
+/// the total of each row's state, and rescales its sums to match. If the block `is_first`, the states hold nothing yet.
 #[inline(always)]
 pub fn softmax<S: Isa>(isa: S, logits: &mut Logits, state: State, states: &mut [f32], is_first: bool) {
-    let (rows, keys, stride) = (logits.rows(), logits.band.keys, logits.stride);
+    let rows = logits.rows();
+    let keys = logits.band.keys;
+    let stride = logits.stride;
     assert!(keys > 0 && holds::<S>(logits.floats, [rows, keys], stride) && rows * state.floats() <= states.len());
     // SAFETY: the logits and the states have these rows.
     unsafe {
@@ -88,10 +96,11 @@ pub fn softmax<S: Isa>(isa: S, logits: &mut Logits, state: State, states: &mut [
         if !logits.band.is_full(logits.counts[1]) {
             hide_outside_band(isa, logits);
         }
-        let (logits, states) = (logits.floats.as_mut_ptr(), states.as_mut_ptr());
+        let logits = logits.floats.as_mut_ptr();
+        let states = states.as_mut_ptr();
         kernel!(isa, {
-            let block = Block { logits, stride, keys, state, states };
-            // As loops of their own, the weights do not wait for each maximum.
+            let block = LogitRows { logits, stride, keys, state, states };
+            // The maxima and the weights have separate loops, so that the weights do not wait for each maximum.
             for row in (0..rows - rows % 4).step_by(4) {
                 block.update_references::<S, 4>(isa, row, is_first);
             }
@@ -114,7 +123,8 @@ pub fn softmax<S: Isa>(isa: S, logits: &mut Logits, state: State, states: &mut [
 unsafe fn add_bias<S: Isa>(isa: S, logits: &mut Logits) {
     kernel!(isa, {
         let Logits { stride, counts: [heads, queries], band, bias: Some(bias), .. } = *logits else { return };
-        let (width, mut row) = (band.keys.next_multiple_of(S::LANES), logits.floats.as_mut_ptr());
+        let width = band.keys.next_multiple_of(S::LANES);
+        let mut row = logits.floats.as_mut_ptr();
         for head in 0..heads {
             for query in 0..queries {
                 let bias = bias.row(head, query)[..width].as_ptr();
@@ -158,7 +168,7 @@ unsafe fn hide_outside_band<S: Isa>(isa: S, logits: &mut Logits) {
     })
 }
 
-/// The first `lanes` of `first`, and any other lanes of `rest`.
+/// Takes the first `lanes` lanes from `first`, and any others from `rest`.
 #[inline(always)]
 fn join<S: Isa>(isa: S, first: S::Vector, lanes: usize, rest: S::Vector) -> S::Vector {
     isa.xor(isa.keep_bytes(isa.xor(first, rest), 4 * lanes), rest)
@@ -166,7 +176,7 @@ fn join<S: Isa>(isa: S, first: S::Vector, lanes: usize, rest: S::Vector) -> S::V
 
 /// Rows of logits in whole vectors, and their states.
 #[derive(Clone, Copy)]
-struct Block {
+struct LogitRows {
     logits: *mut f32,
     stride: usize,
     keys: usize,
@@ -174,15 +184,16 @@ struct Block {
     states: *mut f32,
 }
 
-impl Block {
+impl LogitRows {
     /// Brings the references of `ROWS` rows near their largest logits, and hides the lanes after the last key.
     ///
     /// # Safety
     /// Those rows exist.
     #[inline(always)]
     unsafe fn update_references<S: Isa, const ROWS: usize>(self, isa: S, first_row: usize, is_first: bool) {
-        let Block { stride, keys, state, .. } = self;
-        let (logits, last) = (self.logits.wrapping_add(first_row * stride), (keys - 1) / S::LANES * S::LANES);
+        let LogitRows { stride, keys, state, .. } = self;
+        let logits = self.logits.wrapping_add(first_row * stride);
+        let last = (keys - 1) / S::LANES * S::LANES;
         let mut most = [isa.zero(); ROWS];
         // SAFETY: each vector starts below the number of keys, in a row that exists.
         unsafe {
@@ -212,7 +223,8 @@ impl Block {
             }
             if max_lane_i32(isa, excess) > SLACK.to_bits() as i32 {
                 for row in 0..ROWS {
-                    let (own, most) = (states.add(row * state.floats()), max_lane_f32(isa, most[row]));
+                    let own = states.add(row * state.floats());
+                    let most = max_lane_f32(isa, most[row]);
                     if most - *state.reference_at(own) > SLACK {
                         state.raise(isa, own, most);
                     }
@@ -227,11 +239,13 @@ impl Block {
     /// Those rows exist.
     #[inline(always)]
     unsafe fn weigh<S: Isa, const ROWS: usize>(self, isa: S, first_row: usize) {
-        let Block { stride, keys, state, .. } = self;
-        let (mut shifts, mut totals) = ([isa.zero(); ROWS], [isa.zero(); ROWS]);
+        let LogitRows { stride, keys, state, .. } = self;
+        let mut shifts = [isa.zero(); ROWS];
+        let mut totals = [isa.zero(); ROWS];
         // SAFETY: each vector starts below the number of keys, in a row that exists.
         unsafe {
-            let (logits, states) = (self.logits.add(first_row * stride), self.states.add(first_row * state.floats()));
+            let logits = self.logits.add(first_row * stride);
+            let states = self.states.add(first_row * state.floats());
             for row in 0..ROWS {
                 shifts[row] = isa.splat_f32(-*state.reference_at(states.add(row * state.floats())));
             }

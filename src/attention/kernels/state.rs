@@ -1,4 +1,4 @@
-//! What a row keeps of the keys that it has met, and how that becomes its output.
+//! A row's running state in the online softmax, and how it becomes the row's output.
 
 use super::{MOST_ROWS, lanes, magnitude, max_lane_i32, steps};
 use crate::attention::tensor::{Rows, SPAN};
@@ -34,7 +34,7 @@ impl State {
         states[row * self.floats() + self.total + MAX_LANES]
     }
 
-    /// Makes them the states of rows that have met no key.
+    /// Resets the states to those of rows that have met no key.
     pub fn clear(self, states: &mut [f32]) {
         for state in states.chunks_exact_mut(self.floats()) {
             state.fill(0.0);
@@ -71,7 +71,7 @@ impl State {
         }
     }
 
-    /// Changes to a reference that is no lower.
+    /// Changes to a reference that is no lower, and rescales the sums and the total to match.
     ///
     /// # Safety
     /// The state is readable and writable.
@@ -86,7 +86,7 @@ impl State {
         }
     }
 
-    /// Where the vectors of the sums and of the total start.
+    /// Returns the offsets of the vectors of the sums and of the total.
     #[inline(always)]
     fn vectors<S: Isa>(self) -> impl Iterator<Item = usize> {
         let count = self.channels.div_ceil(S::LANES);
@@ -94,7 +94,7 @@ impl State {
     }
 }
 
-/// e to a power that is not large. It is exactly zero below -88, and NaN stays NaN.
+/// Raises e to powers that are not large. The result is exactly zero below -88, and NaN stays NaN.
 #[inline(always)]
 pub fn exp<S: Isa, const COUNT: usize>(isa: S, mut powers: [S::Vector; COUNT]) -> [S::Vector; COUNT] {
     for vector in 0..COUNT {
@@ -118,8 +118,8 @@ pub fn merge<S: Isa>(isa: S, state: State, states: &mut [f32], others: &[f32]) {
                 exp(isa, [isa.splat_f32(references[0] - reference), isa.splat_f32(references[1] - reference)]);
             // SAFETY: both have this row's state.
             unsafe {
-                let (own, other) =
-                    (states.as_mut_ptr().add(row * state.floats()), others.as_ptr().add(row * state.floats()));
+                let own = states.as_mut_ptr().add(row * state.floats());
+                let other = others.as_ptr().add(row * state.floats());
                 *state.reference_at(own) = reference;
                 for offset in state.vectors::<S>() {
                     let scaled = isa.mul_f32(isa.load(own.add(offset)), factors[0]);
@@ -130,17 +130,21 @@ pub fn merge<S: Isa>(isa: S, state: State, states: &mut [f32], others: &[f32]) {
     )
 }
 
-/// Writes each row's sums over its total, or `fill` if it has no weight. Tells whether all of those quotients are finite.
+/// Writes each row's sums divided by its total weight, or `fill` if that is zero. Returns whether all the quotients are
+/// finite.
 ///
 /// # Safety
 /// The output is f32, and nothing else reaches its rows.
 #[inline(always)]
 pub unsafe fn normalize<S: Isa>(isa: S, state: State, states: &[f32], fill: f32, output: &Rows<true>) -> bool {
-    let (rows, states) = (output.count(), &states[..output.count() * state.floats()]);
+    let rows = output.count();
+    let states = &states[..output.count() * state.floats()];
     assert!(output.channels() == state.channels && rows <= MOST_ROWS);
     kernel!(isa, {
-        let (output, states) = (*output, states.as_ptr());
-        let (mut factors, mut has_empty_row) = ([0f32; MOST_ROWS], false);
+        let output = *output;
+        let states = states.as_ptr();
+        let mut factors = [0f32; MOST_ROWS];
+        let mut has_empty_row = false;
         for first in (0..rows).step_by(4) {
             let mut totals = [isa.zero(); 4];
             for row in 0..4 {
@@ -163,7 +167,8 @@ pub unsafe fn normalize<S: Isa>(isa: S, state: State, states: &[f32], fill: f32,
             |row, to| {
                 // SAFETY: there is a factor for each row, and its state and its output have these spans.
                 unsafe {
-                    let (own, factor) = (states.add(row * state.floats()), isa.splat_f32(*factors.get_unchecked(row)));
+                    let own = states.add(row * state.floats());
+                    let factor = isa.splat_f32(*factors.get_unchecked(row));
                     for channel in steps(0..whole, SPAN) {
                         let mut span_sum = isa.splat_f32(-0.0);
                         for vector in 0..SPAN / S::LANES {

@@ -4,27 +4,27 @@ mod products;
 
 use super::Band;
 use super::kernels::{Bias, Kernels, Logits};
-use super::pass::Pass;
-use super::plan::{Panel, Share, padded_stride};
+use super::pass::AttentionPass;
+use super::plan::{Assignment, Panel, padded_stride};
 use super::tensor::Rows;
 use crate::os::Scratch;
 use crate::view::{Batch, Matrix};
 use std::ops::Range;
 
-/// Exported models mask with the lowest finite f32. Once a row has met a logit above `ORDINARY`, a mask below `VANISHING`
-/// gives a weight of exactly zero to every logit under 1e38, so its key can be skipped.
+/// Exported models mask with the lowest finite f32. Once a row has met a logit above `ORDINARY`, a mask below
+/// `VANISHING` gives a weight of exactly zero to every logit under 1e38, so its key can be skipped.
 const VANISHING: f32 = -1.5e38;
 const ORDINARY: f32 = -1e30;
 
 /// Rows of floats in the scratch.
-struct Buffer<'a> {
+struct FloatRows<'a> {
     floats: &'a mut [f32],
     stride: usize,
 }
 
-impl<'a> Buffer<'a> {
+impl<'a> FloatRows<'a> {
     fn new(scratch: &mut Scratch<'a>, rows: usize, stride: usize) -> Self {
-        Buffer { floats: scratch.take(rows * stride), stride }
+        FloatRows { floats: scratch.take(rows * stride), stride }
     }
 
     /// Converts the rows to f32 here, with zeros after their ends up to whole vectors.
@@ -33,7 +33,7 @@ impl<'a> Buffer<'a> {
         Rows::of_floats(self.floats, [rows.count(), kernels.padded(rows.channels())], self.stride)
     }
 
-    /// The rows as the kernels take them: in place if they can be.
+    /// Returns the rows as whole vectors: in place if they already are, and otherwise as a widened copy.
     #[inline(always)]
     fn vectors<'b>(&'b mut self, kernels: &Kernels, rows: Rows<'b>) -> Rows<'b> {
         if rows.are_vectors(kernels.lanes()) { rows } else { self.widen(kernels, &rows) }
@@ -44,32 +44,32 @@ impl<'a> Buffer<'a> {
 struct ReadMask<'a> {
     rows: Rows<'a>,
     floor: f32,
-    /// None if it is all zeros. Otherwise the first to the last column that some row sees.
+    /// The range of columns that some row sees, or None if the mask is all zeros.
     visible: Option<Range<usize>>,
 }
 
 pub struct Task<'a> {
-    pass: Pass<'a>,
-    share: Share,
+    pass: AttentionPass<'a>,
+    assignment: Assignment,
     band: Band,
     /// The current block of keys.
     block: Range<usize>,
-    /// Those of its keys that `transposed_keys` and `values` hold, of the current head.
+    /// The keys of the block that `transposed_keys` and `values` hold, for the current head.
     packed: Range<usize>,
-    /// For each slot, the rows of a panel, times the scale.
-    queries: Buffer<'a>,
+    /// A *slot* is the scratch of one panel that is in progress. This holds each slot's queries, times the scale.
+    queries: FloatRows<'a>,
     /// For each slot, the states of those rows.
     states: &'a mut [f32],
     /// A bit for each slot whose panel has met a key.
     started: u64,
-    /// Keys that are not whole vectors in place.
-    keys: Buffer<'a>,
-    /// A row for each channel.
-    transposed_keys: Buffer<'a>,
-    values: Buffer<'a>,
+    /// A widened copy of keys that are not whole vectors in place.
+    keys: FloatRows<'a>,
+    /// The keys, with a row for each channel.
+    transposed_keys: FloatRows<'a>,
+    values: FloatRows<'a>,
     /// A panel's logits, and then its weights.
-    logits: Buffer<'a>,
-    mask: Buffer<'a>,
+    logits: FloatRows<'a>,
+    mask: FloatRows<'a>,
     read_mask: Option<ReadMask<'a>>,
 }
 
@@ -78,37 +78,40 @@ fn intersection(a: Range<usize>, b: &Range<usize>) -> Range<usize> {
 }
 
 impl<'a> Task<'a> {
-    pub fn new(pass: &Pass<'a>, share: Share, mut scratch: Scratch<'a>) -> Self {
-        let Pass { problem, plan, kernels, .. } = *pass;
-        let (slots, rows) = (share.key_heads.len() * share.panels.len(), plan.panel_rows());
-        let (head_size, block_stride) = (kernels.padded(problem.keys.channels()), padded_stride(plan.block));
+    pub fn new(pass: &AttentionPass<'a>, assignment: Assignment, mut scratch: Scratch<'a>) -> Self {
+        let AttentionPass { problem, plan, kernels, .. } = *pass;
+        let slots = assignment.key_heads.len() * assignment.panels.len();
+        let rows = plan.panel_rows();
+        let head_size = kernels.padded(problem.keys.channels());
+        let block_stride = padded_stride(plan.block);
         Task {
             pass: *pass,
-            band: problem.band(share.item),
-            share,
+            band: problem.band(assignment.item),
+            assignment,
             block: 0..0,
             packed: 0..0,
-            queries: Buffer::new(&mut scratch, slots * rows, head_size),
+            queries: FloatRows::new(&mut scratch, slots * rows, head_size),
             states: scratch.take(slots * plan.panel_floats()),
             started: 0,
-            logits: Buffer::new(&mut scratch, rows, block_stride),
-            mask: Buffer::new(&mut scratch, rows, block_stride),
-            transposed_keys: Buffer::new(&mut scratch, head_size, block_stride),
-            values: Buffer::new(&mut scratch, plan.block, padded_stride(problem.values.channels())),
-            keys: Buffer::new(&mut scratch, plan.block, head_size),
+            logits: FloatRows::new(&mut scratch, rows, block_stride),
+            mask: FloatRows::new(&mut scratch, rows, block_stride),
+            transposed_keys: FloatRows::new(&mut scratch, head_size, block_stride),
+            values: FloatRows::new(&mut scratch, plan.block, padded_stride(problem.values.channels())),
+            keys: FloatRows::new(&mut scratch, plan.block, head_size),
             read_mask: None,
         }
     }
 
-    /// Writes the panels' output and tells whether it is finite. Where the keys are split, it stores the states instead: each
-    /// panel has a matrix for each split.
+    /// Writes the panels' output and tells whether it is finite. Where the keys are split, it stores the states
+    /// instead: each panel has a matrix for each split.
     pub fn run(&mut self, partial_states: Option<&Batch<true>>) -> bool {
-        let (plan, item) = (self.pass.plan, self.share.item);
-        let keys = plan.split(self.share.split, self.band.of(0..self.pass.problem.queries.tokens()));
+        let plan = self.pass.plan;
+        let item = self.assignment.item;
+        let keys = plan.split(self.assignment.split, self.band.of(0..self.pass.problem.queries.tokens()));
         let [first, last] =
-            [self.share.panels.start, self.share.panels.end - 1].map(|index| plan.panel(item, 0, index));
+            [self.assignment.panels.start, self.assignment.panels.end - 1].map(|index| plan.panel(item, 0, index));
         let seen = intersection(self.band.of(first.queries.start..last.queries.end), &keys);
-        // Blocks lie where they would for any other share of the panels.
+        // The blocks' boundaries must not depend on which panels this task has.
         let mut start = seen.start - (seen.start - keys.start) % plan.block;
         let has_one_block = start + plan.block >= seen.end;
         let mut is_finite = true;
@@ -116,15 +119,15 @@ impl<'a> Task<'a> {
             self.block = start..keys.end.min(start + plan.block);
             start += plan.block;
             let mut slot = 0;
-            for key_head in self.share.key_heads.clone() {
+            for key_head in self.assignment.key_heads.clone() {
                 self.packed = 0..0;
-                for index in self.share.panels.clone() {
+                for index in self.assignment.panels.clone() {
                     let panel = plan.panel(item, key_head, index);
                     self.step(&panel, slot);
                     if start >= seen.end {
                         is_finite &= self.finish(&panel, slot, partial_states);
                     }
-                    // Panels that end in the step that starts them all use one slot, which stays in L1.
+                    // With a single block, each panel is finished at once, so all use one slot, which stays in L1.
                     slot += usize::from(!has_one_block);
                 }
             }
@@ -146,15 +149,15 @@ impl<'a> Task<'a> {
             return unsafe { self.pass.write(panel, states) };
         };
         // SAFETY: the plan gives each split of each panel to one task.
-        let mut stored = unsafe { partial_states.shared_item(panel.number * plan.splits + self.share.split) };
+        let mut stored = unsafe { partial_states.shared_item(panel.number * plan.splits + self.assignment.split) };
         stored.copy_from(&Matrix::new(&*states, *stored));
         true
     }
 
-    /// Takes a panel over the current block.
+    /// Updates a panel's states with the current block of keys.
     #[inline(always)]
     fn step(&mut self, panel: &Panel, slot: usize) {
-        let Pass { problem, plan, kernels, .. } = self.pass;
+        let AttentionPass { problem, plan, kernels, .. } = self.pass;
         let is_first = self.started >> slot & 1 == 0;
         let mut keys = intersection(self.band.of(panel.queries.clone()), &self.block);
         if keys.is_empty() {
@@ -202,17 +205,17 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// The first key of the block's vector that holds this one.
+    /// Rounds a key down to the start of its vector within the block.
     #[inline(always)]
     fn vector_start(&self, key: usize) -> usize {
         key - ((key - self.block.start) & (self.pass.kernels.lanes() - 1))
     }
 
-    /// Widens a part of the mask, and gives its visible columns unless it is all zeros. `started` is the slot and the rows of a
-    /// panel that has met keys.
+    /// Widens a part of the mask, and returns its visible columns unless it is all zeros. If the panel has already met
+    /// keys, `started` gives its slot and its number of rows.
     #[inline(always)]
     fn read_mask(&mut self, rows: Rows<'a>, started: Option<(usize, usize)>) -> Option<Range<usize>> {
-        let Pass { plan, kernels, .. } = self.pass;
+        let AttentionPass { plan, kernels, .. } = self.pass;
         let has_ordinary_logits = started.is_some_and(|(slot, rows)| {
             let states = &self.states[slot * plan.panel_floats()..];
             (0..rows).all(|row| plan.state.reference(states, row) > ORDINARY)

@@ -1,8 +1,9 @@
-//! A step's two products: on the dense micro-kernel, or in place.
+//! The two products of a step: queries by keys, and weights by values. Each uses the dense micro-kernel or reads its
+//! tensor in place.
 
 use super::Task;
-use crate::attention::kernels::{Ahead, Weights};
-use crate::attention::pass::Pass;
+use crate::attention::kernels::{Ahead, SoftmaxWeights};
+use crate::attention::pass::AttentionPass;
 use crate::attention::plan::Panel;
 use crate::attention::tensor::{Rows, Tensor};
 use crate::formats::dense::kernels::{MicroKernel, Right};
@@ -16,12 +17,14 @@ fn floats(sizes: [usize; 2], stride: usize) -> Layout {
 }
 
 impl Task<'_> {
-    /// What to prefetch of the keys or the values while a head's block is read.
+    /// Returns the keys or values to prefetch while a head's block is read.
     #[inline(always)]
     fn ahead(&self, tensor: &Tensor, key_head: usize) -> Ahead {
-        let (item, heads, [_, head_stride, stride, _]) = (self.share.item, &self.share.key_heads, tensor.strides);
+        let item = self.assignment.item;
+        let heads = &self.assignment.key_heads;
+        let [_, head_stride, stride, _] = tensor.strides;
         let next_block = tensor.address(item, heads.start, self.block.end);
-        // Where the heads of a token adjoin, memory is faster in the order of its addresses than head by head.
+        // If a token's heads are contiguous, prefetching in the order of addresses is faster than head by head.
         if self.pass.plan.reads_keys_in_place && heads.len() * head_stride == stride {
             let earlier = (key_head - heads.start) * self.pass.plan.block;
             return Ahead { first: next_block.wrapping_add(earlier.wrapping_mul(head_stride)), stride: head_stride };
@@ -30,10 +33,11 @@ impl Task<'_> {
         Ahead { first: if is_last { next_block } else { tensor.address(item, key_head + 1, self.block.start) }, stride }
     }
 
-    /// Brings these keys of the block into `transposed_keys`, and their values into `values` unless those are read in place.
+    /// Brings these keys of the block into `transposed_keys`, and their values into `values` unless those are read in
+    /// place.
     #[inline(always)]
     fn pack(&mut self, panel: &Panel, keys: &Range<usize>) {
-        let Pass { problem, plan, kernels, .. } = self.pass;
+        let AttentionPass { problem, plan, kernels, .. } = self.pass;
         if !(self.packed.start..=self.packed.end).contains(&keys.start) {
             self.packed = keys.start..keys.start;
         }
@@ -41,7 +45,8 @@ impl Task<'_> {
             return;
         }
         let missing = self.packed.end..self.block.end.min(keys.start + kernels.padded(keys.len()));
-        let (column, heads) = (missing.start - self.block.start, panel.key_head..panel.key_head + 1);
+        let column = missing.start - self.block.start;
+        let heads = panel.key_head..panel.key_head + 1;
         self.packed.end = missing.end;
         let rows = self.keys.vectors(kernels, problem.keys.rows(panel.item, heads.clone(), missing.clone()));
         (kernels.transpose)(&rows, &mut self.transposed_keys.floats[column..], self.transposed_keys.stride);
@@ -54,16 +59,19 @@ impl Task<'_> {
     /// Fills `logits` with the dot products of the panel's queries and these keys.
     #[inline(always)]
     pub(super) fn multiply_keys(&mut self, panel: &Panel, slot: usize, keys: Range<usize>) {
-        let Pass { problem, plan, kernels, dense, .. } = self.pass;
-        let (rows, first_query) = (panel.rows(), slot * plan.panel_rows() * self.queries.stride);
+        let AttentionPass { problem, plan, kernels, dense, .. } = self.pass;
+        let rows = panel.rows();
+        let first_query = slot * plan.panel_rows() * self.queries.stride;
         if plan.reads_keys_in_place {
             let ahead = self.ahead(&problem.keys, panel.key_head);
             let keys = problem.keys.rows(panel.item, panel.key_head..panel.key_head + 1, keys);
-            let (queries, keys) = (&self.queries.floats[first_query..], self.keys.vectors(kernels, keys));
+            let queries = &self.queries.floats[first_query..];
+            let keys = self.keys.vectors(kernels, keys);
             return (kernels.dot_keys)(queries, rows, &keys, ahead, self.logits.floats, self.logits.stride);
         }
         self.pack(panel, &keys);
-        let (channels, columns) = (problem.keys.channels(), kernels.padded(keys.len()));
+        let channels = problem.keys.channels();
+        let columns = kernels.padded(keys.len());
         let queries = Matrix::new(&self.queries.floats[first_query..], floats([rows, channels], self.queries.stride));
         let transposed = &self.transposed_keys.floats[keys.start - self.block.start..];
         let transposed = Matrix::new(transposed, floats([channels, columns], self.transposed_keys.stride));
@@ -74,11 +82,12 @@ impl Task<'_> {
     /// Adds these keys' values, times the weights in `logits`, to the panel's states.
     #[inline(always)]
     pub(super) fn multiply_values(&mut self, panel: &Panel, slot: usize, keys: Range<usize>, is_first: bool) {
-        let Pass { problem, plan, kernels, .. } = self.pass;
+        let AttentionPass { problem, plan, kernels, .. } = self.pass;
         // Transposing the keys is too quick to hide their wait for memory, so half of the rows prefetch those.
         let later = if plan.reads_keys_in_place { &problem.values } else { &problem.keys };
         let ahead = [self.ahead(&problem.values, panel.key_head), self.ahead(later, panel.key_head)];
-        let weights = Weights { floats: self.logits.floats, rows: panel.rows(), stride: self.logits.stride, is_first };
+        let weights =
+            SoftmaxWeights { floats: self.logits.floats, rows: panel.rows(), stride: self.logits.stride, is_first };
         let states = &mut self.states[slot * plan.panel_floats()..];
         if plan.reads_values_in_place {
             let values = problem.values.rows(panel.item, panel.key_head..panel.key_head + 1, keys);
@@ -89,14 +98,16 @@ impl Task<'_> {
         }
     }
 
-    /// The same, except that NaN and infinity are added only where their weight is not zero.
+    /// As `multiply_values`, except that NaN and infinity are added only where their weight is not zero.
     #[cold]
     pub(super) fn multiply_values_carefully(&mut self, panel: &Panel, slot: usize, keys: Range<usize>, is_first: bool) {
-        let Pass { problem, plan, kernels, .. } = self.pass;
-        let weights = Weights { floats: self.logits.floats, rows: panel.rows(), stride: self.logits.stride, is_first };
+        let AttentionPass { problem, plan, kernels, .. } = self.pass;
+        let weights =
+            SoftmaxWeights { floats: self.logits.floats, rows: panel.rows(), stride: self.logits.stride, is_first };
         let states = &mut self.states[slot * plan.panel_floats()..];
         let values = problem.values.rows(panel.item, panel.key_head..panel.key_head + 1, keys.clone());
-        let (stride, channels) = (self.values.stride, values.channels());
+        let stride = self.values.stride;
+        let channels = values.channels();
 
         self.values.widen(kernels, &values);
         let mut are_finite = true;
@@ -133,10 +144,10 @@ impl Task<'_> {
     }
 }
 
-impl Pass<'_> {
+impl AttentionPass<'_> {
     /// `values` are f32 rows of whole vectors, with their stride.
     #[inline(always)]
-    fn add_packed_values(&self, weights: &Weights, values: (&[f32], usize), keys: usize, states: &mut [f32]) {
+    fn add_packed_values(&self, weights: &SoftmaxWeights, values: (&[f32], usize), keys: usize, states: &mut [f32]) {
         let channels = self.kernels.padded(self.problem.values.channels());
         let left = Matrix::new(weights.floats, floats([weights.rows, keys], weights.stride));
         let right = Matrix::new(values.0, floats([keys, channels], values.1)).transposed();

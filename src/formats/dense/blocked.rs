@@ -1,10 +1,10 @@
-//! The dense engine's loop nest.
+//! The general loop nest of a dense product. A *band* is a block of rows of the left operand.
 //!
 //! ```text
-//! for each block of the depth          unfinished sums wait in scratch
-//!   for each band of rows              of the left factor: packed, unless the tile can read it in place
-//!     for each block of columns        of the right factor: packed, to stay in L2
-//!       for each strip                 through the tile, then through the output stage
+//! for each block of K                  unfinished sums wait in scratch
+//!   for each band of rows              packed, unless the micro-kernel can read it in place
+//!     for each block of columns        packed into NR panels, which stay in L2
+//!       for each accumulator tile      the micro-kernel, then the epilogue
 //! ```
 //!
 //! Either the columns are one block, which is packed once while short bands pass through the cache, or the rows are one
@@ -13,7 +13,7 @@
 use super::factor::{Reading, Side, has_remainder, multiply_remainder};
 use super::kernels::{Left, MicroKernel, Right, amx};
 use super::tuning::{AMX_TILE, KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
-use super::{Factor, Problem, Values};
+use super::{Factor, FactorData, GemmProblem};
 use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output};
 use crate::isa::Caches;
 use crate::os::{CACHE_LINE, Scratch};
@@ -22,21 +22,21 @@ use crate::tasks::{Axis, Part};
 use crate::view::{Element, Matrix, MatrixMut, blocks, even_block_size, shifted};
 use std::ops::Range;
 
-/// The scratch for a packed band, and as much again for unfinished sums and for a gathered block.
+/// The scratch for a packed band. The unfinished sums and a gathered block may each take as much again.
 const BUFFER_BYTES: usize = 960 << 10;
-/// The most rows or columns in a part, which bounds the sums along the depth.
+/// The most rows or columns in a part. It bounds the scratch for their sums along K.
 const LONGEST_EDGE: usize = 6144;
 
-/// Block sizes. They follow the whole product, so that results do not depend on how it is cut into parts.
+/// The block sizes. They follow from the whole product, so that results do not depend on how it is cut into parts.
 pub(super) struct Blocking {
     k: usize,
     columns: usize,
-    /// If the columns are one block.
+    /// The rows of a band, if the columns are one block.
     band_rows: usize,
-    /// The rows and columns that are finished at a time.
+    /// The rows and columns of the accumulator tile.
     tile: [usize; 2],
     reading: Reading,
-    /// Bytes in a packed row or column of a block.
+    /// The bytes in a packed row or column of a block.
     line_bytes: usize,
     /// The most rows in a part, if the left factor is read from a padded copy of its images.
     padded_rows: Option<usize>,
@@ -44,12 +44,13 @@ pub(super) struct Blocking {
 
 impl Blocking {
     #[inline]
-    pub fn new(problem: &Problem, [left, right]: &[Factor; 2], [rows, columns]: [usize; 2]) -> Blocking {
-        let (caches, packing) = (Caches::get(), problem.dense.packing);
+    pub fn new(problem: &GemmProblem, [left, right]: &[Factor; 2], [rows, columns]: [usize; 2]) -> Blocking {
+        let caches = Caches::get();
+        let packing = problem.dense.packing;
         let lines = right.in_place().filter(|matrix| matrix.element == Element::F32 && !matrix.row_major);
         let is_small = lines.is_some_and(|matrix| problem.k * matrix.stride <= caches.l1);
         let is_streamed = lines.is_some() && !is_small && rows <= THIN_ROWS;
-        let is_prepacked = matches!(right.values, Values::Panels(..));
+        let is_prepacked = matches!(right.values, FactorData::Panels(..));
         let most = match rows {
             _ if problem.amx.is_some() => amx::KC_GROUPS * packing.kr(),
             _ if is_streamed && columns > TILE[1] => STREAMED_LINES,
@@ -62,7 +63,7 @@ impl Blocking {
         let tile = if problem.amx.is_some() { AMX_TILE } else { tile_sizes([rows, columns], packing.k_groups(k)) };
         let in_l2 = (caches.l2 as u32 / 2 / line_bytes as u32) as usize;
         let is_in_place = is_small || is_streamed || (is_prepacked && widens_in_registers(problem.dense, rows));
-        // Integers across the depth are packed a cache line of rows at a time.
+        // Column-major integers are packed a cache line of rows at a time.
         let is_across = !packing.is_float() && left.in_place().is_some_and(|matrix| !matrix.row_major);
         let band = if is_across { CACHE_LINE } else { tile[0] };
         Blocking {
@@ -76,10 +77,12 @@ impl Blocking {
         }
     }
 
-    /// The limits on a part of the output.
+    /// Returns the limits on a part of the output.
     #[inline]
-    pub fn axes(&self, problem: &Problem, factors @ [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
-        let (mut rows, mut columns, packing) = (LONGEST_EDGE, LONGEST_EDGE, problem.dense.packing);
+    pub fn axes(&self, problem: &GemmProblem, factors @ [left, right]: &[Factor; 2], sizes: [usize; 2]) -> [Axis; 2] {
+        let mut rows = LONGEST_EDGE;
+        let mut columns = LONGEST_EDGE;
+        let packing = problem.dense.packing;
         if let Some(most) = self.padded_rows {
             rows = rows.min(most);
         } else if sizes[1] > self.columns {
@@ -93,23 +96,29 @@ impl Blocking {
             columns = columns.min(sums / rows / packing.lanes() * packing.lanes());
         }
         let overhead = |factor: &Factor| match factor.values {
-            Values::Panels(..) => 2,
-            Values::Raw(Operand::InPlace(_)) => 6,
-            Values::Raw(Operand::Gathered(..)) => 12,
+            FactorData::Panels(..) => 2,
+            FactorData::Raw(Operand::InPlace(_)) => 6,
+            FactorData::Raw(Operand::Gathered(..)) => 12,
         };
-        let unit =
-            if matches!(right.values, Values::Panels(..)) { problem.dense.panel_columns() } else { packing.lanes() };
+        let unit = if matches!(right.values, FactorData::Panels(..)) {
+            problem.dense.panel_columns()
+        } else {
+            packing.lanes()
+        };
         [
             Axis { most: rows, unit: if problem.amx.is_some() { amx::MR } else { 2 }, overhead: overhead(left) },
             Axis { most: columns, unit, overhead: overhead(right) },
         ]
     }
 
-    /// Computes a part that keeps to `axes`. The depth is not zero.
-    pub fn multiply(&self, problem: &Problem, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
-        let (Problem { dense, .. }, rows, columns) = (*problem, part.rows.len(), part.columns.len());
+    /// Computes a part that keeps to `axes`. K is not zero.
+    pub fn multiply(&self, problem: &GemmProblem, factors: &[Factor; 2], part: Part, mut scratch: Scratch) {
+        let GemmProblem { dense, .. } = *problem;
+        let rows = part.rows.len();
+        let columns = part.columns.len();
         let mut scratch = scratch.rest();
-        let (width, has_remainder) = (dense.packing.padded(columns), has_remainder(factors));
+        let width = dense.packing.padded(columns);
+        let has_remainder = has_remainder(factors);
         let unfinished = scratch.take(if has_remainder || problem.k > self.k { rows * width } else { 0 });
         if has_remainder {
             multiply_remainder(factors, [part.rows.clone(), part.columns.clone()], (unfinished, width), scratch.rest());
@@ -131,8 +140,9 @@ impl Blocking {
             output: part.output,
         };
         for k in blocks(0..problem.k, self.k) {
-            let (mut scratch, words) = (scratch.rest(), dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end));
-            let in_place = |rows| padded.as_ref().map(|padded| Left::Runs(padded.block(rows, words.clone())));
+            let mut scratch = scratch.rest();
+            let k_groups = dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end);
+            let in_place = |rows| padded.as_ref().map(|padded| Left::Runs(padded.block(rows, k_groups.clone())));
             if columns <= self.columns {
                 let panels = sweep.right.panels(0..columns, k.clone(), self.reading, &mut scratch);
                 for rows in blocks(0..rows, self.band_rows) {
@@ -155,16 +165,16 @@ impl Blocking {
 
 /// The state of one part between its blocks.
 struct Sweep<'a, 'o> {
-    problem: &'a Problem<'a>,
+    problem: &'a GemmProblem<'a>,
     tile: [usize; 2],
     left: Side<'a>,
     right: Side<'a>,
     output: Output<'o>,
     fusion: Fusion,
     amx: Option<amx::Running<'a>>,
-    /// Room for one strip.
+    /// Room for one accumulator tile.
     sums: &'a mut [u32],
-    /// The whole part's sums over the earlier blocks, `width` apart.
+    /// The whole part's sums over the earlier blocks of K, in rows that are `width` apart.
     unfinished: &'a mut [u32],
     /// Whether `unfinished` holds sums before the first block.
     has_remainder: bool,
@@ -172,10 +182,12 @@ struct Sweep<'a, 'o> {
 }
 
 impl Sweep<'_, '_> {
-    /// Multiplies a band by a block of panels, whose product starts at that corner of the part.
+    /// Multiplies a band by a block of panels. Their product starts at `[top, left]` in the part.
     fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
-        let (Problem { kernels, dense, .. }, width) = (*self.problem, self.width);
-        let (is_first, is_last) = (k.start == 0 && !self.has_remainder, k.end == self.problem.k);
+        let GemmProblem { kernels, dense, .. } = *self.problem;
+        let width = self.width;
+        let is_first = k.start == 0 && !self.has_remainder;
+        let is_last = k.end == self.problem.k;
         let mut run = |mut micro_kernel: MicroKernel| match &mut self.amx {
             Some(amx) => amx.multiply(&micro_kernel),
             None => (dense.multiply)(&mut micro_kernel),
@@ -183,10 +195,10 @@ impl Sweep<'_, '_> {
         for rows in blocks(0..band.rows(), self.tile[0]) {
             let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.tile[1]) {
-                let panels = panels.block(columns.clone(), 0..panels.words());
+                let panels = panels.block(columns.clone(), 0..panels.k_groups());
                 let (rows, columns) = (shifted(&rows, top), shifted(&columns, left));
-                let (corner, sizes) =
-                    (rows.start * width + columns.start, [rows.len(), dense.packing.padded(columns.len())]);
+                let corner = rows.start * width + columns.start;
+                let sizes = [rows.len(), dense.packing.padded(columns.len())];
                 if !is_last {
                     let micro_kernel = MicroKernel::plain(
                         &band,

@@ -4,7 +4,7 @@ use super::blocked::Blocking;
 use super::kernels::MicroKernels;
 use super::kernels::amx::TileKernel;
 use super::tuning::{THIN_ROWS, cycles, prefers_dot_products, reads_across_in_place, suits_amx};
-use super::{Factor, Kernels, Values, dots, small};
+use super::{Factor, FactorData, Kernels, dots, small};
 use crate::error::Result;
 use crate::formats::Products;
 use crate::formats::layer::Layer;
@@ -12,9 +12,9 @@ use crate::os::Threads;
 use crate::tasks::{Outputs, Path};
 use crate::view::{Element, Layout};
 
-/// What equal products share.
+/// What all the products of a batch share.
 #[derive(Clone, Copy)]
-pub(super) struct Problem<'a> {
+pub(super) struct GemmProblem<'a> {
     pub kernels: &'a Kernels,
     pub dense: &'a MicroKernels,
     pub k: usize,
@@ -22,16 +22,16 @@ pub(super) struct Problem<'a> {
     pub amx: Option<&'a TileKernel>,
 }
 
-impl<'a> Problem<'a> {
-    /// The same problem on AMX, if the level has it for these factors and the product suits it.
+impl<'a> GemmProblem<'a> {
+    /// Returns the same problem on AMX, if the level has it for these factors and the product suits it.
     fn with_amx(self, factors: &[Factor<'a>; 2], sizes: [usize; 2]) -> Option<Self> {
         let is_bf16 = factors.iter().all(|factor| factor.in_place().is_some_and(|it| it.element == Element::Bf16));
         let dense = if is_bf16 { self.kernels.bf16.as_ref()? } else { micro_kernels(self.kernels, factors) };
-        Some(Problem { dense, amx: Some(dense.amx.as_ref().filter(|_| suits_amx(sizes, self.k))?), ..self })
+        Some(GemmProblem { dense, amx: Some(dense.amx.as_ref().filter(|_| suits_amx(sizes, self.k))?), ..self })
     }
 }
 
-/// Runs a layer. `weights` gives those of a group.
+/// Runs a layer. `weights` returns the weights of one group.
 #[inline(always)]
 pub fn multiply_layer<'a>(
     kernels: &'a Kernels,
@@ -40,7 +40,8 @@ pub fn multiply_layer<'a>(
     Products { inputs, outputs, channels_last }: Products,
     weights: impl Fn(usize) -> Factor<'a> + Sync,
 ) -> Result<Path> {
-    let (groups, offset) = (outputs.groups, (-layer.input_zero_point).into());
+    let groups = outputs.groups;
+    let offset = (-layer.input_zero_point).into();
     let factors = std::convert::identity(
         #[inline(always)]
         |item: usize| {
@@ -65,35 +66,37 @@ pub fn multiply<'a>(
         return Ok("empty");
     }
     let first = factors(0);
-    let problem = Problem { kernels, dense: micro_kernels(kernels, &first), k, amx: None };
+    let problem = GemmProblem { kernels, dense: micro_kernels(kernels, &first), k, amx: None };
     let sizes = [outputs.matrices.rows, outputs.matrices.columns];
     let may_use_amx = kernels.bf16.is_some() && problem.with_amx(&first, sizes).is_some();
     if outputs.matrices.count() == 1 && !may_use_amx && small::applies(&problem, &first, &outputs.matrices) {
         return small::multiply(&problem, &first, &mut outputs.first());
     }
-    share(problem, threads, first, factors, outputs)
+    multiply_in_parts(problem, threads, first, factors, outputs)
 }
 
-/// The left operand keeps its signedness, so that it can be read in place.
+/// Chooses the micro-kernels. The left operand keeps its signedness, so that it can be read in place.
 #[inline(always)]
 fn micro_kernels<'a>(kernels: &'a Kernels, [left, right]: &[Factor<'a>; 2]) -> &'a MicroKernels {
     match (&right.values, &kernels.clipped) {
-        (Values::Panels(_, dense), _) => dense,
+        (FactorData::Panels(_, dense), _) => dense,
         (_, Some(clipped)) if left.remainder.is_some() => &clipped.left,
         _ => kernels.get(left.element().is_float(), left.element() == Element::U8),
     }
 }
 
-fn share<'a>(
-    mut problem: Problem<'a>,
+fn multiply_in_parts<'a>(
+    mut problem: GemmProblem<'a>,
     threads: &Threads,
     mut first: [Factor<'a>; 2],
     factors: &(dyn Fn(usize) -> [Factor<'a>; 2] + Sync),
     mut outputs: Outputs,
 ) -> Result<Path> {
-    let (Problem { kernels, k, .. }, items) = (problem, outputs.matrices.count());
+    let GemmProblem { kernels, k, .. } = problem;
+    let items = outputs.matrices.count();
     // Vectors run along the output's lines, unless those are so short that most lanes would idle.
-    let (lines, length) = (outputs.matrices.lines(), outputs.matrices.line_bytes() / outputs.matrices.element.size());
+    let lines = outputs.matrices.lines();
+    let length = outputs.matrices.line_bytes() / outputs.matrices.element.size();
     let is_narrow = length <= THIN_ROWS / 2 && lines >= 4 * length && k >= 16 * length;
     let swaps = outputs.matrices.row_major == is_narrow && first.iter().all(|factor| factor.in_place().is_some());
     if swaps {

@@ -1,7 +1,8 @@
-//! The two operands of a dense product, and how a block of each reaches the tile.
+//! The two operands of a dense product, and how a block of each reaches the micro-kernel. The left one is M by K and
+//! the right one N by K, so a *row* of either runs along K.
 
-use super::Problem;
-use super::kernels::remainder::Sums;
+use super::GemmProblem;
+use super::kernels::remainder::RemainderSums;
 use super::kernels::{MicroKernels, Right};
 use super::padded::Padded;
 use super::remainder::Remainder;
@@ -15,39 +16,39 @@ use crate::view::{Element, Matrix, Unaligned, part_if_any, shifted};
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
-pub enum Values<'a> {
+pub enum FactorData<'a> {
     Raw(Operand<'a>),
     /// A right factor that was packed ahead of time, for these kernels.
     Panels(Right<'a>, &'a MicroKernels),
 }
 
-/// An operand, with what is added to each of its integers.
+/// An operand, with the offset that is added to each of its integers.
 #[derive(Clone, Copy)]
 pub struct Factor<'a> {
-    pub values: Values<'a>,
+    pub values: FactorData<'a>,
     pub offset: i64,
-    /// Empty, or subtracted too, for each row.
+    /// A zero point for each row, which is subtracted too. It may be empty.
     pub zero_points: &'a [Unaligned<i32>],
     /// The sum of each row's values, or empty if those are not known. Panels of integers know them.
     pub sums: &'a [i32],
-    /// For clipped weights: what was taken off them, and the number of this factor's first row there.
+    /// For clipped weights: their remainder, and the row of it at which this factor starts.
     pub(super) remainder: Option<(&'a Remainder, usize)>,
 }
 
 impl<'a> Factor<'a> {
     #[inline(always)]
     pub fn new(operand: Operand<'a>, offset: i64) -> Self {
-        Factor { values: Values::Raw(operand), offset, zero_points: &[], sums: &[], remainder: None }
+        Factor { values: FactorData::Raw(operand), offset, zero_points: &[], sums: &[], remainder: None }
     }
 
-    /// Some channels of weights that are not prepared.
+    /// Makes a factor of some channels of weights that are not prepared.
     #[inline(always)]
     pub fn of_weights(weights: &RawWeights<'a>, channels: Range<usize>) -> Self {
         let matrix = weights.matrix().block(channels.clone(), 0..weights.layout.columns);
         Factor::new(Operand::InPlace(matrix), 0).less(&weights.zero_points, channels)
     }
 
-    /// The factor less the zero points of the channels that it holds.
+    /// Subtracts the zero points of the channels that the factor holds.
     #[inline(always)]
     pub(super) fn less(self, zero_points: &PerChannel<'a, i32>, channels: Range<usize>) -> Self {
         let offset = self.offset - if zero_points.values.is_empty() { zero_points.uniform.into() } else { 0 };
@@ -57,34 +58,34 @@ impl<'a> Factor<'a> {
     #[inline(always)]
     pub(super) fn element(&self) -> Element {
         match &self.values {
-            Values::Raw(operand) => operand.element(),
-            Values::Panels(panels, _) => panels.element(),
+            FactorData::Raw(operand) => operand.element(),
+            FactorData::Panels(panels, _) => panels.element(),
         }
     }
 
     #[inline(always)]
     pub(super) fn in_place(&self) -> Option<&Matrix<'a>> {
-        if let Values::Raw(operand) = &self.values { operand.in_place() } else { None }
+        if let FactorData::Raw(operand) = &self.values { operand.in_place() } else { None }
     }
 
-    /// Its tensor and first channel, if it is the patches of channels-last images.
+    /// Returns the tensor and its first channel, if the factor is the im2col matrix of channels-last images.
     #[inline(always)]
     pub(super) fn patches(&self) -> Option<(&'a Geometry<'a>, usize)> {
-        let Values::Raw(Operand::Gathered(gather, item)) = self.values else { return None };
+        let FactorData::Raw(Operand::Gathered(gather, item)) = self.values else { return None };
         let images = gather.images().filter(|images| images.channels_last)?;
         Some((&images.geometry, images.first_channel_of(item)))
     }
 
-    /// What packing adds to each integer.
+    /// Returns what packing adds to each integer.
     #[inline(always)]
     pub(super) fn shift(&self, dense: &MicroKernels, is_left: bool) -> i32 {
         match &self.values {
-            Values::Raw(operand) => dense.packing.packing_shift(operand.element(), self.offset, is_left),
-            Values::Panels(..) => 0,
+            FactorData::Raw(operand) => dense.packing.packing_shift(operand.element(), self.offset, is_left),
+            FactorData::Panels(..) => 0,
         }
     }
 
-    /// The edge of `range` once `shift` has been added, without sums.
+    /// Returns the zero-point compensation of the rows in `range` once `shift` has been added, without their sums.
     #[inline(always)]
     pub(super) fn compensation(&self, range: Range<usize>, shift: i32) -> Compensation<'a> {
         Compensation {
@@ -95,7 +96,7 @@ impl<'a> Factor<'a> {
     }
 }
 
-/// Whether the product's accumulators must start from that of a remainder.
+/// Whether the accumulators must start from a remainder's product.
 #[inline(always)]
 pub(super) fn has_remainder(factors: &[Factor; 2]) -> bool {
     factors.iter().any(|factor| factor.remainder.is_some_and(|(remainder, _)| !remainder.is_empty()))
@@ -109,42 +110,51 @@ pub(super) fn multiply_remainder(
     scratch: Scratch,
 ) {
     let weights = usize::from(factors[1].remainder.is_some());
-    let (Some((remainder, first)), Factor { values: Values::Raw(input), offset, .. }) =
+    let (Some((remainder, first)), Factor { values: FactorData::Raw(input), offset, .. }) =
         (factors[weights].remainder, &factors[1 - weights])
     else {
         unreachable!("clipped weights meet an input")
     };
     let ranges = [ranges[1 - weights].clone(), shifted(&ranges[weights], first)];
-    remainder.multiply((input, *offset as i32), ranges, Sums { data, stride, rows_are_outputs: weights == 0 }, scratch)
+    remainder.multiply(
+        (input, *offset as i32),
+        ranges,
+        RemainderSums { data, stride, rows_are_outputs: weights == 0 },
+        scratch,
+    )
 }
 
 /// The rows of a factor that one part of the output needs. Its methods count rows from the first of them.
 pub(super) struct Side<'a> {
     dense: &'a MicroKernels,
-    values: &'a Values<'a>,
+    values: &'a FactorData<'a>,
     first: usize,
     shift: i32,
     compensation: Compensation<'a>,
-    /// Empty, unless packing must find the sums along the depth.
+    /// The rows' sums along K, if packing must compute them. Otherwise it is empty.
     own_sums: &'a mut [i32],
 }
 
 impl<'a> Side<'a> {
-    /// The left side and the right one.
+    /// Returns the left side and the right one.
     #[inline(always)]
     pub fn pair(
-        problem: &Problem<'a>,
+        problem: &GemmProblem<'a>,
         factors: &'a [Factor; 2],
         ranges: [Range<usize>; 2],
         scratch: &mut Scratch<'a>,
     ) -> [Self; 2] {
-        let (Problem { dense, .. }, [left, right]) = (*problem, factors);
+        let GemmProblem { dense, .. } = *problem;
+        let [left, right] = factors;
         let shifts = [left.shift(dense, true), right.shift(dense, false)];
         let compensations =
             [left.compensation(ranges[0].clone(), shifts[0]), right.compensation(ranges[1].clone(), shifts[1])];
         let mut side = |index: usize| {
-            let (factor, range, shift) = (&factors[index], ranges[index].clone(), shifts[index]);
-            let (first, compensation) = (range.start, compensations[index]);
+            let factor = &factors[index];
+            let range = ranges[index].clone();
+            let shift = shifts[index];
+            let first = range.start;
+            let compensation = compensations[index];
             let mut side = Side { dense, values: &factor.values, first, shift, compensation, own_sums: &mut [] };
             if compensations[1 - index].has_offsets() {
                 if shift != 0 || factor.sums.is_empty() {
@@ -175,7 +185,7 @@ impl<'a> Side<'a> {
         .part(rows)
     }
 
-    /// Copies the images under so many rows of the left factor, whose patches they are.
+    /// Makes a padded copy of the pixels that the first `rows` patches of the left factor read.
     pub fn padded<'s>(&mut self, group: (&Geometry, usize), rows: usize, scratch: &mut Scratch<'s>) -> Padded<'s> {
         let padded = Padded::new(self.dense, group, self.first..self.first + rows, self.shift, scratch);
         if !self.own_sums.is_empty() {
@@ -184,21 +194,22 @@ impl<'a> Side<'a> {
         padded
     }
 
-    /// Some rows of the left factor, as words. They start at a multiple of four.
+    /// Returns some rows of the left factor as KR groups. `rows` starts at a multiple of four.
     #[inline(always)]
     pub fn band<'s>(&mut self, rows: Range<usize>, k: Range<usize>, scratch: &mut Scratch<'s>) -> Matrix<'s>
     where
         'a: 's,
     {
-        let Values::Raw(operand) = self.values else { unreachable!("only a right factor has panels") };
-        let (dense, words) = (self.dense, self.dense.packing.k_groups(k.len()));
+        let FactorData::Raw(operand) = self.values else { unreachable!("only a right factor has panels") };
+        let dense = self.dense;
+        let k_groups = self.dense.packing.k_groups(k.len());
         let block = operand.block(shifted(&rows, self.first), k.clone(), scratch).strided();
         let exact = block.block(0..block.rows, 0..k.len());
-        let (band, summed) = if self.shift == 0 && reads_left_in_place(dense, &block, words) {
+        let (band, summed) = if self.shift == 0 && reads_left_in_place(dense, &block, k_groups) {
             (block, exact)
         } else {
             let packed =
-                (dense.pack_rows)(&exact, self.shift, scratch.take(block.rows * row_stride(words)), scratch.rest());
+                (dense.pack_rows)(&exact, self.shift, scratch.take(block.rows * row_stride(k_groups)), scratch.rest());
             (packed, packed)
         };
         if !self.own_sums.is_empty() {
@@ -207,7 +218,7 @@ impl<'a> Side<'a> {
         band
     }
 
-    /// Some rows of the right factor, as panels. They start at a multiple of a panel.
+    /// Returns some rows of the right factor as NR panels. `rows` starts a panel.
     #[inline(always)]
     pub fn panels<'s>(
         &mut self,
@@ -219,16 +230,19 @@ impl<'a> Side<'a> {
     where
         'a: 's,
     {
-        let (dense, own_rows) = (self.dense, shifted(&rows, self.first));
-        let words = dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end);
+        let dense = self.dense;
+        let own_rows = shifted(&rows, self.first);
+        let k_groups = dense.packing.k_groups(k.start)..dense.packing.k_groups(k.end);
         match (self.values, reading) {
-            (Values::Panels(panels, _), Reading::Packed) if panels.element() != Element::I32 => {
-                dense.widen(&panels.block(own_rows, words), scratch)
+            (FactorData::Panels(panels, _), Reading::Packed) if panels.element() != Element::I32 => {
+                dense.widen(&panels.block(own_rows, k_groups), scratch)
             }
-            (Values::Panels(panels, _), _) => panels.block(own_rows, words),
-            (Values::Raw(Operand::InPlace(matrix)), Reading::InPlace) => Right::in_place(&matrix.block(own_rows, k)),
-            (Values::Raw(operand), _) => {
-                let room = scratch.take(dense.panel_layout(Element::I32, rows.len(), words.len()).bytes());
+            (FactorData::Panels(panels, _), _) => panels.block(own_rows, k_groups),
+            (FactorData::Raw(Operand::InPlace(matrix)), Reading::InPlace) => {
+                Right::in_place(&matrix.block(own_rows, k))
+            }
+            (FactorData::Raw(operand), _) => {
+                let room = scratch.take(dense.panel_layout(Element::I32, rows.len(), k_groups.len()).bytes());
                 let block = operand.block(own_rows, k.clone(), &mut scratch.rest()).trimmed(k.len());
                 dense.pack_panels(&block, self.shift, room, self.own_sums.get_mut(rows.start..).unwrap_or_default())
             }
@@ -236,22 +250,23 @@ impl<'a> Side<'a> {
     }
 }
 
-/// How the tile gets the right factor.
+/// How the micro-kernel gets the right factor.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading {
-    /// As it is: f32 lines across the depth, or panels that may be narrow.
+    /// It reads the factor as it is: column-major f32, or panels that may be narrow.
     InPlace,
-    /// As panels of whole words.
+    /// It reads panels of full-width KR groups.
     Packed,
 }
 
-/// Whether the tile reads this block itself. Across the depth, each word is on a cache line of its own, so those must be
-/// few, or stay in L1 side by side.
+/// Whether the micro-kernel reads this block in place. In a column-major block each index of K is on a cache line of
+/// its own, so those lines must be few, or must not evict each other from L1.
 #[inline(always)]
-fn reads_left_in_place(dense: &MicroKernels, block: &Matrix, words: usize) -> bool {
+fn reads_left_in_place(dense: &MicroKernels, block: &Matrix, k_groups: usize) -> bool {
     if block.row_major {
-        return block.element.size() * dense.packing.kr() == 4 && block.line_bytes() >= 4 * words;
+        return block.element.size() * dense.packing.kr() == 4 && block.line_bytes() >= 4 * k_groups;
     }
-    let (caches, spacing) = (Caches::get(), (block.stride & block.stride.wrapping_neg()).max(CACHE_LINE));
-    block.element == Element::F32 && (words * block.stride <= caches.l2 / 4 || words * spacing <= caches.l1 / 2)
+    let caches = Caches::get();
+    let spacing = (block.stride & block.stride.wrapping_neg()).max(CACHE_LINE);
+    block.element == Element::F32 && (k_groups * block.stride <= caches.l2 / 4 || k_groups * spacing <= caches.l1 / 2)
 }

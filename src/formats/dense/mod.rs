@@ -1,7 +1,7 @@
 //! The dense format, and the dense matrix product that also serves operands which are not prepared.
 //!
-//! [`driver`] chooses among three loop nests: [`blocked`] in general, [`dots`] for a few rows, and [`small`] for one call of
-//! the micro-kernel. [`tiny`] is the shortcut for f32 operands that need no packing at all.
+//! [`driver`] chooses among three loop nests: [`blocked`] in general, [`dots`] for a few rows, and [`small`] for one
+//! call of the micro-kernel. [`tiny`] is the shortcut for f32 operands that need no packing at all.
 
 mod blocked;
 mod dots;
@@ -24,23 +24,23 @@ pub use tuning::cycles;
 
 use crate::epilogue;
 use crate::isa::{Arithmetic, Float, Isa, NonSaturating};
-use driver::Problem;
-use factor::Values;
+use driver::GemmProblem;
+use factor::FactorData;
 use kernels::MicroKernels;
 
 pub struct Kernels {
     pub floats: MicroKernels,
-    /// For a left operand of signed bytes, and of unsigned ones.
+    /// The first is for a left operand of signed bytes, and the second for one of unsigned bytes.
     integers: [MicroKernels; 2],
     /// Only an ISA whose byte products saturate has these.
     clipped: Option<ClippedKernels>,
-    /// For bf16 by bf16 on AMX. Only its packers and its AMX micro-kernel are used.
+    /// These multiply bf16 by bf16 on AMX. Only their packers and their AMX micro-kernel are used.
     bf16: Option<MicroKernels>,
     tiny: kernels::tiny::Kernels,
     epilogue: epilogue::Kernels,
 }
 
-/// For prepared weights that were clipped, as the [`remainder`] module describes.
+/// The kernels for prepared weights that were clipped, as the [`remainder`] module describes.
 struct ClippedKernels {
     /// The weights are the left operand of the first, and the right operand of the second.
     left: MicroKernels,
@@ -75,10 +75,10 @@ impl Kernels {
         }
     }
 
-    /// The same kernels, with AMX for the products that suit it.
+    /// Adds the AMX micro-kernels, for the products that suit them.
     ///
     /// # Safety
-    /// They were made for `S`, with byte products, and the result is used only where `T` is detected too.
+    /// These kernels were made for `S`, with byte products, and the result is used only where `T` is detected too.
     #[cfg(any(test, target_arch = "x86_64"))]
     pub const unsafe fn with_amx<S: Isa, T: crate::isa::tiles::Tiles>(mut self) -> Kernels {
         use crate::isa::{Pairs, Quads};

@@ -1,6 +1,6 @@
 //! Prepared dense weights, and the choice of their layout.
 
-use super::panels::Panels;
+use super::panels::WeightPanels;
 use super::remainder::{self, Remainder};
 use super::rows::RowCopy;
 use super::tuning::THIN_ROWS;
@@ -14,17 +14,17 @@ use crate::os::Threads;
 use crate::tasks::Path;
 use crate::view::{Element, Layout, Matrix};
 
-enum Storage {
+enum DenseStorage {
     Rows(RowCopy),
     /// A transposed copy, which the tiny micro-kernels read.
     Tiny(RowCopy),
-    Panels(Panels),
+    Panels(WeightPanels),
 }
 
 struct DenseWeights {
     kernels: &'static Kernels,
-    storage: Storage,
-    /// If the weights were clipped: what was taken off them, and what was taken off all of them to make them signed.
+    storage: DenseStorage,
+    /// If the weights were clipped: their remainder, and the offset that was subtracted to make them signed.
     clipped: Option<(Remainder, i64)>,
 }
 
@@ -32,7 +32,8 @@ pub fn pack(kernels: &'static Kernels, request: &Request) -> Result<Box<dyn Pack
     Ok(try_box(request.weights.map_dense(|weights| DenseWeights::new(kernels, request, weights))?)?)
 }
 
-/// How much longer than usual these weights would take. Bytes that are too large to clip must be widened to 16 bits.
+/// Returns the dense time for these weights, as a multiple of what the choice table assumes. It is more than 1 for
+/// bytes that do not suit clipping, because those must be widened to 16 bits.
 pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<f32> {
     let layout = request.weights.layout();
     // Outside these densities the answer would change no choice, and is not worth a pass over the weights.
@@ -48,18 +49,18 @@ impl DenseWeights {
     fn new(kernels: &'static Kernels, request: &Request, weights: &RawWeights) -> Result<DenseWeights> {
         let Request { layer, groups, channels_last, is_linear, pads_images, .. } = *request;
         let unclipped = |storage| DenseWeights { kernels, storage, clipped: None };
-        // A few outputs would fill little of a panel, and are dot products along their rows.
+        // A small N would fill little of a panel, so such weights stay in rows for dot products.
         let is_thin = is_linear && layer.channels <= THIN_ROWS / 2;
         if weights.layout.is_empty() || is_thin {
-            return RowCopy::new(weights).map(Storage::Rows).map(unclipped);
+            return RowCopy::new(weights).map(DenseStorage::Rows).map(unclipped);
         }
         if is_linear && tiny::suits(layer) {
-            return RowCopy::transposed(weights, kernels.floats.packing.lanes()).map(Storage::Tiny).map(unclipped);
+            return RowCopy::transposed(weights, kernels.floats.packing.lanes()).map(DenseStorage::Tiny).map(unclipped);
         }
         // With the channels first, the weights are the left operand, which the micro-kernel reads as rows.
         let store = |micro_kernels, weights: &RawWeights| match channels_last {
-            true => Panels::new(micro_kernels, weights, groups).map(Storage::Panels),
-            false => RowCopy::new(weights).map(Storage::Rows),
+            true => WeightPanels::new(micro_kernels, weights, groups).map(DenseStorage::Panels),
+            false => RowCopy::new(weights).map(DenseStorage::Rows),
         };
         if let Some(clipped) = &kernels.clipped
             && layer.input.size() == 1
@@ -85,8 +86,8 @@ impl PackedWeights for DenseWeights {
         size_of::<Self>()
             + self.clipped.as_ref().map_or(0, |(remainder, _)| remainder.bytes())
             + match &self.storage {
-                Storage::Rows(rows) | Storage::Tiny(rows) => rows.bytes(),
-                Storage::Panels(panels) => panels.bytes(),
+                DenseStorage::Rows(rows) | DenseStorage::Tiny(rows) => rows.bytes(),
+                DenseStorage::Panels(panels) => panels.bytes(),
             }
     }
 
@@ -101,8 +102,8 @@ impl PackedWeights for DenseWeights {
             |group| {
                 let channels = group * n..(group + 1) * n;
                 let mut factor = match &self.storage {
-                    Storage::Rows(rows) | Storage::Tiny(rows) => rows.factor(channels.clone()),
-                    Storage::Panels(panels) => panels.factor(group),
+                    DenseStorage::Rows(rows) | DenseStorage::Tiny(rows) => rows.factor(channels.clone()),
+                    DenseStorage::Panels(panels) => panels.factor(group),
                 };
                 if let Some((remainder, offset)) = &self.clipped {
                     factor.remainder = Some((remainder, channels.start));
@@ -118,6 +119,6 @@ impl PackedWeights for DenseWeights {
     }
 
     fn tiny_matrix(&self) -> Option<Matrix<'_>> {
-        if let Storage::Tiny(rows) = &self.storage { Some(rows.matrix()) } else { None }
+        if let DenseStorage::Tiny(rows) = &self.storage { Some(rows.matrix()) } else { None }
     }
 }

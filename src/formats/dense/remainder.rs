@@ -1,10 +1,11 @@
 //! Exact int8 on x86 without VNNI, at nearly the speed of the instruction that saturates.
 //!
-//! `vpmaddubsw` adds two neighbouring products in 16 bits, which is exact if the two weights add up to at most 128 in
-//! size. Trained weights break that in 1 to 3% of their pairs. Packing clips the first weight of each such pair, and keeps
-//! what it took off as a sparse matrix: the *remainder*. A run starts its accumulators from the remainder's product.
+//! `vpmaddubsw` adds two neighbouring products in 16 bits, which is exact if the sum of the two weights is at most 128
+//! in magnitude. Trained weights break that in 1 to 3% of their pairs. Packing clips the first weight of each such
+//! pair, and keeps what it took off as a sparse matrix: the *remainder*. A run starts its accumulators from the
+//! remainder's product.
 
-use super::kernels::remainder::{BLOCK_OUTPUTS, Entry, Kernels, MOST_K, MR, Sums};
+use super::kernels::remainder::{BLOCK_OUTPUTS, Entry, Kernels, MOST_K, MR, RemainderSums};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::formats::source::RawWeights;
@@ -18,11 +19,11 @@ pub struct Remainder {
     k: usize,
     /// The first entry of each block of outputs. One more element ends the last block.
     starts: Buffer<u32>,
-    /// They are in the order of their outputs.
+    /// The entries, in the order of their outputs.
     entries: Buffer<Entry>,
 }
 
-/// What must be taken off the first of two bytes, once `flip` has made them signed.
+/// Returns what must be taken off the first of two bytes, once `flip` has made them signed.
 #[inline(always)]
 fn excess(pair: [u8; 2], flip: u8) -> i16 {
     let sum = i16::from((pair[0] ^ flip) as i8) + i16::from((pair[1] ^ flip) as i8);
@@ -34,10 +35,11 @@ fn flip_of(weights: &Layout) -> u8 {
     if weights.element == Element::U8 { 0x80 } else { 0 }
 }
 
-/// The entries in the remainder of some bytes. None if they are not row-major, if widening the weights to 16 bits would be quicker, or if the
-/// remainder would add too much to their memory.
+/// Counts the entries in the remainder of 8-bit weights. Returns None if they are not row-major, if widening them to 16
+/// bits would be quicker, or if the remainder would add too much to their memory.
 pub fn count_entries(weights: &RawWeights, groups: usize) -> Option<usize> {
-    let (Layout { rows: n, columns: k, .. }, flip) = (weights.layout, flip_of(&weights.layout));
+    let Layout { rows: n, columns: k, .. } = weights.layout;
+    let flip = flip_of(&weights.layout);
     weights.layout.row_major.then_some(())?;
     let most = if k <= MOST_K { n * k / 12 / size_of::<Entry>() } else { 0 };
     let mut entries = 0;
@@ -50,18 +52,20 @@ pub fn count_entries(weights: &RawWeights, groups: usize) -> Option<usize> {
             return None;
         }
     }
-    // This is what each entry, output and input costs, in weights of the dense product's gain (measured on Zen 3).
-    // Tests skip the rule, so that small cases reach every path.
+    // Clipping gains one unit of time for each weight. The factors are the costs of each entry, output and input in
+    // that unit (measured on Zen 3). Tests skip the rule, so that small cases reach every path.
     (entries == 0 || cfg!(test) || 25 * entries + 55 * n + 12 * k * groups < n * k).then_some(entries)
 }
 
 /// Returns the weights as clipped signed bytes, and their remainder, which has so many entries.
 pub fn clip(kernels: &'static Kernels, weights: &RawWeights, entries: usize) -> Result<(Buffer<u8>, Remainder)> {
-    let (Layout { rows: n, columns: k, .. }, flip) = (weights.layout, flip_of(&weights.layout));
+    let Layout { rows: n, columns: k, .. } = weights.layout;
+    let flip = flip_of(&weights.layout);
     let mut clipped = Buffer::zeroed(n * k)?;
     clipped.iter_mut().zip(weights.bytes).for_each(|(to, from)| *to = from ^ flip);
     let mut starts = Buffer::zeroed(if entries > 0 { n.div_ceil(BLOCK_OUTPUTS) + 1 } else { 0 })?;
-    let (mut all, mut next) = (Buffer::<Entry>::zeroed(entries)?, 0);
+    let mut all = Buffer::<Entry>::zeroed(entries)?;
+    let mut next = 0;
     for (output, row) in clipped.chunks_exact_mut(k).enumerate().filter(|_| entries > 0) {
         let mut count = 0;
         for (index, pair) in row.as_chunks_mut().0.iter_mut().enumerate() {
@@ -106,10 +110,10 @@ impl Remainder {
         &self,
         (input, offset): (&Operand, i32),
         [rows, outputs]: [Range<usize>; 2],
-        mut sums: Sums,
+        mut sums: RemainderSums,
         mut scratch: Scratch,
     ) {
-        // Vectors must transpose the input and the sums, which one row or a few entries do not repay.
+        // The micro-kernel transposes the input and the sums, which one row or a few entries do not repay.
         let is_scarce = 8 * self.entries.len() < self.starts.len() * BLOCK_OUTPUTS;
         match input.in_place().map(|input| input.block(rows.clone(), 0..self.k)) {
             Some(input) if is_scarce => return self.multiply_scarce((&input, offset), outputs, sums),
@@ -129,8 +133,8 @@ impl Remainder {
         }
     }
 
-    /// Each entry reads its inputs where they lie.
-    fn multiply_scarce(&self, (input, offset): (&Matrix, i32), outputs: Range<usize>, sums: Sums) {
+    /// Multiplies a remainder with few entries, each of which reads its inputs in place.
+    fn multiply_scarce(&self, (input, offset): (&Matrix, i32), outputs: Range<usize>, sums: RemainderSums) {
         let [row_step, output_step] = if sums.rows_are_outputs { [1, sums.stride] } else { [sums.stride, 1] };
         sums.data[..sums.stride * if sums.rows_are_outputs { outputs.len() } else { input.rows }].fill(0);
         for (own, entries) in self.pieces(outputs.clone()) {
@@ -145,7 +149,8 @@ impl Remainder {
         }
     }
 
-    /// The micro-kernel's loop, for a single row. Its arrays have sizes that need no checks of their indices.
+    /// Runs the micro-kernel's loop for a single row. The arrays' sizes are powers of two, so a mask replaces each
+    /// bounds check.
     fn multiply_row(
         &self,
         (input, offset): (&Matrix, i32),
@@ -160,7 +165,8 @@ impl Remainder {
             *to = (i16::from_le_bytes(pair) & 0xFF ^ flip) - flip + offset as i16;
         }
         for (own, entries) in self.pieces(outputs.clone()) {
-            let (mut tile, mut sum) = ([0; BLOCK_OUTPUTS], 0);
+            let mut tile = [0; BLOCK_OUTPUTS];
+            let mut sum = 0;
             for entry in entries {
                 sum = (sum & entry.continues()) + entry.times(entry.pairs().map(|pair| inputs[pair % PAIRS].into()));
                 tile[entry.output() % BLOCK_OUTPUTS] = sum as u32;
@@ -196,7 +202,7 @@ mod tests {
             let remainder = Remainder { kernels: &clipped.remainder, k: 2, starts, entries };
             for first in 0..=N - STRIDE {
                 let mut data = [u32::MAX; (ROWS + 1) * STRIDE];
-                let sums = Sums { data: &mut data, stride: STRIDE, rows_are_outputs: false };
+                let sums = RemainderSums { data: &mut data, stride: STRIDE, rows_are_outputs: false };
                 let ranges = [0..ROWS, first..first + STRIDE];
                 with_scratch(|scratch| remainder.multiply((&input, 0), ranges, sums, scratch)).ok().unwrap();
                 for (row, sums) in data.chunks(STRIDE).take(ROWS).enumerate() {

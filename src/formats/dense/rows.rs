@@ -1,5 +1,5 @@
-//! Dense weights as they came. The tile reads a left factor's rows in place or packs them cheaply, and dot products read
-//! a few outputs' rows.
+//! Dense weights in a plain matrix. The micro-kernel reads a left operand's rows in place or packs them cheaply, and
+//! dot products read the rows of a layer with a small N.
 
 use super::Factor;
 use crate::buffer::Buffer;
@@ -19,8 +19,9 @@ pub struct RowCopy {
 
 impl RowCopy {
     pub fn new(weights: &RawWeights) -> Result<RowCopy> {
-        let (matrix, length) = (weights.matrix(), weights.layout.line_bytes());
-        // A tile's rows would share their sets of L1.
+        let matrix = weights.matrix();
+        let length = weights.layout.line_bytes();
+        // At a stride that is a multiple of 1024, the micro-kernel's MR rows would compete for the same sets of L1.
         let layout =
             Layout { stride: length + if length.is_multiple_of(1024) { CACHE_LINE } else { 0 }, ..weights.layout };
         let mut data = Buffer::zeroed(layout.extent())?;
@@ -37,7 +38,7 @@ impl RowCopy {
         Ok(RowCopy { data, layout, sums })
     }
 
-    /// Float weights as a column-major f32 matrix, whose lines start a vector of so many lanes.
+    /// Copies float weights into a column-major f32 matrix, whose lines are padded to a multiple of `lanes`.
     pub fn transposed(weights: &RawWeights, lanes: usize) -> Result<RowCopy> {
         let Layout { rows, columns, .. } = weights.layout;
         let stride = rows.next_multiple_of(lanes);

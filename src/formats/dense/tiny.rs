@@ -20,9 +20,9 @@ pub fn suits(layer: &Layer) -> bool {
 /// `outputs = left * transpose(right) + bias`, for each item.
 pub struct Product<'a> {
     pub left: Batch<'a>,
-    /// N by K, and column-major.
+    /// Each is N by K, and column-major.
     pub right: Batch<'a>,
-    /// Empty, or an f32 for each column.
+    /// An f32 for each column. It may be empty.
     pub bias: &'a [Unaligned<u32>],
     pub outputs: Batch<'a, true>,
 }

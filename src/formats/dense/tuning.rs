@@ -6,24 +6,25 @@ use crate::view::Layout;
 
 /// The most KR groups in a block of K. The accumulators are loaded and stored once for each block.
 pub const KC_GROUPS: usize = 512;
-/// The most rows and columns, a power of two, of a product that takes one call of the micro-kernel.
+/// The largest M and N of a product that takes one call of the micro-kernel. It is a power of two.
 pub const SMALL_SIZE: usize = 64;
 /// The most bytes along K of such a product, if it must be packed.
 pub const SMALL_K_BYTES: usize = 128;
 /// The most rows for which the right operand is not worth packing.
 pub const THIN_ROWS: usize = 8;
-/// The block of K when a large right operand is read in place: few enough lines for the prefetcher to follow.
+/// The length of a block of K when a large right operand is read in place. The prefetcher can follow this many lines.
 pub const STREAMED_LINES: usize = 16;
 /// Weights are kept widened up to this size, beyond which they would crowd L1 and their memory begins to count.
 pub const MOST_WIDENED_BYTES: usize = 16 << 10;
-/// The smallest accumulator tile. It is a multiple of every micro-kernel's size, and takes 6 KiB.
+/// The smallest accumulator tile. It is a multiple of every vector micro-kernel's MR and NR, and takes 6 KiB.
 pub const TILE: [usize; 2] = [24, 64];
 
-/// On AMX it has as many rows as a fused epilogue takes, so that a call has many blocks to overlap.
+/// The accumulator tile on AMX. It has as many rows as a fused epilogue takes, so that a call has many blocks whose
+/// epilogues it can overlap with products.
 pub const AMX_TILE: [usize; 2] = [64, 64];
 
-/// The rows and columns of the accumulator tile. With a short K a tile is soon done, so it is made larger to repay setting
-/// up its epilogue. Its operands are then small enough to leave the room in L1.
+/// Returns the rows and columns of the accumulator tile. With a short K a tile is soon done, so it is made larger to
+/// repay setting up its epilogue. Its operands are then small enough to leave room for it in L1.
 pub fn tile_sizes([rows, columns]: [usize; 2], k_groups: usize) -> [usize; 2] {
     const SHORT_K_GROUPS: usize = 64;
     let [height, width] = TILE;
@@ -60,10 +61,12 @@ pub fn suits_amx([rows, columns]: [usize; 2], k: usize) -> bool {
     rows >= 5 && k > 0 && (cfg!(test) || k >= 48 && columns >= 8 && (rows * columns).saturating_mul(k) >= 1 << 17)
 }
 
-/// A rough time for a product, from two multiply-adds a cycle and one pass over each matrix.
+/// Estimates a product's cycles, from two multiply-adds a cycle and one pass over each matrix.
 pub fn cycles(packing: Packing, rows: usize, columns: usize, k: usize) -> f32 {
     /// Reading or writing a vector takes about as long as this many multiply-adds.
     const PASS: f32 = 4.0;
-    let (rows, columns, k) = (rows as f32, columns as f32, packing.k_groups(k) as f32);
+    let rows = rows as f32;
+    let columns = columns as f32;
+    let k = packing.k_groups(k) as f32;
     (rows * columns * (k + PASS) + PASS * (rows + columns) * k) / (2 * packing.lanes()) as f32
 }

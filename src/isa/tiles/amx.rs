@@ -1,6 +1,6 @@
 //! The tile instructions themselves. Rust's intrinsics and detection for them are unstable, but `asm!` needs neither.
 
-use super::{Config, Operands, Tiles};
+use super::{Config, OperandTypes, Tiles};
 use crate::os;
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
@@ -68,7 +68,7 @@ impl Tiles for Amx {
     }
 
     #[inline(always)]
-    unsafe fn dot<const SUMS: usize, const LEFT: usize, const RIGHT: usize>(operands: Operands) {
+    unsafe fn dot<const SUMS: usize, const LEFT: usize, const RIGHT: usize>(operands: OperandTypes) {
         macro_rules! dot {
             ($name:literal) => {
                 asm!(concat!($name, " tmm{}, tmm{}, tmm{}"), const SUMS, const LEFT, const RIGHT, options(nomem, nostack, preserves_flags))
@@ -77,9 +77,9 @@ impl Tiles for Amx {
         // SAFETY: the session has configured the three tiles with shapes that agree.
         unsafe {
             match operands {
-                Operands::U8ByI8 => dot!("tdpbusd"),
-                Operands::I8ByU8 => dot!("tdpbsud"),
-                Operands::Bf16 => dot!("tdpbf16ps"),
+                OperandTypes::U8ByI8 => dot!("tdpbusd"),
+                OperandTypes::I8ByU8 => dot!("tdpbsud"),
+                OperandTypes::Bf16 => dot!("tdpbf16ps"),
             }
         }
     }

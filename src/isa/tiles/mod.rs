@@ -1,7 +1,7 @@
 //! Intel's AMX: eight tile registers of 16 rows, and instructions that multiply two of them into a third.
 //!
-//! Kernels are written over the trait [`Tiles`]. The CPU implements it, and so does a software model, with which the tests
-//! check those kernels on any CPU. Every tile has `TILE_ROWS` rows of one vector each.
+//! Micro-kernels are written over the trait [`Tiles`]. The CPU implements it, and so does a software model, with which
+//! the tests check them on any CPU. Each row of a tile is one vector.
 
 #[cfg(target_arch = "x86_64")]
 mod amx;
@@ -32,9 +32,10 @@ pub struct Config {
 impl Config {
     const UNUSED: Config = Config { palette: 0, start_row: 0, reserved: [0; _], row_bytes: [0; _], rows: [0; _] };
 
-    /// Eight tiles whose rows take so many bytes.
+    /// Returns a configuration of eight tiles whose rows take so many bytes.
     const fn of(row_bytes: usize) -> Config {
-        let (mut config, mut tile) = (Config { palette: 1, ..Config::UNUSED }, 0);
+        let mut config = Config { palette: 1, ..Config::UNUSED };
+        let mut tile = 0;
         while tile < 8 {
             // A right operand has a row for each KR group in a row of the left one.
             let is_right = tile >= FIRST_RIGHT_TILE;
@@ -51,18 +52,20 @@ const FIRST_RIGHT_TILE: usize = 6;
 
 /// The elements of a product's left and right operands.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Operands {
+pub enum OperandTypes {
     U8ByI8,
     I8ByU8,
     /// The sums are f32. Subnormals count as zero, and rounding is always to nearest.
     Bf16,
 }
 
-/// The tile instructions. All but the first two need the system's permission, and all from `zero` on need a [`Session`].
+/// The tile instructions. All but the first two need the system's permission, and all from `zero` on need a
+/// [`Session`].
 pub trait Tiles: 'static {
     fn is_detected() -> bool;
 
-    /// Whether the process may use the tiles. The first call asks the system, so it should come only when they are needed.
+    /// Whether the process may use the tiles. The first call asks the system, so it should come only when they are
+    /// needed.
     fn is_permitted() -> bool;
 
     /// # Safety
@@ -93,10 +96,10 @@ pub trait Tiles: 'static {
     ///
     /// # Safety
     /// This thread is in a session, and the three are an accumulator, a left and a right tile.
-    unsafe fn dot<const SUMS: usize, const LEFT: usize, const RIGHT: usize>(operands: Operands);
+    unsafe fn dot<const SUMS: usize, const LEFT: usize, const RIGHT: usize>(operands: OperandTypes);
 }
 
-/// How to start a session, for code that is not generic over the tiles.
+/// The functions that start a session, for code that is not generic over the tiles.
 #[derive(Clone, Copy)]
 pub struct TileUnit {
     own: &'static Config,
@@ -127,8 +130,9 @@ impl TileUnit {
     }
 }
 
-/// Proof that this thread's tiles have sparq's shapes. Dropping it gives the host its own configuration back, since some
-/// libraries load theirs once and rely on it. The tiles' contents are the caller's to save, in every ABI.
+/// Proof that this thread's tiles have sparq's shapes. Dropping it restores the host's configuration, since some
+/// libraries load theirs once and rely on it. The tiles' contents are not restored, because every ABI makes them
+/// caller-saved.
 pub struct Session {
     host: Config,
     configure: unsafe fn(&Config),

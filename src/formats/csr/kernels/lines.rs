@@ -32,8 +32,13 @@ pub fn pack<S: Isa, A: Arithmetic>(isa: S, block: &Block, room: &mut [u8], strid
         } else {
             // Transpose KR groups of four bytes. Each four vectors of groups land in the four lines that they are then
             // de-interleaved into.
-            let panels =
-                Target { data: to, vectors: 4, vector_stride: stride, word_stride: 4 * stride, panel_stride: S::BYTES };
+            let panels = Target {
+                data: to,
+                vectors: 4,
+                vector_stride: stride,
+                group_stride: 4 * stride,
+                panel_stride: S::BYTES,
+            };
             pack_panels::<_, Bytes>(isa, block, shift, panels);
             kernel!(isa, {
                 for group in 0..k.div_ceil(4) {

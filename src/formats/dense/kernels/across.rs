@@ -1,5 +1,5 @@
-//! Dot products with a large operand of bytes whose lines run across the depth. It is read once, where it lies: a few
-//! lines at a time are interleaved in registers, and their products added to sums that stay in L1.
+//! Dot products with a large column-major operand, whose lines run across K. It is read once, in place: a few lines at
+//! a time are interleaved in registers, and their products are added to sums that stay in L1.
 
 use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, with_const};
 use crate::pack::{ElementType, Reader, with_element};
@@ -8,10 +8,11 @@ use crate::view::{Matrix, MatrixMut, blocks};
 /// The lines that are read side by side. More could evict each other from one set of L1.
 const LINES: usize = 8;
 
-/// As [`super::dots::add_dot_products`], for column-major `lines` of integers. The columns of `sums` are rounded up to a
+/// As [`super::dots::add_dot_products`], for column-major `lines`. The columns of `sums` are rounded up to a
 /// vector of elements.
 pub fn add_products<S: Isa, A: Arithmetic>(isa: S, packed: &Matrix, lines: &Matrix, shift: i32, sums: &mut MatrixMut) {
-    let (rows, spans) = (packed.rows, lines.rows.div_ceil(S::LANES * A::KR));
+    let rows = packed.rows;
+    let spans = lines.rows.div_ceil(S::LANES * A::KR);
     assert!(packed.row_major && packed.line_bytes() >= 4 * lines.columns.div_ceil(A::KR) && !lines.row_major);
     assert!(sums.row_major && sums.rows == rows && sums.line_bytes() >= spans * A::KR * S::BYTES);
     let across = &Across { packed: *packed, lines: *lines, shift, sums_stride: sums.stride, sums: sums.as_mut_ptr() };
@@ -39,11 +40,14 @@ struct Across<'a> {
 
 impl Across<'_> {
     /// # Safety
-    /// There are `ROWS` rows from `top`, and sums for the columns rounded up to a vector of elements. The lines hold `T`.
+    /// There are `ROWS` rows from `top`, and sums for the columns rounded up to a vector of elements. The lines hold
+    /// `T`.
     #[inline(always)]
     unsafe fn multiply<S: Isa, A: Arithmetic, T: ElementType, const ROWS: usize>(self, isa: S, top: usize) {
         let reader = Reader::<S, A, T>::new(isa, if A::KR == 4 { self.shift } else { 0 });
-        let (columns, k, span) = (self.lines.rows, self.lines.columns, Reader::<S, A, T>::SPAN);
+        let columns = self.lines.rows;
+        let k = self.lines.columns;
+        let span = Reader::<S, A, T>::SPAN;
         // SAFETY: each step is told how many lines and columns are left, or fewer.
         unsafe {
             // Interleaving works within 128-bit blocks. Putting the sums in that order spares a shuffle of every load.
@@ -83,7 +87,8 @@ impl Across<'_> {
     /// As for `multiply`, and the sizes make up one vector of elements.
     #[inline(always)]
     unsafe fn transpose_blocks<const ROWS: usize>(&self, top: usize, [height, width]: [usize; 2]) {
-        let (count, mut old) = (height * width, [[0u8; 16]; MAX_LANES]);
+        let count = height * width;
+        let mut old = [[0u8; 16]; MAX_LANES];
         for row in top..top + ROWS {
             for first in (0..self.lines.rows.div_ceil(4)).step_by(count) {
                 // SAFETY: the row has all `count` blocks from the first, and bytes need no alignment.
@@ -101,7 +106,7 @@ impl Across<'_> {
     /// Multiplies up to `LINES` of `lines` lines, by up to a vector of `count` columns.
     ///
     /// # Safety
-    /// As for `multiply`, and the operand has that many from `line` and `column`, which start a word and a vector.
+    /// As for `multiply`, and the operand has that many from `line` and `column`, which start a KR group and a vector.
     #[inline(always)]
     unsafe fn step<S: Isa, A: Arithmetic, T: ElementType, const ROWS: usize>(
         &self,
@@ -113,25 +118,26 @@ impl Across<'_> {
     ) {
         let at = |row, part| self.sums.wrapping_add((top + row) * self.sums_stride + 4 * column + part * S::BYTES);
         let mut sums = [[isa.zero(); 4]; ROWS];
-        // SAFETY: only those lines and their words are read, and the sums are whole vectors.
+        // SAFETY: only those lines and their KR groups are read, and the sums are whole vectors.
         unsafe {
             for row in 0..ROWS {
                 for part in 0..A::KR {
                     sums[row][part] = isa.load(at(row, part));
                 }
             }
-            for word in 0..lines.min(LINES).div_ceil(A::KR) {
-                let (first, mut loaded) = (line + word * A::KR, [isa.zero(); 4]);
+            for group in 0..lines.min(LINES).div_ceil(A::KR) {
+                let first = line + group * A::KR;
+                let mut loaded = [isa.zero(); 4];
                 for step in 0..A::KR {
-                    if word * A::KR + step < lines {
+                    if group * A::KR + step < lines {
                         let from = self.lines.as_ptr().add((first + step) * self.lines.stride + column * T::SIZE);
                         loaded[step] = reader.read(from, count);
                     }
                 }
-                let words = A::interleave(isa, loaded);
+                let groups = A::interleave(isa, loaded);
                 for row in 0..ROWS {
                     for part in 0..A::KR {
-                        sums[row][part] = A::mul_add(isa, sums[row][part], words[part], factors[row][word]);
+                        sums[row][part] = A::mul_add(isa, sums[row][part], groups[part], factors[row][group]);
                     }
                 }
             }

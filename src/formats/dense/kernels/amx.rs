@@ -3,22 +3,22 @@
 //! ```text
 //! for each 32 rows of the left operand     they stay in L1, and are read in place if they fill their tiles
 //!   for each panel of the right operand    32 columns, streamed from L2
-//!     for each 64 bytes of K               four tile loads and four products, then some rows of the last block's epilogue
+//!     for each 64 bytes of K               four tile loads and four products, then some rows of the previous block's epilogue
 //! ```
 //!
-//! So the vector units finish one block while the tiles multiply the next. The panels are those of the VNNI micro-kernel,
-//! which serves a few rows from the same packed weights. A tile load always reads whole rows, so operands that do not fill
-//! their tiles are first copied to scratch and padded with zeros.
+//! So the vector units finish one block while the tiles multiply the next. The panels are those of the VNNI
+//! micro-kernel, which serves a few rows from the same packed weights. A tile load always reads whole rows, so operands
+//! that do not fill their tiles are first copied to scratch and padded with zeros.
 
 use super::MicroKernel;
 use crate::epilogue::FUSED_SIZES;
-use crate::isa::tiles::{Operands, Session, TILE_ROWS, TileUnit, Tiles};
+use crate::isa::tiles::{OperandTypes, Session, TILE_ROWS, TileUnit, Tiles};
 use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel};
 use crate::os::Scratch;
 
 /// The rows of a block.
 pub const MR: usize = 2 * TILE_ROWS;
-/// The vectors across a panel, and across a block.
+/// The vectors across an NR panel, and across a block.
 pub const PANEL_VECTORS: usize = 2;
 /// The most KR groups in one call, at which `MR` rows take 32 KiB of L1.
 pub const KC_GROUPS: usize = 256;
@@ -26,13 +26,13 @@ pub const KC_GROUPS: usize = 256;
 /// The bytes between the rows of a copied left operand. An odd number of cache lines spreads them over the sets of L1.
 const COPY_STRIDE: usize = 4 * KC_GROUPS + 64;
 const SUMS_STRIDE: usize = 4 * PANEL_VECTORS * MAX_LANES;
-/// The rows of a block that are finished at a time.
+/// The rows of a block that go through the epilogue at a time.
 const EPILOGUE_ROWS: usize = 8;
 
 #[repr(C)]
 struct Room {
     left: [[u8; COPY_STRIDE]; MR],
-    /// The last, short step of K of each panel.
+    /// The last step of K of each panel, if it is short and must be padded.
     right: [u32; MAX_LANES * FUSED_SIZES[1]],
     sums: [[u32; PANEL_VECTORS * MAX_LANES]; MR],
 }
@@ -92,22 +92,26 @@ struct Pending {
 unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKernel, room: *mut Room) {
     let right = product.right;
     assert!(right.element.size() == 4 && 1 << right.panel_columns == PANEL_VECTORS * S::LANES);
-    assert!((1..=KC_GROUPS).contains(&right.words) && right.columns <= FUSED_SIZES[1]);
+    assert!((1..=KC_GROUPS).contains(&right.k_groups) && right.columns <= FUSED_SIZES[1]);
     product.check_epilogue::<S, A>();
     let operands = match (A::FLOAT, A::WORD_UNSIGNED) {
-        (true, _) => Operands::Bf16,
-        (_, true) => Operands::U8ByI8,
-        (_, false) => Operands::I8ByU8,
+        (true, _) => OperandTypes::Bf16,
+        (_, true) => OperandTypes::U8ByI8,
+        (_, false) => OperandTypes::I8ByU8,
     };
-    let (whole_steps, steps) = (right.words / S::LANES, right.words.div_ceil(S::LANES));
-    let (all_vectors, step_bytes) = (right.columns.div_ceil(S::LANES), S::LANES * right.word_stride);
+    let whole_steps = right.k_groups / S::LANES;
+    let steps = right.k_groups.div_ceil(S::LANES);
+    let all_vectors = right.columns.div_ceil(S::LANES);
+    let step_bytes = S::LANES * right.group_stride;
     let mut pending = Pending { top: 0, first: 0, vectors: 0, rows: 0..0 };
-    // SAFETY: a left tile is loaded in place only if the operand has all its rows and steps, and otherwise from the copy,
-    // which has. A right tile is loaded only for a vector that its panel has, and for a short step from the copy.
+    // SAFETY: a left tile is loaded in place only if the operand has all its rows and steps, and otherwise from the
+    // copy, which always has them. A right tile is loaded only for a vector that its panel has, and a short step is
+    // loaded from its padded copy.
     unsafe {
-        let (short_steps, sums) = ((&raw mut (*room).right).cast::<u8>(), (&raw mut (*room).sums).cast::<u8>());
+        let short_steps = (&raw mut (*room).right).cast::<u8>();
+        let sums = (&raw mut (*room).sums).cast::<u8>();
         if whole_steps < steps {
-            let bytes = right.words % S::LANES * right.word_stride;
+            let bytes = right.k_groups % S::LANES * right.group_stride;
             for panel in 0..all_vectors.div_ceil(PANEL_VECTORS) {
                 let to = short_steps.add(panel * step_bytes);
                 to.copy_from_nonoverlapping(
@@ -125,20 +129,22 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
                 None => copy_left(isa, product, top, rows, (&raw mut (*room).left).cast()),
             };
             for first in (0..all_vectors).step_by(PANEL_VECTORS) {
-                let (panel, vectors) = (first / PANEL_VECTORS, PANEL_VECTORS.min(all_vectors - first));
-                let (is_tall, is_wide) = (rows > TILE_ROWS, vectors > 1);
+                let panel = first / PANEL_VECTORS;
+                let vectors = PANEL_VECTORS.min(all_vectors - first);
+                let is_tall = rows > TILE_ROWS;
+                let is_wide = vectors > 1;
                 T::zero::<0>();
                 T::zero::<1>();
                 T::zero::<2>();
                 T::zero::<3>();
-                // This paces the last block's epilogue, so that it ends with this block's steps.
+                // This paces the previous block's epilogue, so that it ends with this block's steps.
                 let mut credit = 0;
                 for step in 0..steps {
                     let from = match step < whole_steps {
                         true => right.data.add(panel * right.panel_stride + step * step_bytes),
                         false => short_steps.add(panel * step_bytes),
                     };
-                    T::load::<6>(from, right.word_stride, true);
+                    T::load::<6>(from, right.group_stride, true);
                     T::load::<4>(left.add(step * S::BYTES), stride, false);
                     T::dot::<0, 4, 6>(operands);
                     if is_tall {
@@ -146,7 +152,7 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
                         T::dot::<2, 5, 6>(operands);
                     }
                     if is_wide {
-                        T::load::<7>(from.add(S::BYTES), right.word_stride, true);
+                        T::load::<7>(from.add(S::BYTES), right.group_stride, true);
                         T::dot::<1, 4, 7>(operands);
                         if is_tall {
                             T::dot::<3, 5, 7>(operands);
@@ -182,18 +188,19 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
 
 /// Copies some rows of the left operand, and pads each with zeros to a whole step. Returns the copy and its stride.
 ///
-/// The copy's further rows hold anything, which reaches only accumulators that are dropped.
+/// The copy's remaining rows are unspecified, and reach only accumulators that are dropped.
 ///
 /// # Safety
 /// The product has those rows, and `to` has `MR` rows of `COPY_STRIDE` bytes.
 #[inline(always)]
 unsafe fn copy_left<S: Isa>(isa: S, product: &MicroKernel, top: usize, rows: usize, to: *mut u8) -> (*const u8, usize) {
-    let all_bytes = 4 * product.right.words;
+    let all_bytes = 4 * product.right.k_groups;
     for row in 0..rows {
-        let (mut from, mut done) = (product.left_row(top + row), 0);
+        let mut from = product.left_row(top + row);
+        let mut done = 0;
         let mut run = product.runs.map_or(all_bytes, |runs| 4 * runs.lengths[0]);
-        // SAFETY: the loads add up to the row's runs. Each store is a whole vector that starts within `all_bytes`, or at
-        // its end, and a row of the copy has a vector to spare.
+        // SAFETY: the loads add up to the row's runs. Each store is a whole vector that starts within `all_bytes`, or
+        // at its end, and a row of the copy has a vector to spare.
         unsafe {
             let to = to.add(row * COPY_STRIDE);
             while done < all_bytes {
@@ -212,7 +219,7 @@ unsafe fn copy_left<S: Isa>(isa: S, product: &MicroKernel, top: usize, rows: usi
     (to, COPY_STRIDE)
 }
 
-/// Takes the next few of the pending rows through the epilogue. One copy of this serves the three places that call it.
+/// Takes the next few pending rows through the epilogue. Its three callers share one compiled copy.
 ///
 /// # Safety
 /// `sums` holds the pending block, which has rows left and lies within the product.

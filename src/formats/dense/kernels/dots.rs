@@ -1,4 +1,4 @@
-//! Dot products with the lanes along the depth, so that a large operand is read once, where it lies.
+//! Dot products whose lanes run along K, so that a large row-major operand is read once, in place.
 
 use crate::isa::{Arithmetic, Isa, kernel, with_const};
 use crate::pack::{ElementType, Reader, with_element};
@@ -14,7 +14,9 @@ pub fn add_dot_products<S: Isa, A: Arithmetic>(
     shift: i32,
     sums: &mut MatrixMut,
 ) {
-    let (rows, columns, k) = (packed.rows, lines.rows, lines.columns);
+    let rows = packed.rows;
+    let columns = lines.rows;
+    let k = lines.columns;
     assert!(packed.row_major && packed.line_bytes() >= k.div_ceil(S::LANES * A::KR) * S::BYTES);
     assert!(lines.row_major && sums.row_major && sums.rows == rows && sums.line_bytes() >= 16 * columns.div_ceil(4));
     let dots = &Dots { packed: *packed, lines: *lines, shift, sums_stride: sums.stride, sums: sums.as_mut_ptr() };
@@ -22,7 +24,8 @@ pub fn add_dot_products<S: Isa, A: Arithmetic>(
     // With several passes, a few lines at a time stay in L1 from one to the next.
     for columns in blocks(0..columns, if passes == 1 { columns } else { 8 }) {
         for rows in blocks(0..rows, rows.div_ceil(passes)) {
-            let (top, columns) = (rows.start, columns.clone());
+            let top = rows.start;
+            let columns = columns.clone();
             with_element!(A, lines.element, |T| {
                 // SAFETY: the sizes were checked above, and these rows and columns are among them.
                 with_const!(ROWS = rows.len(), [1, 2, 3, 4, 5] if ROWS < 5 || S::REGISTERS == 32, kernel!(isa, unsafe {
@@ -58,9 +61,11 @@ impl Dots<'_> {
     ) {
         // A constant zero costs no instruction. Only bytes that must be signed are ever shifted.
         let shift = if A::KR == 4 { self.shift } else { 0 };
-        let (reader, span) = (Reader::<S, A, T>::new(isa, shift), Reader::<S, A, T>::SPAN);
-        let (whole, tail) = (self.lines.columns / span, self.lines.columns % span);
-        // SAFETY: lines past the last repeat it, and the steps add up to the depth.
+        let reader = Reader::<S, A, T>::new(isa, shift);
+        let span = Reader::<S, A, T>::SPAN;
+        let whole = self.lines.columns / span;
+        let tail = self.lines.columns % span;
+        // SAFETY: lines past the last repeat it, and the steps add up to K.
         unsafe {
             for first in columns.clone().step_by(COLUMNS) {
                 let mut lines = [self.lines.as_ptr(); COLUMNS];
@@ -90,7 +95,7 @@ impl Dots<'_> {
         }
     }
 
-    /// Multiplies one vector of the depth, which has `count` elements.
+    /// Multiplies one vector along K, which has `count` elements.
     ///
     /// # Safety
     /// The rows from the top one, and the lines, have those elements.
@@ -111,9 +116,9 @@ impl Dots<'_> {
                 loaded[column] = reader.read(lines[column].add(vector * Reader::<S, A, T>::SPAN * T::SIZE), count);
             }
             for row in 0..ROWS {
-                let words = isa.load(self.packed.as_ptr().add((top + row) * self.packed.stride + vector * S::BYTES));
+                let left = isa.load(self.packed.as_ptr().add((top + row) * self.packed.stride + vector * S::BYTES));
                 for column in 0..COLUMNS {
-                    sums[row][column] = A::mul_add_across(isa, sums[row][column], loaded[column], words);
+                    sums[row][column] = A::mul_add_across(isa, sums[row][column], loaded[column], left);
                 }
             }
         }

@@ -1,5 +1,5 @@
-//! The dense register tile. Each step of the depth loads a few vectors of the right operand, and multiplies them by one
-//! repeated word from each of a few rows of the left.
+//! The dense micro-kernel. Each step along K loads a few vectors of the right operand, and multiplies them by one
+//! broadcast KR group from each of MR rows of the left.
 
 use super::{Left, Right, Runs, amx, panel_vectors};
 use crate::epilogue::Fused;
@@ -9,7 +9,7 @@ use crate::pack::{ElementType, Reader, element};
 use crate::view::{Element, Matrix, MatrixMut};
 use std::ptr::null_mut;
 
-/// Rows in a tile of `vectors` vectors: as many as the registers hold, beside the operands.
+/// Returns MR for so many vectors of columns: as many rows of accumulators as the registers hold beside the operands.
 const fn most_rows<S: Isa, A: Arithmetic>(vectors: usize) -> usize {
     let eight_fit = if S::BY_ELEMENT { 8 * (vectors + 1) < S::REGISTERS } else { vectors < panel_vectors::<S>() };
     if eight_fit {
@@ -28,15 +28,15 @@ const fn reads_amx_panels<S: Isa, A: Arithmetic>() -> bool {
 
 /// Rows of 32-bit sums, `stride` bytes apart.
 #[derive(Clone, Copy)]
-struct Sums {
+struct SumRows {
     data: *mut u8,
     stride: usize,
 }
 
-impl Sums {
+impl SumRows {
     #[inline(always)]
-    fn at(self, row: usize, column: usize) -> Sums {
-        Sums { data: self.data.wrapping_add(row * self.stride + 4 * column), ..self }
+    fn at(self, row: usize, column: usize) -> SumRows {
+        SumRows { data: self.data.wrapping_add(row * self.stride + 4 * column), ..self }
     }
 }
 
@@ -44,34 +44,34 @@ impl Sums {
 pub struct MicroKernel<'a> {
     left: *const u8,
     row_stride: usize,
-    word_stride: usize,
-    /// Of a left operand that is no matrix.
+    group_stride: usize,
+    /// The runs of a left operand that is not a matrix.
     pub(super) runs: Option<&'a Runs<'a>>,
     pub(super) right: Right<'a>,
     pub(super) rows: usize,
-    /// Null if there is none.
-    addend: Sums,
-    sums: Sums,
+    /// Its address is null if there is no addend.
+    addend: SumRows,
+    sums: SumRows,
     /// The columns that the sums and the addend have. Whole vectors are stored where there is room.
     room: usize,
-    /// Takes the place of the sums.
+    /// A fused epilogue, which gets the accumulators instead of `sums`.
     fused: Option<&'a Fused<'a>>,
 }
 
 impl<'a> MicroKernel<'a> {
-    /// Each row of `left` has at least the words of `right`, and each row of `sums` at least its columns.
+    /// Each row of `left` has at least the KR groups of `right`, and each row of `sums` at least its columns.
     #[inline(always)]
     pub fn new(left: &Matrix<'a>, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
         MicroKernel::of_matrix(left, right).storing(sums)
     }
 
-    /// The same for any left operand.
+    /// As `new`, for any left operand.
     #[inline(always)]
     pub fn plain(left: &'a Left, right: Right<'a>, sums: MatrixMut<'a>) -> Self {
         MicroKernel::of(left, right).storing(sums)
     }
 
-    /// Gives the sums to an output stage of their sizes. An addend must have whole vectors.
+    /// Gives the accumulators to a fused epilogue of their sizes. An addend must have whole vectors.
     #[inline(always)]
     pub fn with_epilogue(left: &'a Left, right: Right<'a>, fused: &'a Fused) -> Self {
         assert!(fused.sizes == [left.rows(), right.columns]);
@@ -83,7 +83,7 @@ impl<'a> MicroKernel<'a> {
         match left {
             Left::Matrix(matrix) => MicroKernel::of_matrix(matrix, right),
             Left::Runs(runs) => {
-                assert!(runs.words >= right.words);
+                assert!(runs.k_groups >= right.k_groups);
                 MicroKernel { runs: Some(runs), ..MicroKernel::of_rows(runs.data, left.rows(), [runs.unit, 4], right) }
             }
         }
@@ -92,7 +92,7 @@ impl<'a> MicroKernel<'a> {
     #[inline(always)]
     fn of_matrix(left: &Matrix<'a>, right: Right<'a>) -> Self {
         let size = left.element.size();
-        assert!(left.columns * size >= 4 * right.words && (left.row_major || size == 4));
+        assert!(left.columns * size >= 4 * right.k_groups && (left.row_major || size == 4));
         MicroKernel::of_rows(
             left.as_ptr(),
             left.rows,
@@ -101,14 +101,15 @@ impl<'a> MicroKernel<'a> {
         )
     }
 
-    /// It has yet to be told where its sums go.
+    /// The result has no destination for its sums yet.
     #[inline(always)]
-    fn of_rows(left: *const u8, rows: usize, [row_stride, word_stride]: [usize; 2], right: Right<'a>) -> Self {
-        let (addend, sums) = (Sums { data: null_mut(), stride: 0 }, Sums { data: null_mut(), stride: 0 });
+    fn of_rows(left: *const u8, rows: usize, [row_stride, group_stride]: [usize; 2], right: Right<'a>) -> Self {
+        let addend = SumRows { data: null_mut(), stride: 0 };
+        let sums = SumRows { data: null_mut(), stride: 0 };
         MicroKernel {
             left,
             row_stride,
-            word_stride,
+            group_stride,
             runs: None,
             right,
             rows,
@@ -124,15 +125,16 @@ impl<'a> MicroKernel<'a> {
         assert!(
             sums.rows == self.rows && sums.row_major && sums.element.size() == 4 && sums.columns >= self.right.columns
         );
-        MicroKernel { room: sums.columns, sums: Sums { data: sums.as_mut_ptr(), stride: sums.stride }, ..self }
+        MicroKernel { room: sums.columns, sums: SumRows { data: sums.as_mut_ptr(), stride: sums.stride }, ..self }
     }
 
     #[inline(always)]
     pub fn plus(self, addend: Matrix<'a>) -> Self {
         assert!(addend.row_major && addend.element.size() == 4);
         assert!(addend.rows == self.rows && addend.columns >= self.right.columns);
-        let (data, room) = (addend.as_ptr().cast_mut(), self.room.min(addend.columns));
-        MicroKernel { addend: Sums { data, stride: addend.stride }, room, ..self }
+        let data = addend.as_ptr().cast_mut();
+        let room = self.room.min(addend.columns);
+        MicroKernel { addend: SumRows { data, stride: addend.stride }, room, ..self }
     }
 
     /// Adds to the sums that are there.
@@ -141,7 +143,7 @@ impl<'a> MicroKernel<'a> {
         MicroKernel { addend: self.sums, ..self }
     }
 
-    /// Where a row of the left operand starts.
+    /// Returns the start of a row of the left operand.
     ///
     /// # Safety
     /// The row exists.
@@ -152,15 +154,15 @@ impl<'a> MicroKernel<'a> {
         self.left.wrapping_add(index * self.row_stride)
     }
 
-    /// The same for a left operand whose KR groups adjoin within each run.
+    /// As `row_start`, with checks. The KR groups must be contiguous within each run.
     #[inline(always)]
     pub(super) fn left_row(&self, row: usize) -> *const u8 {
-        assert!(row < self.rows && self.word_stride == 4);
+        assert!(row < self.rows && self.group_stride == 4);
         // SAFETY: the row exists.
         unsafe { self.row_start(row) }
     }
 
-    /// A row of the left operand and the bytes to the next, if the operand is a matrix.
+    /// Returns a row of the left operand and the bytes to the next, if the operand is a matrix.
     #[inline(always)]
     pub(super) fn left_rows(&self, top: usize) -> Option<(*const u8, usize)> {
         self.runs.is_none().then(|| (self.left_row(top), self.row_stride))
@@ -192,10 +194,11 @@ impl<'a> MicroKernel<'a> {
     }
 
     /// # Safety
-    /// The right operand is laid out for this ISA, with whole words if `T` is `I32` and otherwise with `T`.
+    /// The right operand is laid out for this ISA, with full-width KR groups if `T` is `I32` and otherwise with `T`.
     #[inline(always)]
     unsafe fn run_as<S: Isa, A: Arithmetic, T: ElementType>(&self, isa: S) {
-        let (whole, all) = (self.right.columns / S::LANES, self.right.columns.div_ceil(S::LANES));
+        let whole = self.right.columns / S::LANES;
+        let all = self.right.columns.div_ceil(S::LANES);
         let may_be_short = const { A::FLOAT && T::SIZE == 4 };
         let readable = if may_be_short && self.right.is_in_place() { whole } else { all };
         let mut first = 0;
@@ -203,7 +206,7 @@ impl<'a> MicroKernel<'a> {
         unsafe {
             while first < readable {
                 let left = readable - first;
-                // One or two rows need more vectors than a small panel has, or they wait for their own multiply-adds.
+                // One or two rows need more vectors than a small NR has, to hide the latency of the multiply-adds.
                 let count = if self.rows <= 2 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
                 with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
                     kernel!(isa, self.columns::<S, A, T, VECTORS, false>(isa, first))
@@ -216,7 +219,8 @@ impl<'a> MicroKernel<'a> {
         }
     }
 
-    /// All rows of `VECTORS` vectors from the vector `first` on. With `SHORT`, the one vector is read only in part.
+    /// Computes all rows of `VECTORS` vectors, from the vector `first` on. With `SHORT`, the one vector is read only in
+    /// part.
     ///
     /// # Safety
     /// As for `run_as`, and those vectors exist.
@@ -236,7 +240,7 @@ impl<'a> MicroKernel<'a> {
                 }
             };
         }
-        // Narrow elements are widened here only for a few rows, so they do without the tallest tiles.
+        // Narrow elements are widened here only for a few rows, so they do without the largest MR.
         take_rows!(8 if T::SIZE == 4 && most_rows::<S, A>(VECTORS) == 8);
         // Eight rows run better as two fours than as six and two.
         take_rows!(6 if (T::SIZE < 4 || most_rows::<S, A>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
@@ -264,7 +268,7 @@ impl<'a> MicroKernel<'a> {
         top: usize,
         first: usize,
     ) {
-        let MicroKernel { right, word_stride, .. } = *self;
+        let MicroKernel { right, group_stride, .. } = *self;
         let vector_bytes = if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 };
         let panel_stride = if right.is_in_place() { panel_vectors::<S>() * S::BYTES } else { right.panel_stride };
         // Two of AMX's narrower panels stand for one of this micro-kernel's.
@@ -275,34 +279,37 @@ impl<'a> MicroKernel<'a> {
             };
         macro_rules! offset {
             ($vector:expr) => {{
-                let (panel, within) = ($vector / panel_vectors::<S>(), $vector % panel_vectors::<S>());
+                let panel = $vector / panel_vectors::<S>();
+                let within = $vector % panel_vectors::<S>();
                 panel * panel_stride + within / 2 * half_stride + within % 2 * vector_bytes
             }};
         }
         let last = (first + VECTORS - 1) * S::LANES;
         let mut sums = [[isa.zero(); VECTORS]; ROWS];
-        // SAFETY: its makers checked that each row has the words of the right operand, which has a vector for each, and that
-        // the sums and the addend have `room` columns.
+        // SAFETY: the constructors checked that each row has the KR groups of the right operand, which has a vector for
+        // each, and that the sums and the addend have `room` columns.
         unsafe {
             // With a register for each row and one shared offset, no chain of additions runs through the loop.
             let mut rows = [self.left; ROWS];
             for row in 0..ROWS {
                 rows[row] = in_register(self.row_start(top + row));
             }
-            let (mut offset, mut vectors) = (0usize, right.data.wrapping_add(offset!(first)));
-            let (mut left, mut run) =
-                (right.words, self.runs.map_or(right.words, |runs| runs.lengths[0].min(right.words)));
+            let mut vectors = right.data.wrapping_add(offset!(first));
+            let mut offset = 0usize;
+            let mut left = right.k_groups;
+            let mut run = self.runs.map_or(right.k_groups, |runs| runs.lengths[0].min(right.k_groups));
             loop {
                 let mut done = 0;
                 if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
-                    && word_stride == 4
+                    && group_stride == 4
                 {
                     let own = rows.map(|row| row.wrapping_add(offset));
-                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.word_stride), run);
-                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.word_stride));
+                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.group_stride), run);
+                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.group_stride));
                 }
                 for _ in done..run {
-                    // A few rows run at the memory's pace, and want each panel from further ahead than the hardware fetches it.
+                    // A few rows are bound by memory, so they prefetch each panel from further ahead than the hardware
+                    // does.
                     for vector in 0..if ROWS <= 5 && VECTORS > 1 { VECTORS } else { 0 } {
                         if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
                             prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
@@ -318,12 +325,12 @@ impl<'a> MicroKernel<'a> {
                         };
                     }
                     for row in 0..ROWS {
-                        let word = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                        let broadcast = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
                         for vector in 0..VECTORS {
-                            sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], word);
+                            sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], broadcast);
                         }
                     }
-                    (offset, vectors) = (offset + word_stride, vectors.wrapping_add(right.word_stride));
+                    (offset, vectors) = (offset + group_stride, vectors.wrapping_add(right.group_stride));
                 }
                 left -= run;
                 let Some(runs) = self.runs.filter(|_| left > 0) else { break };
@@ -345,8 +352,9 @@ impl<'a> MicroKernel<'a> {
         top: usize,
         first: usize,
     ) {
-        let (right, last) = (self.right, (first + VECTORS - 1) * S::LANES);
-        // SAFETY: its makers checked that the sums and the addend have `room` columns.
+        let right = self.right;
+        let last = (first + VECTORS - 1) * S::LANES;
+        // SAFETY: the constructors checked that the sums and the addend have `room` columns.
         unsafe {
             if let Some(fused) = self.fused {
                 self.add_addend::<S, A, ROWS, VECTORS>(isa, &mut sums, (top, first * S::LANES), S::LANES);
@@ -364,7 +372,7 @@ impl<'a> MicroKernel<'a> {
         }
     }
 
-    /// The addend comes last, so that a large one does not swallow the products one by one.
+    /// The addend is added last, so that a large float does not round away the products one by one.
     ///
     /// # Safety
     /// Any addend has these rows and vectors from the corner on, with `last_lanes` of the last vector.
@@ -381,7 +389,8 @@ impl<'a> MicroKernel<'a> {
         }
         for row in 0..ROWS {
             for vector in 0..VECTORS {
-                let (from, sum) = (self.addend.at(top + row, left + vector * S::LANES).data, &mut sums[row][vector]);
+                let from = self.addend.at(top + row, left + vector * S::LANES).data;
+                let sum = &mut sums[row][vector];
                 let bytes = if vector + 1 < VECTORS { S::BYTES } else { 4 * last_lanes };
                 // SAFETY: no more of a row is read than its whole vectors and `last_lanes`.
                 *sum = A::add(isa, *sum, unsafe { isa.load_up_to(from, bytes) });

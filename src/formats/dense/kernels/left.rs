@@ -1,17 +1,17 @@
-//! The tile's left operand: rows of words, which lie in a matrix or in runs.
+//! The micro-kernel's left operand: rows of KR groups, which lie in a matrix or in runs.
 
 use crate::view::Matrix;
 use std::ops::Range;
 
-/// Rows that start anywhere, and whose words come in evenly spaced runs.
+/// Rows that start anywhere, and whose KR groups come in evenly spaced runs.
 #[derive(Clone, Copy)]
 pub struct Runs<'a> {
     pub(super) data: *const u8,
-    /// Where each row starts, in units of so many bytes.
+    /// Where each row starts, in multiples of `unit` bytes.
     pub(super) starts: &'a [u32],
     pub(super) unit: usize,
-    pub(super) words: usize,
-    /// The words in the first run, and in each other.
+    pub(super) k_groups: usize,
+    /// The KR groups in the first run, and in each later one.
     pub(super) lengths: [usize; 2],
     /// The bytes from the end of a run to the start of the next, modulo 2^64.
     pub(super) gap: usize,
@@ -21,16 +21,16 @@ impl<'a> Runs<'a> {
     /// The ends of runs are `step` bytes apart.
     ///
     /// # Safety
-    /// For `'a`, each row's `words` are readable, laid out so.
+    /// Each row has `k_groups` KR groups in this layout, which are readable for `'a`.
     #[inline(always)]
     pub unsafe fn new(
         data: *const u8,
         (starts, unit): (&'a [u32], usize),
-        words: usize,
+        k_groups: usize,
         lengths: [usize; 2],
         step: usize,
     ) -> Self {
-        Runs { data, starts, unit, words, lengths, gap: step.wrapping_sub(4 * lengths[1]) }
+        Runs { data, starts, unit, k_groups, lengths, gap: step.wrapping_sub(4 * lengths[1]) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The dense kernels of one arithmetic, and the panels that its tile reads.
+//! The dense kernels of one arithmetic, and the NR panels that its micro-kernel reads.
 
 mod across;
 pub(super) mod amx;
@@ -20,7 +20,7 @@ use crate::view::{Element, Layout, Matrix, MatrixMut};
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Vectors in a panel, which is the widest tile.
+/// The vectors across an NR panel.
 const fn panel_vectors<S: Isa>() -> usize {
     S::REGISTERS / 8
 }
@@ -28,9 +28,9 @@ const fn panel_vectors<S: Isa>() -> usize {
 #[derive(Clone, Copy)]
 pub struct MicroKernels {
     pub packing: Packing,
-    /// The columns of a panel, as a power of two.
+    /// The base-2 logarithm of NR.
     panel_columns: u8,
-    /// The tile multiplies by elements of a register, which it cannot do while it widens narrow panels.
+    /// Whether the micro-kernel multiplies by elements of a register, which it cannot do while it widens narrow panels.
     pub by_element: bool,
     pub multiply: fn(&mut MicroKernel),
     /// The micro-kernel for many rows, on a level that has AMX.
@@ -75,7 +75,7 @@ impl MicroKernels {
         }
     }
 
-    /// The same kernels with AMX's beside them, and with the panels that it reads.
+    /// Adds the AMX micro-kernel, and changes NR to the one that it reads.
     pub const fn with_amx(self, kernel: amx::TileKernel) -> MicroKernels {
         let panel_columns = (amx::PANEL_VECTORS * self.packing.lanes()).ilog2() as u8;
         MicroKernels { amx: Some(kernel), panel_columns, ..self }
@@ -86,62 +86,66 @@ impl MicroKernels {
         1 << self.panel_columns
     }
 
-    /// The panels of so many columns and words. They hold whole words if `element` is `I32`, and otherwise elements of
-    /// half the size that the arithmetic takes. Few columns get one narrow panel.
+    /// Returns the layout of panels for so many columns and KR groups. The groups have their full 32 bits if `element`
+    /// is `I32`, and otherwise half of that. Fewer columns than NR get one panel that is only as wide as they need.
     #[inline(always)]
-    pub fn panel_layout(&self, element: Element, columns: usize, words: usize) -> PanelLayout {
-        let word_stride =
+    pub fn panel_layout(&self, element: Element, columns: usize, k_groups: usize) -> PanelLayout {
+        let group_stride =
             self.panel_columns().min(self.packing.padded(columns)) * if element.size() == 4 { 4 } else { 2 };
-        // An odd number of words keeps the panels in different cache sets while they are written side by side.
-        let panel_stride = (words | 1).saturating_mul(word_stride);
+        // An odd number of KR groups keeps the panels in different cache sets while they are written side by side.
+        let panel_stride = (k_groups | 1).saturating_mul(group_stride);
         let bytes = panel_stride.saturating_mul(columns.div_ceil(self.panel_columns()));
-        PanelLayout { element, panel_columns: self.panel_columns, columns, words, word_stride, panel_stride, bytes }
+        PanelLayout { element, panel_columns: self.panel_columns, columns, k_groups, group_stride, panel_stride, bytes }
     }
 
-    /// Packs a block into panels of whole words, adding `shift` to integers. Unless `sums` is empty, it has whole vectors,
-    /// and gains the sum of each of the block's rows.
+    /// Packs a block into full-width panels, adding `shift` to integers. Unless `sums` is empty, it has whole vectors,
+    /// and the sum of each of the block's rows is added to it.
     #[inline(always)]
     pub fn pack_panels<'a>(&self, block: &Block, shift: i32, room: &'a mut [u8], sums: &mut [i32]) -> Right<'a> {
-        let (columns, words) = (block.layout().rows, self.packing.k_groups(block.layout().columns));
-        let layout = self.panel_layout(Element::I32, columns, words);
-        let (data, vectors) = (room[..layout.bytes].as_mut_ptr(), self.panel_columns() / self.packing.lanes());
-        let PanelLayout { word_stride, panel_stride, .. } = layout;
-        let target = Target { data, vectors, vector_stride: 4 * self.packing.lanes(), word_stride, panel_stride };
+        let columns = block.layout().rows;
+        let k_groups = self.packing.k_groups(block.layout().columns);
+        let layout = self.panel_layout(Element::I32, columns, k_groups);
+        let data = room[..layout.bytes].as_mut_ptr();
+        let vectors = self.panel_columns() / self.packing.lanes();
+        let PanelLayout { group_stride, panel_stride, .. } = layout;
+        let target = Target { data, vectors, vector_stride: 4 * self.packing.lanes(), group_stride, panel_stride };
         // SAFETY: the target is the layout of this block, and the room has that layout's bytes.
         unsafe { (self.pack_panels)(block, shift, target) };
         let panels = layout.over(room);
         if !sums.is_empty() {
-            // They are the product with a row of ones, which a stride of zero makes.
+            // The sums are the product with a row of ones, which a stride of zero makes from a single KR group.
             let ones = [self.packing.ones()];
-            let ones = Matrix::new(&ones[..], Layout::new(Element::I32, false, [1, words], 0));
+            let ones = Matrix::new(&ones[..], Layout::new(Element::I32, false, [1, k_groups], 0));
             let sums = MatrixMut::words(sums, [1, self.packing.padded(columns)], 0);
             (self.multiply)(&mut MicroKernel::new(&ones, panels, sums).accumulating());
         }
         panels
     }
 
-    /// Widens narrow panels to whole words.
+    /// Widens narrow panels to KR groups of 32 bits.
     pub fn widen<'a>(&self, narrow: &Right, scratch: &mut Scratch<'a>) -> Right<'a> {
         assert!(narrow.element.size() * self.packing.kr() == 2 && narrow.panel_columns == self.panel_columns);
-        let (panels, bytes) = (narrow.columns.div_ceil(self.panel_columns()), narrow.words * narrow.word_stride);
+        let panels = narrow.columns.div_ceil(self.panel_columns());
+        let bytes = narrow.k_groups * narrow.group_stride;
         let sizes = [panels, bytes / narrow.element.size()];
         let layout = Layout { stride: narrow.panel_stride, ..Layout::dense(narrow.element, true, sizes) };
-        // SAFETY: each row is the words of one of the panels, which `narrow` borrows.
+        // SAFETY: each row is the KR groups of one of the panels, which `narrow` borrows.
         let rows = unsafe { Matrix::new(crate::view::Memory::of_caller(narrow.data), layout) };
         let wide = (self.pack_rows)(&rows, 0, scratch.take(panels * row_stride(bytes / 2)), scratch.rest());
-        let (word_stride, panel_stride) = (2 * narrow.word_stride, wide.stride);
-        Right { data: wide.as_ptr(), element: Element::I32, word_stride, panel_stride, borrow: PhantomData, ..*narrow }
+        let group_stride = 2 * narrow.group_stride;
+        let panel_stride = wide.stride;
+        Right { data: wide.as_ptr(), element: Element::I32, group_stride, panel_stride, borrow: PhantomData, ..*narrow }
     }
 }
 
-/// Where the vectors of a packed right operand lie: `[panel][word][vector]`. Strides are in bytes.
+/// Where the vectors of a packed right operand lie: `[panel][KR group][vector]`. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct PanelLayout {
     element: Element,
     panel_columns: u8,
     columns: usize,
-    words: usize,
-    word_stride: usize,
+    k_groups: usize,
+    group_stride: usize,
     panel_stride: usize,
     bytes: usize,
 }
@@ -152,29 +156,29 @@ impl PanelLayout {
         self.bytes
     }
 
-    /// Bytes from one word of a panel to the next, and from one panel to the next.
+    /// Returns the bytes from one KR group of a panel to the next, and from one panel to the next.
     pub fn strides(&self) -> [usize; 2] {
-        [self.word_stride, self.panel_stride]
+        [self.group_stride, self.panel_stride]
     }
 
     #[inline(always)]
     pub fn over<'a>(&self, memory: &'a [u8]) -> Right<'a> {
-        let PanelLayout { element, panel_columns, columns, words, word_stride, panel_stride, bytes } = *self;
+        let PanelLayout { element, panel_columns, columns, k_groups, group_stride, panel_stride, bytes } = *self;
         let data = memory[..bytes].as_ptr();
-        Right { data, element, panel_columns, columns, words, word_stride, panel_stride, borrow: PhantomData }
+        Right { data, element, panel_columns, columns, k_groups, group_stride, panel_stride, borrow: PhantomData }
     }
 }
 
-/// The tile's right operand: panels, or an f32 matrix in place, whose last vector may be short.
+/// The micro-kernel's right operand: NR panels, or an f32 matrix in place, whose last vector may be short.
 #[derive(Clone, Copy)]
 pub struct Right<'a> {
     data: *const u8,
     element: Element,
-    /// As a power of two. In place, each column counts as a panel.
+    /// The base-2 logarithm of NR. In a matrix in place, each column counts as a panel.
     panel_columns: u8,
     columns: usize,
-    words: usize,
-    word_stride: usize,
+    k_groups: usize,
+    group_stride: usize,
     panel_stride: usize,
     borrow: PhantomData<&'a [u8]>,
 }
@@ -186,9 +190,9 @@ impl<'a> Right<'a> {
     #[inline(always)]
     pub fn in_place(matrix: &Matrix<'a>) -> Self {
         assert!(matrix.element == Element::F32 && !matrix.row_major);
-        let Layout { element, rows: columns, columns: words, stride: word_stride, .. } = **matrix;
+        let Layout { element, rows: columns, columns: k_groups, stride: group_stride, .. } = **matrix;
         let data = matrix.as_ptr();
-        Right { data, element, panel_columns: 0, columns, words, word_stride, panel_stride: 4, borrow: PhantomData }
+        Right { data, element, panel_columns: 0, columns, k_groups, group_stride, panel_stride: 4, borrow: PhantomData }
     }
 
     #[inline(always)]
@@ -196,7 +200,7 @@ impl<'a> Right<'a> {
         self.panel_columns == 0
     }
 
-    /// What the panels hold: `I32` for whole words.
+    /// The type of the panels' elements. It is `I32` for full-width KR groups.
     #[inline(always)]
     pub fn element(&self) -> Element {
         self.element
@@ -208,16 +212,20 @@ impl<'a> Right<'a> {
     }
 
     #[inline(always)]
-    pub fn words(&self) -> usize {
-        self.words
+    pub fn k_groups(&self) -> usize {
+        self.k_groups
     }
 
-    /// The columns start a panel.
+    /// Returns a block of the operand. `columns` must start a panel.
     #[inline(always)]
-    pub fn block(&self, columns: Range<usize>, words: Range<usize>) -> Self {
+    pub fn block(&self, columns: Range<usize>, k_groups: Range<usize>) -> Self {
         let panel = columns.start >> self.panel_columns;
-        assert!(panel << self.panel_columns == columns.start && columns.end <= self.columns && words.end <= self.words);
-        let data = self.data.wrapping_add(panel * self.panel_stride + words.start * self.word_stride);
-        Right { data, columns: columns.len(), words: words.len(), ..*self }
+        assert!(
+            panel << self.panel_columns == columns.start
+                && columns.end <= self.columns
+                && k_groups.end <= self.k_groups
+        );
+        let data = self.data.wrapping_add(panel * self.panel_stride + k_groups.start * self.group_stride);
+        Right { data, columns: columns.len(), k_groups: k_groups.len(), ..*self }
     }
 }

@@ -23,7 +23,7 @@ pub struct Entry {
     /// Half of each weight's index along K, which is even.
     pairs: [u16; 2],
     weights: [i8; 2],
-    /// Within its block.
+    /// The output's index within its block.
     output: u8,
     /// All ones if the entry before has the same output, and otherwise zero.
     continues: i8,
@@ -33,7 +33,7 @@ pub struct Entry {
 unsafe impl Number for Entry {}
 
 impl Entry {
-    /// Stores an output's weight with this number, counted from 0, which is the first of this pair.
+    /// Stores the weight that is an output's `number`th, counted from 0. It belongs to the first element of `pair`.
     pub fn set(&mut self, output: usize, number: usize, pair: usize, weight: i8) {
         (self.pairs[number % 2], self.weights[number % 2]) = (pair as u16, weight);
         (self.output, self.continues) = (output as u8, if number >= 2 { -1 } else { 0 });
@@ -61,24 +61,24 @@ impl Entry {
 }
 
 /// Where the product goes. Its rows have whole vectors.
-pub struct Sums<'a> {
+pub struct RemainderSums<'a> {
     pub data: &'a mut [u32],
     pub stride: usize,
-    /// It is N by M, and not M by N.
+    /// Whether the sums are N by M, and not M by N.
     pub rows_are_outputs: bool,
 }
 
-impl Sums<'_> {
-    /// The sums from a row of the input and an output on.
+impl RemainderSums<'_> {
+    /// Returns the sums that start at this row of the input and this output.
     #[inline(always)]
-    pub fn from(&mut self, [row, output]: [usize; 2]) -> Sums<'_> {
+    pub fn from(&mut self, [row, output]: [usize; 2]) -> RemainderSums<'_> {
         let start = if self.rows_are_outputs { output * self.stride + row } else { row * self.stride + output };
-        Sums { data: &mut self.data[start..], ..*self }
+        RemainderSums { data: &mut self.data[start..], ..*self }
     }
 }
 
 /// Up to `MR` rows of the input as pairs of i16, with a line of `MR` lanes for each pair.
-pub struct Lines<'a> {
+pub struct PackedInput<'a> {
     data: &'a [[u32; MR]],
     rows: usize,
 }
@@ -86,7 +86,7 @@ pub struct Lines<'a> {
 pub struct Kernels {
     pack_pairs: unsafe fn(&Block, i32, *mut u8),
     /// Sets the sums of some outputs of one block, from their entries.
-    pub multiply: fn(&Lines, &[Entry], Range<usize>, Sums, Scratch),
+    pub multiply: fn(&PackedInput, &[Entry], Range<usize>, RemainderSums, Scratch),
 }
 
 impl Kernels {
@@ -114,8 +114,8 @@ impl Kernels {
         k: usize,
         offset: i32,
         scratch: &mut Scratch<'s>,
-    ) -> Lines<'s> {
-        /// So that an input which is gathered stays in L1.
+    ) -> PackedInput<'s> {
+        /// K is packed in pieces of this length, so that a gathered input stays in L1.
         const PIECE_K: usize = 512;
         assert!(rows.len() <= MR);
         let data = &mut scratch.take::<u32>(k.div_ceil(2) * MR).as_chunks_mut::<MR>().0[..k.div_ceil(2)];
@@ -124,15 +124,25 @@ impl Kernels {
             // SAFETY: there is a line for each pair of the piece, with a lane for each of its rows.
             unsafe { (self.pack_pairs)(&block, offset, data[piece.start / 2..].as_mut_ptr().cast()) };
         }
-        Lines { data, rows: rows.len() }
+        PackedInput { data, rows: rows.len() }
     }
 }
 
-fn multiply<S: Isa>(isa: S, lines: &Lines, entries: &[Entry], outputs: Range<usize>, sums: Sums, mut scratch: Scratch) {
+fn multiply<S: Isa>(
+    isa: S,
+    lines: &PackedInput,
+    entries: &[Entry],
+    outputs: Range<usize>,
+    sums: RemainderSums,
+    mut scratch: Scratch,
+) {
     let tile = &mut scratch.take::<u32>(BLOCK_OUTPUTS * MR).as_chunks_mut::<MR>().0[..BLOCK_OUTPUTS];
-    let (Sums { data, stride, rows_are_outputs }, vectors) = (sums, lines.rows.div_ceil(S::LANES));
+    let RemainderSums { data, stride, rows_are_outputs } = sums;
+    let vectors = lines.rows.div_ceil(S::LANES);
     with_const!(VECTORS = vectors, [1, 2, 3, 4] if VECTORS * S::LANES <= MR, {
-        let (tile, data, outputs) = (&mut *tile, &mut *data, outputs.clone());
+        let tile = &mut *tile;
+        let data = &mut *data;
+        let outputs = outputs.clone();
         kernel!(isa, {
             accumulate::<S, VECTORS>(isa, lines.data, entries, tile, outputs.clone());
             for (row, sums) in tile[outputs].iter().enumerate().filter(|_| rows_are_outputs) {
@@ -178,9 +188,11 @@ fn accumulate<S: Isa, const VECTORS: usize>(
             }
         }
         for entry in entries {
-            let (first, second) = (&lines[usize::from(entry.pairs[0])], &lines[usize::from(entry.pairs[1])]);
+            let first = &lines[usize::from(entry.pairs[0])];
+            let second = &lines[usize::from(entry.pairs[1])];
             let weights = [isa.splat((entry.weights[0] as u16).into()), isa.splat((entry.weights[1] as u16).into())];
-            let (mask, row) = (isa.splat(entry.continues as u32), &mut tile[entry.output() % BLOCK_OUTPUTS]);
+            let mask = isa.splat(entry.continues as u32);
+            let row = &mut tile[entry.output() % BLOCK_OUTPUTS];
             for vector in 0..VECTORS {
                 let sum = isa.dot_pairs(isa.zero(), isa.load(first.as_ptr().add(vector * S::LANES)), weights[0]);
                 let sum = isa.dot_pairs(sum, isa.load(second.as_ptr().add(vector * S::LANES)), weights[1]);

@@ -1,5 +1,5 @@
-//! The micro-kernels of tiny f32 products. These are so soon done that the general micro-kernel's choices would take as
-//! long as the arithmetic, so each MR and NR has a function of its own, which a table gives.
+//! The micro-kernels of tiny f32 products. The general micro-kernel's dispatch would take as long as their arithmetic,
+//! so each MR and NR has a function of its own in a table.
 
 use crate::isa::{Isa, in_register, kernel};
 use crate::view::{Batch, Element, Unaligned, blocks};
@@ -9,13 +9,13 @@ const MOST_VECTORS: usize = 4;
 /// A larger product takes several calls, on so few items at a time that they stay in L1.
 const ITEMS_AT_ONCE: usize = 4;
 
-/// Products in place. Each address comes with the bytes from one line to the next.
+/// A batch of products in place. Each address comes with the bytes from one line to the next.
 #[derive(Clone, Copy)]
-struct Operands {
+struct TinyBatch {
     left: (*const u8, usize),
     right: (*const u8, usize),
     output: (*mut u8, usize),
-    /// Null if there is none.
+    /// This is null if there is no bias.
     bias: *const u8,
     /// The bytes from one element of a left row to the next.
     step: usize,
@@ -26,23 +26,23 @@ struct Operands {
 }
 
 /// A micro-kernel for each number of rows, from 1.
-type ByRows = [unsafe fn(&Operands); MOST_ROWS];
+type KernelsByMr = [unsafe fn(&TinyBatch); MOST_ROWS];
 
-/// The rows whose accumulators fit the registers beside so many vectors of the right operand.
+/// Returns the largest MR whose accumulators fit the registers beside so many vectors of the right operand.
 const fn most_rows<S: Isa>(vectors: usize) -> usize {
     let fit = (S::REGISTERS - 1 - vectors) / vectors;
     if fit < MOST_ROWS { fit } else { MOST_ROWS }
 }
 
 pub struct Kernels {
-    /// The lanes of a vector, as a power of two.
-    lanes: u32,
-    /// These are by the number of vectors, from 1.
+    /// The base-2 logarithm of the lanes in a vector.
+    log_lanes: u32,
+    /// The largest MR for each number of vectors, from 1.
     most_rows: [usize; MOST_VECTORS],
     /// The first of each pair is for whole vectors, and the second for a last one that is short.
-    by_vectors: [[ByRows; 2]; MOST_VECTORS],
-    /// One whole vector of 256 bits beats half of a longer one.
-    narrow: (usize, ByRows),
+    by_vectors: [[KernelsByMr; 2]; MOST_VECTORS],
+    /// The lanes of a narrow vector, and its micro-kernels. One whole vector of 256 bits beats half of a longer one.
+    narrow: (usize, KernelsByMr),
 }
 
 impl Kernels {
@@ -54,7 +54,7 @@ impl Kernels {
             ($S:ty, $vectors:literal, $short:literal, $($rows:literal)+) => { [$(multiply::<$S, $rows, $vectors, $short>),+] };
         }
         Kernels {
-            lanes: S::LANES.ilog2(),
+            log_lanes: S::LANES.ilog2(),
             most_rows: [most_rows::<S>(1), most_rows::<S>(2), most_rows::<S>(3), most_rows::<S>(4)],
             by_vectors: [
                 [by_rows!(S, 1, false), by_rows!(S, 1, true)],
@@ -66,26 +66,30 @@ impl Kernels {
         }
     }
 
-    /// The micro-kernels for so many columns, and the most rows that they take. None if the columns are too many.
+    /// Returns the micro-kernels for so many columns and their largest MR, or None if the columns are too many.
     #[inline(always)]
-    fn for_columns(&self, columns: usize) -> Option<(&ByRows, usize)> {
+    fn for_columns(&self, columns: usize) -> Option<(&KernelsByMr, usize)> {
         if columns == self.narrow.0 {
             return Some((&self.narrow.1, MOST_ROWS));
         }
-        let (last, is_short) = ((columns - 1) >> self.lanes, columns.trailing_zeros() < self.lanes);
+        let last = (columns - 1) >> self.log_lanes;
+        let is_short = columns.trailing_zeros() < self.log_lanes;
         Some((&self.by_vectors.get(last)?[usize::from(is_short)], self.most_rows[last]))
     }
 
     /// `outputs = left * transpose(right) + bias`, where `right` is column-major. No size is zero.
     #[inline(always)]
     pub fn multiply(&self, left: &Batch, right: &Batch, bias: &[Unaligned<u32>], mut outputs: Batch<true>) {
-        let (items, rows, columns, k) = (outputs.count(), outputs.rows, outputs.columns, left.columns);
+        let items = outputs.count();
+        let rows = outputs.rows;
+        let columns = outputs.columns;
+        let k = left.columns;
         assert!([left.element, right.element, outputs.element] == [Element::F32; 3]);
         assert!(outputs.row_major && !right.row_major && (bias.is_empty() || bias.len() == columns));
         assert!(left.count() == items && left.rows == rows && right.count() == items && right.rows == columns);
         assert!(right.columns == k && rows > 0 && columns > 0 && k > 0);
         let [row_stride, step] = if left.row_major { [left.stride, 4] } else { [4, left.stride] };
-        let operands = Operands {
+        let operands = TinyBatch {
             left: (left.item(0).as_ptr(), row_stride),
             right: (right.item(0).as_ptr(), right.stride),
             output: (outputs.item_mut(0).as_mut_ptr(), outputs.stride),
@@ -107,10 +111,11 @@ impl Kernels {
     /// # Safety
     /// The operands have so many rows, and no size is zero.
     #[inline(never)]
-    unsafe fn multiply_in_blocks(&self, all: &Operands, rows: usize) {
-        let Operands { left, right, output, bias, items: (items, steps), .. } = *all;
-        let vectors = ((all.columns - 1) >> self.lanes) + 1;
-        // The widest block is too short to share its loads among many rows, and a last single vector would share none.
+    unsafe fn multiply_in_blocks(&self, all: &TinyBatch, rows: usize) {
+        let TinyBatch { left, right, output, bias, items: (items, steps), .. } = *all;
+        let vectors = ((all.columns - 1) >> self.log_lanes) + 1;
+        // A block of four vectors may have too small an MR to reuse its loads well. A last block of one vector is
+        // avoided, because it would use each broadcast only once.
         let width = match vectors {
             _ if rows <= self.most_rows[3] || self.most_rows[3] >= 6 => 4,
             _ if vectors % 3 == 1 => 2,
@@ -118,15 +123,16 @@ impl Kernels {
         };
         for items in blocks(0..items, ITEMS_AT_ONCE) {
             let [left_at, right_at, output_at] = steps.map(|step| items.start * step);
-            for columns in blocks(0..all.columns, width << self.lanes) {
+            for columns in blocks(0..all.columns, width << self.log_lanes) {
                 let (by_rows, most_rows) =
                     self.for_columns(columns.len()).expect("the block is no wider than the table");
-                let (across, mut top) = (4 * columns.start, 0);
+                let across = 4 * columns.start;
+                let mut top = 0;
                 while top < rows {
                     // The last two blocks share their rows evenly.
                     let rest = rows - top;
                     let height = if rest <= most_rows { rest } else { most_rows.min(rest.div_ceil(2)) };
-                    let block = Operands {
+                    let block = TinyBatch {
                         left: (left.0.wrapping_add(left_at + top * left.1), left.1),
                         right: (right.0.wrapping_add(right_at + across), right.1),
                         output: (output.0.wrapping_add(output_at + top * output.1 + across), output.1),
@@ -145,9 +151,9 @@ impl Kernels {
 }
 
 /// # Safety
-/// The CPU has `S`. The operands have `ROWS` rows, some items and some K. They have `VECTORS` vectors of columns, of which
-/// the last is short if `SHORT`.
-unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT: bool>(operands: &Operands) {
+/// The CPU has `S`. The operands have `ROWS` rows, some items and some K. They have `VECTORS` vectors of columns, of
+/// which the last is short if `SHORT`.
+unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT: bool>(operands: &TinyBatch) {
     if const { ROWS > most_rows::<S>(VECTORS) } {
         unreachable!("so many rows do not fit the registers");
     }
@@ -155,18 +161,22 @@ unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT:
     unsafe {
         let isa = S::assume();
         kernel!(isa, {
-            let Operands { mut left, mut right, mut output, bias, step, columns, k, items: (items, steps) } = *operands;
+            let TinyBatch { mut left, mut right, mut output, bias, step, columns, k, items: (items, steps) } =
+                *operands;
             let mut bytes = [S::BYTES; VECTORS];
             if SHORT {
                 bytes[VECTORS - 1] = 4 * (columns % S::LANES);
             }
             std::hint::assert_unchecked(items > 0 && k > 0);
             for _ in 0..items {
-                let (mut sums, mut rows) = ([[isa.zero(); VECTORS]; ROWS], [left.0; ROWS]);
+                let mut sums = [[isa.zero(); VECTORS]; ROWS];
+                let mut rows = [left.0; ROWS];
                 for row in 1..ROWS {
                     rows[row] = in_register(rows[row - 1].wrapping_add(left.1));
                 }
-                let (mut from, mut offset, mut to) = (right.0, 0, output.0);
+                let mut from = right.0;
+                let mut offset = 0;
+                let mut to = output.0;
                 for _ in 0..k {
                     let mut line = [isa.zero(); VECTORS];
                     for vector in 0..VECTORS {
