@@ -24,11 +24,9 @@ static LEVELS: &[Level] = &unsafe {
         #[cfg(target_arch = "x86_64")]
         Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni"),
         #[cfg(target_arch = "x86_64")]
-        Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"avx512vnni")
-            .with_permutes_of::<isa::Avx512<true, true>>(),
+        Level::with_permutes::<isa::Avx512<true>, isa::Avx512<true, true>, Quads<false>, Quads<true>>(c"avx512vnni"),
         #[cfg(target_arch = "x86_64")]
-        Level::of::<isa::Avx512<true>, Quads<false>, Quads<true>>(c"amx")
-            .with_permutes_of::<isa::Avx512<true, true>>()
+        Level::with_permutes::<isa::Avx512<true>, isa::Avx512<true, true>, Quads<false>, Quads<true>>(c"amx")
             .with_amx::<isa::Avx512<true>, isa::Avx512<true, true>, isa::tiles::Amx>(),
         #[cfg(target_arch = "aarch64")]
         Level::of::<isa::Neon<{ isa::PLAIN }>, Pairs, Pairs>(c"neon"),
@@ -46,9 +44,10 @@ pub struct Level {
     /// The ISA itself, for the drop-ins' own kernels, which lie above this table.
     pub isa: AnyIsa,
     pub dense: dense::Kernels,
+    /// The formats that skip zeros, among which the choice table decides.
+    pub sparse_formats: &'static [&'static dyn SparseFormat],
+    /// The drop-ins run CSR on their callers' arrays.
     pub csr: csr::Kernels,
-    permute: permute::Kernels,
-    ell: ell::Kernels,
     pub depthwise: depthwise::Kernels,
     pub blocks: blocks::Kernels,
     pub wide: wide::Kernels,
@@ -57,8 +56,7 @@ pub struct Level {
     pub epilogue: epilogue::Kernels,
 }
 
-/// How many formats [`Level::sparse_formats`] lists.
-pub const SPARSE_FORMATS: usize = 3;
+pub const SPARSE_FORMATS: usize = LEVELS[0].sparse_formats.len();
 
 impl Level {
     /// `Signed` and `Unsigned` multiply integers, with a left operand of that kind if the ISA has the choice.
@@ -66,16 +64,32 @@ impl Level {
     /// # Safety
     /// The kernels are used only on a CPU that has `S`.
     const unsafe fn of<S: Isa, Signed: Arithmetic, Unsigned: Arithmetic>(name: &'static CStr) -> Level {
-        // SAFETY: the base ISA is a part of `S`, so the terms of this function cover every table.
+        // SAFETY: these are the same terms.
+        unsafe { Level::with_permutes::<S, S, Signed, Unsigned>(name) }
+    }
+
+    /// The same for a CPU that also has the wider permutes of `Widest`.
+    ///
+    /// # Safety
+    /// `Widest` includes `S`, and the kernels are used only on a CPU that has it.
+    const unsafe fn with_permutes<S: Isa, Widest: Isa, Signed: Arithmetic, Unsigned: Arithmetic>(
+        name: &'static CStr,
+    ) -> Level {
+        // SAFETY: `S` and its base are parts of `Widest`, so the terms of this function cover every table.
         unsafe {
             Level {
                 name,
-                is_detected: S::is_detected,
+                is_detected: Widest::is_detected,
                 isa: AnyIsa::of::<S>(),
                 dense: dense::Kernels::of::<S, Signed, Unsigned>(),
+                sparse_formats: const {
+                    &[
+                        &csr::Kernels::of::<S, Signed>() as &dyn SparseFormat,
+                        &permute::Kernels::of::<Widest>(),
+                        &ell::Kernels::of::<S, Signed>(),
+                    ]
+                },
                 csr: csr::Kernels::of::<S, Signed>(),
-                permute: permute::Kernels::of::<S>(),
-                ell: ell::Kernels::of::<S, Signed>(),
                 depthwise: depthwise::Kernels::of::<S, Signed>(),
                 blocks: blocks::Kernels::of::<S>(),
                 wide: wide::Kernels::of::<S::Base>(),
@@ -84,17 +98,6 @@ impl Level {
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }
         }
-    }
-
-    /// The same level, on a CPU that also has the wider permutes of `S`.
-    ///
-    /// # Safety
-    /// `S` includes the level's ISA.
-    #[cfg(target_arch = "x86_64")]
-    const unsafe fn with_permutes_of<S: Isa>(mut self) -> Level {
-        // SAFETY: the table is now detected only with `S`.
-        (self.is_detected, self.permute) = (S::is_detected, unsafe { permute::Kernels::of::<S>() });
-        self
     }
 
     /// The same level, on a CPU that has the tiles `T`. Its kernels are those of `S`, and it needs all of `Widest`.
@@ -120,11 +123,6 @@ impl Level {
             Level { dense, ..Level::of::<Portable, Pairs, Pairs>(c"amx") }
                 .with_amx::<Portable, Portable, Model<PERMITTED>>()
         }
-    }
-
-    /// The formats that skip zeros, among which the choice table decides.
-    pub fn sparse_formats(&self) -> [&dyn SparseFormat; SPARSE_FORMATS] {
-        [&self.csr, &self.permute, &self.ell]
     }
 
     /// Every level that this CPU has, and the model of AMX.

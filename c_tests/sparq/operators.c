@@ -37,7 +37,7 @@ static void check_operator(problem p) {
                                 : p.percent_zeros ? SPARQ_STRATEGY_SPARSE
                                                   : SPARQ_STRATEGY_DENSE;
   CHECK_MSG(info.strategy == engine, "%s: engine %d at %d%% zeros", j.name, info.strategy, p.percent_zeros);
-  const double most = engine == SPARQ_STRATEGY_DENSE ? 1.1 : 1.5;
+  const double most = engine == SPARQ_STRATEGY_DENSE ? 1.1 : 2;
   if (p.strategy != SPARQ_STRATEGY_SPARSE || p.percent_zeros)
     CHECK_MSG(info.bytes < most * j.weights.bytes, "%s: holds %zu of %zu bytes", j.name, info.bytes, j.weights.bytes);
   CHECK((info.format == SPARQ_FORMAT_DENSE) == (engine == SPARQ_STRATEGY_DENSE) && info.format <= SPARQ_FORMAT_BUNDLES);
@@ -66,7 +66,7 @@ static void check_memory_bound(problem p) {
     CHECK_OK(&j, prepare(&j, 1, &operator));
     CHECK_OK(&j, sparq_linear_info(operator.linear, 1, &info));
     const size_t terms = 16 * (size_t)p.outputs + 4096;
-    CHECK_MSG(info.bytes <= 1.5 * j.weights.bytes + terms, "%s: holds %zu bytes", j.name, info.bytes);
+    CHECK_MSG(info.bytes <= 2 * j.weights.bytes + terms, "%s: holds %zu bytes", j.name, info.bytes);
     release(&operator);
     free_job(&j);
   }

@@ -140,7 +140,7 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
     let mut dense_time = 1.0;
     if !layout.is_empty() && strategy != Strategy::Dense {
         dense_time = dense::relative_time(&level.dense, request)?;
-        for (candidate, format) in candidates[1..].iter_mut().zip(level.sparse_formats()) {
+        for (candidate, &format) in candidates[1..].iter_mut().zip(level.sparse_formats) {
             *candidate = Candidate::sparse((level, dense_time), request, format, false)?;
         }
     }
@@ -150,7 +150,7 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
         let Some(place) = kept.iter().position(|candidate| candidate.is_some_and(|it| !it.is_exact)) else {
             return Ok(kept);
         };
-        candidates[place] = Candidate::sparse((level, dense_time), request, level.sparse_formats()[place - 1], true)?;
+        candidates[place] = Candidate::sparse((level, dense_time), request, level.sparse_formats[place - 1], true)?;
     }
 }
 
@@ -192,4 +192,38 @@ fn best_set(candidates: Candidates, request: &Request, is_automatic: bool) -> Ca
         .map(|set| std::array::from_fn(|place| candidates[place].filter(|_| set >> place & 1 == 1)));
     let scored = sets.filter(fits).map(|set| (score(&set), set));
     scored.min_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map_or(candidates, |(_, set)| set)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::layer::{Conversion, Layer};
+    use crate::formats::source::{PerChannel, RawWeights};
+    use crate::ops::linear::Linear;
+    use crate::testing::{Random, Values};
+    use crate::view::{Element, Layout};
+
+    #[test]
+    fn amx_keeps_many_rows_dense_up_to_very_many_zeros() {
+        static AMX: Level = Level::modelled::<true>();
+        let (layout, zero_points) = (Layout::dense(Element::I8, true, [768, 768]), PerChannel::uniform(0));
+        let conversion = Conversion {
+            bias: &[],
+            scales: PerChannel::uniform(1.0),
+            activation: Default::default(),
+            output: Element::I32,
+            output_scale: 1.0,
+            output_zero_point: 0,
+            round_away: false,
+            is_dynamic: false,
+        };
+        let layer = Layer::new((Element::U8, 0), (&layout, zero_points), conversion, 768);
+        let formats = |percent_nonzero| {
+            let values = Values::sparse(&mut Random(1), Element::I8, 768 * 768, percent_nonzero, 0);
+            let weights = RawWeights { bytes: &values, layout, zero_points };
+            let linear = Linear::new(&AMX, &layer, (&weights, 768 * 768), Strategy::Auto, Default::default()).unwrap();
+            [1, 100].map(|rows| linear.format_for(rows) == Format::Dense)
+        };
+        assert_eq!([100, 25, 2].map(formats), [[true, true], [false, true], [false, false]]);
+    }
 }

@@ -227,6 +227,6 @@ impl TestLayer {
 
 /// The automatic choice, and then each format on its own.
 pub fn strategies(level: &Level) -> impl Iterator<Item = choice::Strategy> {
-    let formats = level.sparse_formats().map(|sparse| sparse.format()).into_iter().chain([Format::Dense]);
+    let formats = level.sparse_formats.iter().map(|sparse| sparse.format()).chain([Format::Dense]);
     [choice::Strategy::Auto].into_iter().chain(formats.map(choice::Strategy::Only))
 }

@@ -123,8 +123,12 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
         }
         for top in (0..product.rows).step_by(MR) {
             let rows = MR.min(product.rows - top);
-            let fills_tiles = rows % TILE_ROWS == 0 && whole_steps == steps;
-            let (left, stride) = match product.left_rows(top).filter(|_| fills_tiles) {
+            let fills_tiles = rows.is_multiple_of(TILE_ROWS) && whole_steps == steps;
+            // Many panels repay a copy of rows that would straddle cache lines, or crowd into a few sets of L1.
+            let loads_well = |&(start, stride): &(*const u8, usize)| {
+                all_vectors < 8 || (start.addr() | stride) % S::BYTES == 0 && stride % 2048 != 0
+            };
+            let (left, stride) = match product.left_rows(top).filter(|rows| fills_tiles && loads_well(rows)) {
                 Some(in_place) => in_place,
                 None => copy_left(isa, product, top, rows, (&raw mut (*room).left).cast()),
             };
