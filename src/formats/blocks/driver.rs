@@ -13,7 +13,7 @@ use crate::view::{Batch, Element, Layout, Matrix, MatrixMut, Unaligned, blocks, 
 /// The longest K, at which a quantized row still fits the staging memory.
 pub const MOST_K: usize = 1 << 20;
 
-/// A multiple of every micro-kernel's rows.
+/// Tasks take rows in multiples of this, which are whole tiles at most levels.
 const ROW_UNIT: usize = 12;
 /// The most rows of a task. Unpacking is then about 1% of its time.
 const MC: usize = 16 * ROW_UNIT;

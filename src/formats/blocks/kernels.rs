@@ -61,12 +61,13 @@ const fn is_portable<S: Isa>() -> bool {
     S::LANES == 4 && !S::BY_ELEMENT
 }
 
-/// The most rows of the accumulator tile. Moving the signs of wide quants takes four more of AVX2's registers.
+/// The most rows of the accumulator tile. Without a dot product AVX2 needs a register for each product, and wide quants
+/// need three more. Six rows fit only just, and the compiler spills them.
 const fn mr<S: Isa>(is_wide: bool) -> usize {
-    match S::LANES {
+    match (S::LANES, S::PAIRS_SATURATE) {
         _ if is_portable::<S>() => 1,
-        4 => 4,
-        8 if is_wide && S::PAIRS_SATURATE => 4,
+        (4, _) => 4,
+        (8, true) => 5 - is_wide as usize,
         _ => 6,
     }
 }

@@ -6,7 +6,10 @@ use crate::isa::Isa;
 use std::ops::{Add, BitOr, Mul, Shl};
 
 /// How to read one type of blocks. `Form` says how the parts make a weight.
-pub trait Unpack {
+///
+/// # Safety
+/// For any weight and sub-block of a block, the methods read only fields that lie within its form.
+pub unsafe trait Unpack {
     const FORM: Form;
     /// The quants and the multiples are already as the ISA multiplies them.
     const IS_UNPACKED: bool = false;
@@ -45,7 +48,8 @@ pub struct Block<S> {
 
 impl<S: Isa> Block<S> {
     /// # Safety
-    /// While this is in use, `data` is a readable block of a panel of this form.
+    /// `data` is a readable block of a panel of this form. The result goes only to that form's `Unpack`, which is asked
+    /// only for parts that the block has.
     #[inline(always)]
     pub unsafe fn new(isa: S, form: Form, data: *const u8) -> Self {
         Block { isa, form, data }
@@ -54,7 +58,7 @@ impl<S: Isa> Block<S> {
     /// The first lane of a field, which is readable for all lanes.
     #[inline(always)]
     fn field(self, at: usize, size: usize) -> *const u8 {
-        assert!(at < self.form.block_bytes() && size <= self.form.block_bytes() - at);
+        debug_assert!(at + size <= self.form.block_bytes());
         self.data.wrapping_add(at * S::LANES)
     }
 

@@ -72,33 +72,33 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
         group.rows[row] = in_register(operands.input.wrapping_add(row * operands.input_stride));
     }
     let mut totals: Tile<S, ROWS> = zeros;
-    let mut totals = &raw mut totals;
-    if is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS {
-        // Left to the compiler, totals that do not fit in registers would push the other sums out too.
-        totals = in_register(totals.cast()).cast_mut().cast();
-    }
+        let totals_in_memory = is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS;
     // A full tile has no registers to spare for the offsets' products, so they get a loop of their own.
     let offsets_apart = is_nested && T::IS_UNPACKED;
-    // SAFETY: the loops pass once over the groups, and ask only for their sub-blocks. `totals` is the tile above.
+    // SAFETY: the loops pass once over the groups, and ask only for their sub-blocks.
     unsafe {
         for _ in 0..operands.groups {
             let mut offsets = zeros;
             for_each_sub_block!(sub_block in T, unrolled if ROWS == 1 && S::LANES < 16, {
                 ahead.advance::<S>();
-                group.add_sub_block::<T>(&mut *totals, sub_block);
+                group.add_sub_block::<T>(&mut totals, sub_block);
                 if form.has_offsets && is_nested && !offsets_apart {
                     group.add_offsets::<T>(&mut offsets, sub_block);
                 }
+                if totals_in_memory {
+                    // The compiler would keep some of them in registers, and spill the sums of the next loop instead.
+                    std::hint::black_box(&mut totals);
+                }
             });
             if !form.has_offsets {
-                group.finish::<T>(&mut *totals, None);
+                group.finish::<T>(&mut totals, None);
             } else {
                 if const { T::IS_UNPACKED || !T::FORM.is_nested() } {
                     for sub_block in 0..if is_nested { not_unrolled(form.sub_blocks()) } else { 1 } {
                         group.add_offsets::<T>(&mut offsets, sub_block);
                     }
                 }
-                group.finish::<T>(&mut *totals, Some(&offsets));
+                group.finish::<T>(&mut totals, Some(&offsets));
             }
             group.position += form.input_bytes(form.group);
             group.cursor.next_group::<S>(&form);
@@ -153,10 +153,16 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         }
         // SAFETY: each row has the sub-block's inputs, and its first term.
         unsafe {
-            for row in 0..ROWS {
-                sums[row] = [isa.splat_word::<0>(self.input(row, sub_block, size)); MOST_PANELS];
+            // Without a dot product each step has an addition of its own, and starting from zero saves the first.
+            if const { S::PAIRS_SATURATE } && (T::FORM.is_wide || self.form.centre == 0) {
+                steps!(0: 0);
+            } else {
+                for row in 0..ROWS {
+                    sums[row] = [isa.splat_word::<0>(self.input(row, sub_block, size)); MOST_PANELS];
+                }
+                steps!(0: 0);
             }
-            steps!(0: 0, 1, 2, 3);
+            steps!(0: 1, 2, 3);
             if const { T::FORM.sub_block > 16 } && size > 16 {
                 steps!(16: 0, 1, 2, 3);
             }

@@ -4,7 +4,7 @@
 //! [group]   [group / 4][lane]    four quants, as the ISA multiplies them
 //!           [lane]               the scale
 //!           [sub-block][lane]    the multiples, if the type is nested
-//!           [sub-block][lane]    the offsets, if it has any
+//!           [sub-block][lane]    room for the offsets
 //! ```
 
 use super::form::{Form, NESTED_BLOCK};
@@ -18,7 +18,7 @@ impl Form {
     /// The form of these blocks once they are unpacked.
     #[inline(always)]
     pub const fn unpacked(&self) -> Form {
-        let terms = (self.is_nested() as usize + self.has_offsets as usize) * self.sub_blocks();
+        let terms = (self.is_nested() as usize + 1) * self.sub_blocks();
         Form { block: self.group, fields: [(4, self.group / 4), (4, 1), (4, terms)], ..*self }
     }
 }
@@ -33,7 +33,8 @@ fn offset_at(form: &Form, sub_block: usize) -> usize {
     multiple_at(form, if form.is_nested() { form.sub_blocks() + sub_block } else { 0 })
 }
 
-impl<const NESTED: bool, const WIDE: bool, const SUB_BLOCK: usize> Unpack for Unpacked<NESTED, WIDE, SUB_BLOCK> {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl<const NESTED: bool, const WIDE: bool, const SUB_BLOCK: usize> Unpack for Unpacked<NESTED, WIDE, SUB_BLOCK> {
     const FORM: Form = Form {
         group: if NESTED { NESTED_BLOCK } else { SUB_BLOCK },
         sub_block: SUB_BLOCK,
@@ -44,7 +45,7 @@ impl<const NESTED: bool, const WIDE: bool, const SUB_BLOCK: usize> Unpack for Un
 
     #[inline(always)]
     fn form(layer: &Form) -> Form {
-        Form { has_offsets: layer.has_offsets, ..Self::FORM }.unpacked()
+        Form { centre: layer.centre, has_offsets: layer.has_offsets, ..Self::FORM }.unpacked()
     }
 
     #[inline(always)]

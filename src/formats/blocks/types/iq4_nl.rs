@@ -6,7 +6,8 @@ pub const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 
 pub struct IQ4_NL;
 
-impl Unpack for IQ4_NL {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for IQ4_NL {
     const FORM: Form = Form::flat([(2, 1), (4, 4), NONE]).wide();
 
     #[inline(always)]

@@ -10,7 +10,8 @@ use super::*;
 
 pub struct IQ4_XS;
 
-impl Unpack for IQ4_XS {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for IQ4_XS {
     const FORM: Form = Form::nested(32, [(2, 1), (1, 6), (4, 32)]).wide();
 
     #[inline(always)]

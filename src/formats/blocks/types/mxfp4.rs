@@ -7,7 +7,8 @@ const VALUES: [i8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4
 
 pub struct MXFP4;
 
-impl Unpack for MXFP4 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for MXFP4 {
     const FORM: Form = Form::flat([(1, 1), (4, 4), NONE]).centred(12);
 
     #[inline(always)]

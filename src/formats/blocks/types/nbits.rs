@@ -63,7 +63,8 @@ fn deal_nibbles(word: u32) -> u32 {
     swap(swap(word, 0x0000_FF00, 8), 0x00F0_00F0, 4)
 }
 
-impl<const BITS: usize> Unpack for NBits<BITS> {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl<const BITS: usize> Unpack for NBits<BITS> {
     const FORM: Form = form_of(BITS, 32, 4, false);
 
     #[inline(always)]

@@ -10,7 +10,8 @@ use super::*;
 
 pub struct Q2_K;
 
-impl Unpack for Q2_K {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q2_K {
     const FORM: Form = Form::nested(16, [(1, 16), (4, 16), (2, 2)]).with_offsets();
 
     #[inline(always)]

@@ -11,7 +11,8 @@ use super::*;
 
 pub struct Q3_K;
 
-impl Unpack for Q3_K {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q3_K {
     const FORM: Form = Form::nested(16, [(4, 24), (1, 12), (2, 1)]).centred(4);
 
     #[inline(always)]

@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q4_0;
 
-impl Unpack for Q4_0 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q4_0 {
     const FORM: Form = Form::flat([(2, 1), (4, 4), NONE]).centred(8);
 
     #[inline(always)]

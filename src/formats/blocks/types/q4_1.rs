@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q4_1;
 
-impl Unpack for Q4_1 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q4_1 {
     const FORM: Form = Form::flat([(2, 2), (4, 4), NONE]).with_offsets();
 
     #[inline(always)]

@@ -10,7 +10,8 @@ use super::*;
 
 pub struct Q4_K;
 
-impl Unpack for Q4_K {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q4_K {
     const FORM: Form = Form::nested(32, [(2, 2), (1, 12), (4, 32)]).with_offsets();
 
     #[inline(always)]

@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q5_0;
 
-impl Unpack for Q5_0 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q5_0 {
     const FORM: Form = Form::flat([(2, 1), (4, 5), NONE]).centred(16);
 
     #[inline(always)]

@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q5_1;
 
-impl Unpack for Q5_1 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q5_1 {
     const FORM: Form = Form::flat([(2, 2), (4, 5), NONE]).centred(16).with_offsets();
 
     #[inline(always)]

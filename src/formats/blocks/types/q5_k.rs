@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q5_K;
 
-impl Unpack for Q5_K {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q5_K {
     const FORM: Form = Form::nested(32, [(2, 2), (1, 12), (4, 40)]).centred(16).with_offsets();
 
     #[inline(always)]

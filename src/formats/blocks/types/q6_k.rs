@@ -11,7 +11,8 @@ use super::*;
 
 pub struct Q6_K;
 
-impl Unpack for Q6_K {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q6_K {
     const FORM: Form = Form::nested(16, [(4, 48), (1, 16), (2, 1)]).centred(32);
 
     #[inline(always)]

@@ -4,7 +4,8 @@ use super::*;
 
 pub struct Q8_0;
 
-impl Unpack for Q8_0 {
+// SAFETY: each read is of one of the fields that the form lists.
+unsafe impl Unpack for Q8_0 {
     const FORM: Form = Form::flat([(2, 1), (4, 8), NONE]).wide();
 
     #[inline(always)]
