@@ -12,7 +12,7 @@ ARCH = $(or $(arch_$(SPARQ_ISA)),-march=native)
 # The two exceptions are GCC 12's false alarms about its own AVX-512 intrinsics and std::string.
 WARNINGS = -Wall -Wextra -Werror -Wno-maybe-uninitialized -Wno-restrict
 override CXXFLAGS += -std=c++20 -O3 -fno-trapping-math -DNDEBUG $(ARCH) -fopenmp $(WARNINGS) -MMD
-override CPPFLAGS += -I../../include -isystem /usr/include/eigen3 -idirafter $(PEERS)/include
+override CPPFLAGS += -I../../include -I../../c_tests/sparq -I../../c_tests/support -isystem /usr/include/eigen3 -idirafter $(PEERS)/include
 override CPPFLAGS += -DHERE='"$(CURDIR)"' -DBUILD='"$(BUILD)"' -DARCH='"$(ARCH)"'
 LDLIBS = -L$(PEERS)/lib -Wl,--disable-new-dtags,-rpath,$(PEERS)/lib -ldnnl -lXNNPACK -lcpuinfo
 ifeq ($(shell uname -m),x86_64)

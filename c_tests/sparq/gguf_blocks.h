@@ -1,4 +1,4 @@
-/* GGUF's blocks, read one weight at a time. blocks.c holds this to the bits of PyPI's gguf. */
+/* GGUF's blocks, read one weight at a time. blocks.c holds this to the bits of PyPI's gguf. It is C and C++. */
 #ifndef SPARQ_TEST_GGUF_BLOCKS_H
 #define SPARQ_TEST_GGUF_BLOCKS_H
 
@@ -31,6 +31,11 @@ typedef struct {
   double offset;
 } weight_parts;
 
+static inline weight_parts parts(double scale, int quant, int bits, double offset) {
+  const weight_parts all = {scale, quant, bits, offset};
+  return all;
+}
+
 static inline double half_at(const uint8_t* at) { return float_from_f16((uint16_t)(at[0] | at[1] << 8)); }
 
 /* Field i of some bytes. Each run of `width` bytes holds that many fields in its lowest bits, then as many above them.
@@ -52,34 +57,33 @@ static inline weight_parts gguf_weight(const gguf_type* t, const uint8_t* b, int
   const double d = t->scale_at < 0 ? ldexp(1, b[0] - 128) : half_at(b + t->scale_at);
   const double m = t->offset_at < 0 ? 0 : half_at(b + t->offset_at);
   switch (t->type) {
-    case SPARQ_Q4_0: return (weight_parts){d, planar(b + 2, 16, 4, i) - 8, 4, 0};
-    case SPARQ_Q4_1: return (weight_parts){d, planar(b + 4, 16, 4, i), 4, m};
-    case SPARQ_Q5_0: return (weight_parts){d, planar(b + 6, 16, 4, i) + 16 * planar(b + 2, 1, 1, i) - 16, 5, 0};
-    case SPARQ_Q5_1: return (weight_parts){d, planar(b + 8, 16, 4, i) + 16 * planar(b + 4, 1, 1, i), 5, m};
-    case SPARQ_Q8_0: return (weight_parts){d, (int8_t)b[2 + i], 8, 0};
-    case SPARQ_IQ4_NL: return (weight_parts){d, uneven[planar(b + 2, 16, 4, i)], 8, 0};
+    case SPARQ_Q4_0: return parts(d, planar(b + 2, 16, 4, i) - 8, 4, 0);
+    case SPARQ_Q4_1: return parts(d, planar(b + 4, 16, 4, i), 4, m);
+    case SPARQ_Q5_0: return parts(d, planar(b + 6, 16, 4, i) + 16 * planar(b + 2, 1, 1, i) - 16, 5, 0);
+    case SPARQ_Q5_1: return parts(d, planar(b + 8, 16, 4, i) + 16 * planar(b + 4, 1, 1, i), 5, m);
+    case SPARQ_Q8_0: return parts(d, (int8_t)b[2 + i], 8, 0);
+    case SPARQ_IQ4_NL: return parts(d, uneven[planar(b + 2, 16, 4, i)], 8, 0);
     case SPARQ_MXFP4: {
       const int code = planar(b + 1, 16, 4, i);
-      return (weight_parts){d, doubled_e2m1[code % 8] * (code < 8 ? 1 : -1), 4, 0};
+      return parts(d, doubled_e2m1[code % 8] * (code < 8 ? 1 : -1), 4, 0);
     }
-    case SPARQ_Q2_K: return (weight_parts){d * (b[i / 16] % 16), planar(b + 16, 32, 2, i), 2, -m * (b[i / 16] / 16)};
+    case SPARQ_Q2_K: return parts(d * (b[i / 16] % 16), planar(b + 16, 32, 2, i), 2, -m * (b[i / 16] / 16));
     case SPARQ_Q3_K: {
       const int multiple = planar(b + 96, 8, 4, i / 16) + 16 * planar(b + 104, 4, 2, i / 16) - 32;
-      return (weight_parts){d * multiple, planar(b + 32, 32, 2, i) - (planar(b, 32, 1, i) ? 0 : 4), 3, 0};
+      return parts(d * multiple, planar(b + 32, 32, 2, i) - (planar(b, 32, 1, i) ? 0 : 4), 3, 0);
     }
     case SPARQ_Q4_K:
     case SPARQ_Q5_K: {
       const bool five = t->type == SPARQ_Q5_K;
       const int quant = five ? planar(b + 48, 32, 4, i) + 16 * planar(b + 16, 32, 1, i) : planar(b + 16, 32, 4, i);
-      return (weight_parts){d * six_bits(b + 4, i / 32, false), quant, 4 + five, -m * six_bits(b + 4, i / 32, true)};
+      return parts(d * six_bits(b + 4, i / 32, false), quant, 4 + five, -m * six_bits(b + 4, i / 32, true));
     }
     case SPARQ_Q6_K:
-      return (weight_parts){d * (int8_t)b[192 + i / 16], planar(b, 64, 4, i) + 16 * planar(b + 128, 32, 2, i) - 32, 6,
-                            0};
+      return parts(d * (int8_t)b[192 + i / 16], planar(b, 64, 4, i) + 16 * planar(b + 128, 32, 2, i) - 32, 6, 0);
     default: {
       CHECK(t->type == SPARQ_IQ4_XS);
       const int multiple = planar(b + 4, 1, 4, i / 32) + 16 * planar(b + 2, 1, 2, i / 32) - 32;
-      return (weight_parts){d * multiple, uneven[planar(b + 8, 16, 4, i)], 8, 0};
+      return parts(d * multiple, uneven[planar(b + 8, 16, 4, i)], 8, 0);
     }
   }
 }

@@ -4,10 +4,11 @@
 #include <ggml-backend.h>
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
+#include <strings.h>
 
 #include <cmath>
-#include <map>
 #include <memory>
+#include <stdexcept>
 #include <vector>
 
 namespace {
@@ -20,6 +21,14 @@ ggml_backend_buffer_type_t repacking_buffer_type() {
     for (auto* type = extras(ggml_backend_reg_dev_get(cpu, 0)); type && *type; type++)
         if (ggml_backend_buft_name(*type) == std::string("CPU_REPACK")) return *type;
     return nullptr;
+}
+
+ggml_type find_type(const std::string& name) {
+    for (int type = 0; type < GGML_TYPE_COUNT; type++) {
+        const char* own = ggml_type_name(ggml_type(type));
+        if (own && !strcasecmp(own, name.c_str())) return ggml_type(type);
+    }
+    throw std::runtime_error("ggml has no type " + name);
 }
 
 // The plan, its scratch and the thread pool are made ahead, so a call only computes.
@@ -49,8 +58,6 @@ std::function<void()> plan_call(const std::shared_ptr<Prepared>& prepared) {
 const char* ggml_peer_version() { return ggml_version(); }
 
 void ggml_peer_prepare(const GgmlProduct& product, std::function<void()>& call) {
-    static const std::map<std::string, ggml_type> types{
-        {"q4_0", GGML_TYPE_Q4_0}, {"q8_0", GGML_TYPE_Q8_0}, {"q4_k", GGML_TYPE_Q4_K}};
     ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
     ggml_cpu_init();
     const auto buffer_type = product.repacked ? repacking_buffer_type() : ggml_backend_cpu_buffer_type();
@@ -58,7 +65,7 @@ void ggml_peer_prepare(const GgmlProduct& product, std::function<void()>& call) 
 
     const auto prepared = std::make_shared<Prepared>();
     ggml_context* context = prepared->context.get();
-    ggml_tensor* weights = ggml_new_tensor_2d(context, types.at(product.type), product.k, product.n);
+    ggml_tensor* weights = ggml_new_tensor_2d(context, find_type(product.type), product.k, product.n);
     prepared->weights.reset(ggml_backend_alloc_ctx_tensors_from_buft(context, buffer_type));
     if (product.repacked && !weights->extra) return;
     ggml_backend_tensor_set(weights, product.weights, 0, ggml_nbytes(weights));
