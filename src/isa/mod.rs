@@ -57,6 +57,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
+    /// Whether it has `dot_squares`, which takes half the instructions of `dot_quants`.
+    const HAS_SQUARES: bool = false;
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
@@ -261,6 +263,27 @@ pub trait Isa: Copy + Send + Sync + 'static {
         _weights: Self::Vector,
     ) -> Self::Vector {
         unreachable!("this ISA does not multiply by element")
+    }
+
+    /// Adds the products of four unsigned panels of `words` words with each row's signed bytes. Each two vectors of a
+    /// panel are as `to_squares` leaves them.
+    ///
+    /// # Safety
+    /// `words` is a multiple of four. Each row has that many words, and each panel that many vectors.
+    unsafe fn dot_squares<const ROWS: usize>(
+        self,
+        _sums: &mut [[Self::Vector; 4]; ROWS],
+        _rows: [*const u8; ROWS],
+        _panels: [*const u8; 4],
+        _words: usize,
+    ) {
+        unreachable!("this ISA multiplies no squares")
+    }
+
+    /// Two consecutive vectors of a panel, in the order that `dot_squares` takes if the ISA has that.
+    #[inline(always)]
+    fn to_squares(self, vectors: [Self::Vector; 2]) -> [Self::Vector; 2] {
+        vectors
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use super::form::Form;
 use super::input::quantize;
 use super::lanes::Unpack;
 use super::micro_kernel::{Operands, Prefetch, add_product, tile_panels};
+use super::operands::is_portable;
 use super::types::EachType;
 use super::unpacked::{Unpacked, unpack};
 use crate::epilogue;
@@ -11,10 +12,7 @@ use crate::isa::{Isa, kernel, not_unrolled, with_const};
 use crate::pack::quantize::{Bytes, Floats};
 use crate::view::Matrix;
 
-/// The most rows that read the packed panels.
-pub const PACKED_ROWS: usize = 2;
-
-/// How far beyond the next block those rows prefetch each panel. Much further is slower.
+/// How far beyond the next block a few rows prefetch each panel. Much further is slower.
 const PREFETCH_BYTES: usize = 512;
 
 /// The weights of as many panels as the accumulator tile has, over a depth of whole blocks.
@@ -42,7 +40,7 @@ pub struct Kernels {
     /// Rounds a row into whole groups, as many as there is room for.
     pub quantize: fn(&Form, Floats, Bytes),
     /// Adds the product of unpacked panels and some quantized rows to their sums. Meanwhile it prefetches the packed
-    /// panels that come last. There are more than `PACKED_ROWS` rows, if the types have `multiply_packed`.
+    /// panels that come last. There are more rows than the type's `packed_rows`.
     pub multiply: fn(&Panels, &Matrix, Sums, &Panels),
     pub types: EachType,
     pub epilogue: epilogue::Kernels,
@@ -52,13 +50,25 @@ pub struct Kernels {
 pub struct TypeKernels {
     /// Unpacks the panels, one after the other.
     pub unpack: fn(&Panels, &mut [u8]),
-    /// Adds the product of packed panels and up to `PACKED_ROWS` quantized rows to their sums. The portable level has none, since its
-    /// arithmetic hides the unpacking.
-    pub multiply_packed: Option<fn(&Panels, &Matrix, Sums)>,
+    /// Adds the product of packed panels and a few quantized rows to their sums.
+    pub multiply_packed: fn(&Panels, &Matrix, Sums),
+    /// The most rows that it takes.
+    pub packed_rows: usize,
 }
 
-const fn is_portable<S: Isa>() -> bool {
-    S::LANES == 4 && !S::BY_ELEMENT
+/// The most rows of a tile that reads packed panels. A nested type's totals leave room for fewer.
+const fn packed_mr<S: Isa>(form: &Form) -> usize {
+    match (is_portable::<S>(), form.is_nested()) {
+        (true, _) => 0,
+        (false, true) => 2,
+        (false, false) => 4,
+    }
+}
+
+/// Up to so many rows, unpacking in registers for each tile is quicker than unpacking once into L1 (measured on Zen 3).
+/// The portable level's arithmetic hides any unpacking.
+const fn packed_rows<S: Isa>(form: &Form) -> usize {
+    packed_mr::<S>(form) * if form.is_nested() { 1 } else { 3 }
 }
 
 /// The most rows of the accumulator tile. Without a dot product AVX2 needs a register for each product, and wide quants
@@ -101,10 +111,8 @@ impl TypeKernels {
         unsafe {
             TypeKernels {
                 unpack: |panels, to| kernel!(S::assume(), unpack_panels::<S, T>(S::assume(), panels, to)),
-                multiply_packed: match is_portable::<S>() {
-                    true => None,
-                    false => Some(|panels, input, sums| multiply_packed::<S, T>(S::assume(), panels, input, sums)),
-                },
+                multiply_packed: |panels, input, sums| multiply_packed::<S, T>(S::assume(), panels, input, sums),
+                packed_rows: packed_rows::<S>(&T::FORM),
             }
         }
     }
@@ -151,17 +159,20 @@ fn unpack_panels<S: Isa, T: Unpack>(isa: S, panels: &Panels, to: &mut [u8]) {
     }
 }
 
-#[inline(always)]
 fn multiply_packed<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums) {
-    with_const!(ROWS = input.rows, [1, 2] if true, kernel!(isa, {
-        let form = T::form(panels.form);
-        let operands = panels.operands::<S>(&form, input, sums);
-        // A block is not read in order, so all of it must have arrived.
-        let next = operands.weights.wrapping_add(form.block_bytes() * S::LANES + PREFETCH_BYTES);
-        let ahead = Prefetch { next, panel_stride: panels.stride, step: form.weight_bytes(form.sub_block * S::LANES) };
-        // SAFETY: the operands were just checked, and have these rows.
-        unsafe { add_product::<S, T, ROWS>(isa, form, operands, ahead) }
-    }))
+    let operands = panels.operands::<S>(&T::form(panels.form), input, sums);
+    for (rows, operands) in operands.tiles(input.rows, packed_mr::<S>(&T::FORM)) {
+        let operands = &operands;
+        with_const!(ROWS = rows, [1, 2, 3, 4] if ROWS <= packed_mr::<S>(&T::FORM), kernel!(isa, {
+            let form = T::form(panels.form);
+            // A block is not read in order, so all of it must have arrived.
+            let next = operands.weights.wrapping_add(form.block_bytes() * S::LANES + PREFETCH_BYTES);
+            let step = form.weight_bytes(form.sub_block * S::LANES);
+            let ahead = Prefetch { next, panel_stride: operands.panel_stride, step };
+            // SAFETY: the operands were checked, and these are among their rows.
+            unsafe { add_product::<S, T, ROWS>(isa, form, *operands, ahead) }
+        }))
+    }
 }
 
 /// Chooses the micro-kernels. With a dot product of bytes, wide quants need none of their own.
@@ -188,24 +199,18 @@ fn multiply<S: Isa>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &
 
 fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &Panels) {
     let (layer, form, most) = (panels.form, T::form(panels.form), mr::<S>(T::FORM.is_wide));
-    let mut operands = panels.operands::<S>(&form, input, sums);
+    let operands = panels.operands::<S>(&form, input, sums);
     let (tiles, sub_blocks) = (input.rows.div_ceil(most), operands.groups * form.sub_blocks());
     let step = (next.form.weight_bytes(next.k) * S::LANES).div_ceil((tiles * sub_blocks).max(1));
     let mut ahead = Prefetch { next: next.bytes.as_ptr(), panel_stride: next.stride, step };
-    let mut left = input.rows;
-    while left > 0 {
-        // The last rows make two even tiles, so that neither is very short.
-        let rows = if left <= most { left } else { most.min(left.div_ceil(2)) };
+    for (rows, operands) in operands.tiles(input.rows, most) {
         let own = (&operands, &ahead);
         with_const!(
             ROWS = rows,
-            [1, 2, 3, 4, 5, 6] if ROWS <= mr::<S>(T::FORM.is_wide) && (ROWS > 1 || is_portable::<S>()),
+            [1, 2, 3, 4, 5, 6] if ROWS <= mr::<S>(T::FORM.is_wide) && 2 * ROWS >= mr::<S>(T::FORM.is_wide),
             // SAFETY: the operands were checked, and these are among their rows.
             kernel!(isa, unsafe { add_product::<S, T, ROWS>(isa, T::form(layer), *own.0, *own.1) })
         );
-        operands.input = operands.input.wrapping_add(rows * operands.input_stride);
-        operands.sums = operands.sums.wrapping_add(rows * operands.sums_strides[0]);
         ahead.next = ahead.next.wrapping_add(sub_blocks * step);
-        left -= rows;
     }
 }

@@ -1,4 +1,4 @@
-//! The micro-kernel of every type of blocks. One row or two read the packed panels, and more rows read unpacked ones.
+//! The micro-kernel of every type of blocks. A few rows read the packed panels, and more rows read unpacked ones.
 //! Both are this code, so a row's result does not depend on the rows beside it.
 //!
 //! Each sub-block's products are summed exactly, starting from the term that takes the centre away. A nested type adds
@@ -6,7 +6,7 @@
 
 use super::form::{Form, GROUP_TERMS, SUB_BLOCK_TERMS};
 use super::lanes::{Block, Unpack};
-use super::operands::{Cursor, for_each_sub_block, multiple, quants, sums_in_pairs};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, sums_in_pairs};
 use crate::isa::{Isa, in_register, not_unrolled, prefetch};
 use crate::os::CACHE_LINE;
 
@@ -54,6 +54,23 @@ pub struct Operands {
     pub sums_strides: [usize; 2],
 }
 
+impl Operands {
+    /// Cuts `rows` rows into tiles of at most `mr`, and gives each one's rows and operands.
+    #[inline]
+    pub fn tiles(self, rows: usize, mr: usize) -> impl Iterator<Item = (usize, Operands)> {
+        let mut first = 0;
+        std::iter::from_fn(move || {
+            // The last rows make two even tiles, so that neither is very short.
+            let left = rows - first;
+            let own = if left <= mr { left } else { mr.min(left.div_ceil(2)) };
+            let input = self.input.wrapping_add(first * self.input_stride);
+            let sums = self.sums.wrapping_add(first * self.sums_strides[0]);
+            first += own;
+            (own > 0).then_some((own, Operands { input, sums, ..self }))
+        })
+    }
+}
+
 /// Adds the product of `ROWS` quantized rows and `tile_panels` panels to their f32 sums.
 ///
 /// # Safety
@@ -72,14 +89,14 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
         group.rows[row] = in_register(operands.input.wrapping_add(row * operands.input_stride));
     }
     let mut totals: Tile<S, ROWS> = zeros;
-        let totals_in_memory = is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS;
+    let totals_in_memory = is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS;
     // A full tile has no registers to spare for the offsets' products, so they get a loop of their own.
     let offsets_apart = is_nested && T::IS_UNPACKED;
     // SAFETY: the loops pass once over the groups, and ask only for their sub-blocks.
     unsafe {
         for _ in 0..operands.groups {
             let mut offsets = zeros;
-            for_each_sub_block!(sub_block in T, unrolled if ROWS == 1 && S::LANES < 16, {
+            for_each_sub_block!(sub_block in T, unrolled if ROWS == 1 && repays_unrolling::<S>(), {
                 ahead.advance::<S>();
                 group.add_sub_block::<T>(&mut totals, sub_block);
                 if form.has_offsets && is_nested && !offsets_apart {
@@ -130,6 +147,18 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         self.rows[row].wrapping_add(self.position + sub_block * (self.form.sub_block + SUB_BLOCK_TERMS) + at)
     }
 
+    /// What a sub-block's sums start from.
+    #[inline(always)]
+    unsafe fn starts(&self, sub_block: usize) -> Tile<S, ROWS> {
+        let mut sums = [[self.isa.zero(); MOST_PANELS]; ROWS];
+        for row in 0..ROWS {
+            // SAFETY: it is the row's first term.
+            sums[row] =
+                [unsafe { self.isa.splat_word::<0>(self.input(row, sub_block, self.form.sub_block)) }; MOST_PANELS];
+        }
+        sums
+    }
+
     /// The totals are i32 if the sums are pairs, and otherwise f32.
     #[inline(always)]
     unsafe fn add_sub_block<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, sub_block: usize) {
@@ -151,20 +180,30 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 }
             )+};
         }
-        // SAFETY: each row has the sub-block's inputs, and its first term.
+        // SAFETY: each row has the sub-block's inputs, and each panel its quants.
         unsafe {
-            // Without a dot product each step has an addition of its own, and starting from zero saves the first.
-            if const { S::PAIRS_SATURATE } && (T::FORM.is_wide || self.form.centre == 0) {
-                steps!(0: 0);
-            } else {
+            if const { S::HAS_SQUARES && T::IS_UNPACKED } {
+                let (mut rows, mut panels) = (self.rows, [self.cursor.block; MOST_PANELS]);
                 for row in 0..ROWS {
-                    sums[row] = [isa.splat_word::<0>(self.input(row, sub_block, size)); MOST_PANELS];
+                    rows[row] = self.input(row, sub_block, 0);
                 }
-                steps!(0: 0);
-            }
-            steps!(0: 1, 2, 3);
-            if const { T::FORM.sub_block > 16 } && size > 16 {
-                steps!(16: 0, 1, 2, 3);
+                for panel in 0..MOST_PANELS {
+                    panels[panel] = self.cursor.block.add(panel * self.operands.panel_stride + first * S::LANES);
+                }
+                sums = self.starts(sub_block);
+                isa.dot_squares(&mut sums, rows, panels, size / 4);
+            } else {
+                // Without a dot product each step has an addition of its own, and starting from zero saves the first.
+                if const { S::PAIRS_SATURATE } && (T::FORM.is_wide || self.form.centre == 0) {
+                    steps!(0: 0);
+                } else {
+                    sums = self.starts(sub_block);
+                    steps!(0: 0);
+                }
+                steps!(0: 1, 2, 3);
+                if const { T::FORM.sub_block > 16 } && size > 16 {
+                    steps!(16: 0, 1, 2, 3);
+                }
             }
             for panel in 0..tile_panels::<S>() {
                 let multiple =

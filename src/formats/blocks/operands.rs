@@ -4,6 +4,15 @@ use super::form::Form;
 use super::lanes::{Block, Unpack};
 use crate::isa::{ByteDot, Isa};
 
+pub const fn is_portable<S: Isa>() -> bool {
+    S::LANES == 4 && !S::BY_ELEMENT
+}
+
+/// Whether unpacking can be what limits the level. AVX-512 outruns memory anyway, and the portable products are far slower.
+pub const fn repays_unrolling<S: Isa>() -> bool {
+    S::LANES < 16 && !is_portable::<S>()
+}
+
 /// Whether a sub-block is summed as two i16 in each lane.
 pub const fn sums_in_pairs<S: Isa>(form: &Form) -> bool {
     S::PAIRS_SATURATE && !form.is_wide

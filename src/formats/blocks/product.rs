@@ -7,13 +7,13 @@
 //!       for each MR rows               the micro-kernel
 //! ```
 //!
-//! One row or two unpack in registers instead, and read the packed panels from end to end.
+//! A few rows unpack in registers instead, and read the packed panels from end to end.
 //!
 //! A tile takes its panels from equal parts of the task's, so that it reads several long streams. One core of a Zen 3
 //! gets 1.3 times as much from memory that way as from a single stream.
 
 use super::Blocks;
-use super::kernels::{Kernels, PACKED_ROWS, Panels, Sums};
+use super::kernels::{Kernels, Panels, Sums};
 use crate::isa::Caches;
 use crate::os::Scratch;
 use crate::view::{Matrix, blocks};
@@ -39,11 +39,13 @@ impl Blocks {
         };
         let strides = [stride, tiles * lanes];
         sums[..rows * stride].fill(0);
-        if let Some(multiply_packed) = self.own.multiply_packed
-            && rows <= PACKED_ROWS
-        {
+        if rows <= self.own.packed_rows {
             for tile in 0..tiles {
-                multiply_packed(&packed(tile, 0..self.k), input, Sums { values: &mut sums[tile * lanes..], strides });
+                (self.own.multiply_packed)(
+                    &packed(tile, 0..self.k),
+                    input,
+                    Sums { values: &mut sums[tile * lanes..], strides },
+                );
             }
             return;
         }

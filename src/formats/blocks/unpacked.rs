@@ -9,7 +9,7 @@
 
 use super::form::{Form, NESTED_BLOCK};
 use super::lanes::{Block, Floats, Unpack, Words};
-use super::operands::{Cursor, for_each_sub_block, multiple, quants};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling};
 use crate::isa::Isa;
 
 pub struct Unpacked<const NESTED: bool, const WIDE: bool, const SUB_BLOCK: usize>;
@@ -82,10 +82,13 @@ pub unsafe fn unpack<S: Isa, T: Unpack>(isa: S, form: Form, groups: usize, from:
             let block = Block::new(isa, form, cursor.block);
             let place = |at: usize| to.add(at * S::LANES);
             isa.store(place(form.group), T::scale(block).1);
-            for_each_sub_block!(sub_block in T, unrolled if S::LANES < 16, {
-                for step in 0..form.sub_block / 4 {
-                    let at = sub_block * form.sub_block + 4 * step;
-                    isa.store(place(at), quants::<S, T>(block, cursor.at + at));
+            for_each_sub_block!(sub_block in T, unrolled if repays_unrolling::<S>(), {
+                for pair in 0..form.sub_block / 8 {
+                    let at = sub_block * form.sub_block + 8 * pair;
+                    let given = [quants::<S, T>(block, cursor.at + at), quants::<S, T>(block, cursor.at + at + 4)];
+                    let [first, second] = isa.to_squares(given);
+                    isa.store(place(at), first);
+                    isa.store(place(at + 4), second);
                 }
                 if const { T::FORM.is_nested() } {
                     isa.store(place(multiple_at(&form, sub_block)), multiple::<S, T>(block, sub_block));

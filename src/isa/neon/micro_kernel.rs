@@ -2,7 +2,7 @@
 //! row. The largest tile fills the registers: 24 of sums, one for each of 6 rows, and 2 of the right operand at a time.
 
 use super::instructions::{load_even_and_odd, sdot_lane, smlal_high_lane, smlal_lane, sudot_lane, usdot_lane, usmmla};
-use super::{DOTPROD, I8MM, Neon, Register, V, zip_halves};
+use super::{DOTPROD, I8MM, Neon, Register, V, zip_halves, zip_words};
 use crate::isa::{Arithmetic, Isa};
 use std::arch::aarch64::*;
 
@@ -161,10 +161,4 @@ unsafe fn add_pairs<const ROWS: usize, const VECTORS: usize, const EVEN: i32, co
             }
         }
     }
-}
-
-#[inline]
-#[target_feature(enable = "neon")]
-fn zip_words(a: V, b: V) -> [V; 2] {
-    [vzip1q_s32(a, b), vzip2q_s32(a, b)]
 }

@@ -4,7 +4,7 @@ mod instructions;
 mod micro_kernel;
 
 use super::{Arithmetic, ByteDot, Isa, MAX_LANES, features, intrinsics};
-use instructions::{fcvtl, sdot, sdot_lane, usdot, usdot_lane};
+use instructions::{fcvtl, sdot, sdot_lane, usdot, usdot_lane, usmmla};
 use std::arch::aarch64::*;
 
 features!(plain, is_aarch64_feature_detected, "neon");
@@ -69,6 +69,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
+    const HAS_SQUARES: bool = LEVEL == I8MM;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
 
     fn is_detected() -> bool {
@@ -99,6 +100,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn and(a: V, b: V) -> V = vandq_s32(a, b);
         fn or(a: V, b: V) -> V = vorrq_s32(a, b);
         fn pin(a: V) -> V = pinned(a);
+        fn to_squares(v: [V; 2]) -> [V; 2] = if LEVEL == I8MM { zip_words(v[0], v[1]) } else { v };
         fn xor(a: V, b: V) -> V = veorq_s32(a, b);
         fn add_i16(a: V, b: V) -> V = vaddq_s16(a.cast(), b.cast()).cast();
         fn add_i32(a: V, b: V) -> V = vaddq_s32(a, b);
@@ -233,6 +235,55 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         }
     }
 
+    // `usmmla` multiplies two channels by two rows, each two words deep. An odd row is paired with itself.
+    #[inline(always)]
+    unsafe fn dot_squares<const ROWS: usize>(
+        self,
+        sums: &mut [[V; 4]; ROWS],
+        rows: [*const u8; ROWS],
+        panels: [*const u8; 4],
+        words: usize,
+    ) {
+        assert!(LEVEL == I8MM);
+        let lower = |pair: usize| (2 * pair + 1).min(ROWS - 1);
+        let mut squares = [[[self.zero(); 2]; 4]; ROWS];
+        // SAFETY: the token proves i8mm, and each four words are below `words`.
+        unsafe {
+            for pair in 0..ROWS.div_ceil(2) {
+                for panel in 0..4 {
+                    squares[pair][panel] = zip_words(sums[2 * pair][panel], sums[lower(pair)][panel]);
+                }
+            }
+            for four in 0..words / 4 {
+                let mut inputs = [[self.zero(); 2]; ROWS];
+                for pair in 0..ROWS.div_ceil(2) {
+                    let (top, bottom) = (rows[2 * pair].add(16 * four), rows[lower(pair)].add(16 * four));
+                    inputs[pair] = zip_halves(self.load(top), self.load(bottom));
+                }
+                // The compiler would not unroll a loop of this much assembly, and the sums would stay in memory.
+                macro_rules! vectors {
+                    ($($vector:literal),+) => {$(
+                        for panel in 0..4 {
+                            let weights = self.load(panels[panel].add(16 * (4 * four + $vector)));
+                            for pair in 0..ROWS.div_ceil(2) {
+                                let square = &mut squares[pair][panel][$vector % 2];
+                                *square = usmmla(*square, weights, inputs[pair][$vector / 2]);
+                            }
+                        }
+                    )+};
+                }
+                vectors!(0, 1, 2, 3);
+            }
+            for pair in 0..ROWS.div_ceil(2) {
+                for panel in 0..4 {
+                    let [first, second] = squares[pair][panel];
+                    sums[lower(pair)][panel] = vuzp2q_s32(first, second);
+                    sums[2 * pair][panel] = vuzp1q_s32(first, second);
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn look_up_bytes(self, window: *const u8, indices: V) -> V {
         // SAFETY: the token proves NEON, and the load is of the window.
@@ -327,4 +378,10 @@ fn mul_add_half(sum: V, a: int16x8_t, b: int16x8_t, half: usize) -> V {
 #[target_feature(enable = "neon")]
 fn zip_halves(a: V, b: V) -> [V; 2] {
     [vzip1q_u64(a.cast(), b.cast()).cast(), vzip2q_u64(a.cast(), b.cast()).cast()]
+}
+
+#[inline]
+#[target_feature(enable = "neon")]
+fn zip_words(a: V, b: V) -> [V; 2] {
+    [vzip1q_s32(a, b), vzip2q_s32(a, b)]
 }
