@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include <cmath>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <vector>
