@@ -146,6 +146,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             2 => _mm256_permute4x64_epi64::<0b11_01_10_00>(a),
             _ => _mm256_permutevar8x32_epi32(a, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7)),
         };
+        fn swap_pairs(a: V) -> V = _mm256_shuffle_epi32::<0b10_11_00_01>(a);
         fn pick_bytes(a: V, lanes: V, bytes: V) -> V = _mm256_shuffle_epi8(_mm256_permutevar8x32_epi32(a, lanes), bytes);
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let top = transpose_blocks([square[0], square[1], square[2], square[3]]);
@@ -168,16 +169,12 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, is_wide: bool, words: *const u8) -> V {
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
         // SAFETY: the token proves the instructions, and the four words are readable.
         unsafe {
             let inputs = self.splat_word::<WORD>(words);
             if VNNI {
                 self.dot_bytes(sum, quants, inputs)
-            } else if is_wide {
-                // With the signs moved to the inputs, no quant is above 128, and no pair saturates.
-                let signed = _mm256_sign_epi8(inputs, quants);
-                self.dot_bytes(sum, _mm256_abs_epi8(quants), signed)
             } else {
                 _mm256_add_epi16(sum, _mm256_maddubs_epi16(quants, inputs))
             }

@@ -160,6 +160,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
             2 => _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), a),
             _ => _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), a),
         };
+        fn swap_pairs(a: V) -> V = _mm512_shuffle_epi32::<0b10_11_00_01>(a);
         fn pick_bytes(a: V, lanes: V, bytes: V) -> V = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(lanes, a), bytes);
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let mut bands = [[_mm512_setzero_si512(); 4]; 4];
@@ -214,16 +215,12 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, is_wide: bool, words: *const u8) -> V {
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
         // SAFETY: the token proves the instructions, and the four words are readable.
         unsafe {
             let inputs = self.splat_word::<WORD>(words);
             if VNNI {
                 self.dot_bytes(sum, quants, inputs)
-            } else if is_wide {
-                // With the signs moved to the inputs, no quant is above 128, and no pair saturates.
-                let signed = _mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(quants), self.zero(), inputs);
-                self.dot_bytes(sum, _mm512_abs_epi8(quants), signed)
             } else {
                 _mm512_add_epi16(sum, _mm512_maddubs_epi16(quants, inputs))
             }

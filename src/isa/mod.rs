@@ -148,10 +148,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     /// As `dot_quads`, on any ISA. `a` is unsigned if that is or if `PAIRS_SATURATE`, and `b` is signed.
     fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// `dot_bytes` of `quants` and the repeated word `WORD` of four, whose bytes are above -128. It never saturates.
-    ///
-    /// Wide quants are any bytes, unsigned only if `BYTE_DOT` says so. Others are below 128, and if `PAIRS_SATURATE` their
-    /// sum is two wrapping i16 in each lane.
+    /// `dot_bytes` of `quants` and the repeated word `WORD` of four. If `PAIRS_SATURATE`, the sum is instead two wrapping
+    /// i16 in each lane, one for each pair of products, and the caller must keep each pair from saturating.
     ///
     /// # Safety
     /// The four words are readable.
@@ -160,7 +158,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
         self,
         sum: Self::Vector,
         quants: Self::Vector,
-        _is_wide: bool,
         words: *const u8,
     ) -> Self::Vector {
         // SAFETY: the word is one of the four.
@@ -217,6 +214,10 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Permutes the lanes by the u32 of `lanes`, and then the bytes of each block by those of `bytes`, which are below 16.
     /// The lanes of the first block stay as they are.
     fn pick_bytes(self, a: Self::Vector, lanes: Self::Vector, bytes: Self::Vector) -> Self::Vector;
+    /// Exchanges the lanes 2i and 2i + 1. Only an ISA whose `PAIRS_SATURATE` needs it.
+    fn swap_pairs(self, _a: Self::Vector) -> Self::Vector {
+        unreachable!("this ISA's pairs do not saturate")
+    }
     /// Transposes the lanes of the first `LANES` vectors.
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
     /// The sum of each vector's lanes.

@@ -4,11 +4,10 @@
 const FLAT_BLOCK: usize = 32;
 pub const NESTED_BLOCK: usize = 256;
 
-/// The bytes that follow each sub-block of a quantized row, and those that follow each group. `input` describes them.
-pub const SUB_BLOCK_TERMS: usize = 8;
-pub const GROUP_TERMS: usize = 4;
+/// The multiple of a pair of inputs that is rounded like all the others.
+pub const PAIR_UNIT: f32 = 1024.0;
 
-/// A weight is `scale * multiple * (quant - centre) + offset`. A block has one scale, and each of its sub-blocks has a
+/// A weight is `scale * multiple * (quant - centre) + offset`, where the quant is unsigned. A block has one scale, and each of its sub-blocks has a
 /// multiple and an offset. Only a nested type has multiples other than 1.
 #[derive(Clone, Copy)]
 pub struct Form {
@@ -20,18 +19,29 @@ pub struct Form {
     pub sub_block: usize,
     /// A block's bytes as runs of fields: the size of a field, which is 1, 2 or 4, and how many follow each other.
     pub fields: [(usize, usize); 3],
-    /// Quants are signed bytes. Otherwise they are unsigned, and `|quant - centre| * sub_block` is at most 512, so that
-    /// half a sub-block's products fit in 16 bits.
+    /// Quants are whole bytes, with the centre 128. Otherwise `|quant - centre| * sub_block` is at most 512, so that half
+    /// a sub-block's products fit in 16 bits.
     pub is_wide: bool,
     pub centre: i32,
     pub has_offsets: bool,
+    /// Each pair of inputs has a multiple, as `input` describes. That depends on the level, and not on the type alone.
+    pub has_pair_multiples: bool,
 }
 
 impl Form {
     /// Blocks of 32 weights.
     pub const fn flat(fields: [(usize, usize); 3]) -> Form {
         let block = FLAT_BLOCK;
-        Form { block, group: block, sub_block: block, fields, is_wide: false, centre: 0, has_offsets: false }
+        Form {
+            block,
+            group: block,
+            sub_block: block,
+            fields,
+            is_wide: false,
+            centre: 0,
+            has_offsets: false,
+            has_pair_multiples: false,
+        }
     }
 
     /// Blocks of 256 weights, in sub-blocks of this size.
@@ -44,11 +54,17 @@ impl Form {
     }
 
     pub const fn wide(self) -> Form {
-        Form { is_wide: true, ..self }
+        Form { is_wide: true, centre: 128, ..self }
     }
 
     pub const fn with_offsets(self) -> Form {
         Form { has_offsets: true, ..self }
+    }
+
+    /// This form at a level whose pairs of byte products may saturate, or may not.
+    #[inline(always)]
+    pub const fn at_level(self, pairs_saturate: bool) -> Form {
+        Form { has_pair_multiples: self.is_wide && pairs_saturate, ..self }
     }
 
     #[inline(always)]
@@ -80,9 +96,15 @@ impl Form {
         (count * self.block_bytes()) >> self.block.trailing_zeros()
     }
 
+    /// The bytes of a sub-block of a quantized row: its inputs, two terms, and any multiples.
+    #[inline(always)]
+    pub const fn sub_block_input_bytes(&self) -> usize {
+        self.sub_block + 8 + if self.has_pair_multiples { self.sub_block } else { 0 }
+    }
+
     /// The bytes of a quantized row, for a depth that is whole groups.
     #[inline(always)]
     pub const fn input_bytes(&self, k: usize) -> usize {
-        self.groups(k) * (self.group + self.sub_blocks() * SUB_BLOCK_TERMS + GROUP_TERMS)
+        self.groups(k) * (self.sub_blocks() * self.sub_block_input_bytes() + size_of::<f32>())
     }
 }

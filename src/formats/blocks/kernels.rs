@@ -4,7 +4,7 @@ use super::form::Form;
 use super::input::quantize;
 use super::lanes::Unpack;
 use super::micro_kernel::{Operands, Prefetch, add_product, tile_panels};
-use super::operands::is_portable;
+use super::operands::{form_of, is_portable};
 use super::types::EachType;
 use super::unpacked::{Unpacked, unpack};
 use crate::epilogue;
@@ -37,6 +37,7 @@ pub struct Kernels {
     pub lanes: usize,
     /// The panels across the accumulator tile.
     pub tile_panels: usize,
+    pub pairs_saturate: bool,
     /// Rounds a row into whole groups, as many as there is room for.
     pub quantize: fn(&Form, Floats, Bytes),
     /// Adds the product of unpacked panels and some quantized rows to their sums. Meanwhile it prefetches the packed
@@ -71,13 +72,13 @@ const fn packed_rows<S: Isa>(form: &Form) -> usize {
     packed_mr::<S>(form) * if form.is_nested() { 1 } else { 3 }
 }
 
-/// The most rows of the accumulator tile. Without a dot product AVX2 needs a register for each product, and wide quants
-/// need three more. Six rows fit only just, and the compiler spills them.
-const fn mr<S: Isa>(is_wide: bool) -> usize {
+/// The most rows of the accumulator tile. Without a dot product AVX2 needs a register for each product. Six rows
+/// would fit only just, and the compiler spills them.
+const fn mr<S: Isa>() -> usize {
     match (S::LANES, S::PAIRS_SATURATE) {
         _ if is_portable::<S>() => 1,
         (4, _) => 4,
-        (8, true) => 5 - is_wide as usize,
+        (8, true) => 5,
         _ => 6,
     }
 }
@@ -90,6 +91,7 @@ impl Kernels {
         unsafe {
             Kernels {
                 lanes: S::LANES,
+                pairs_saturate: S::PAIRS_SATURATE,
                 tile_panels: tile_panels::<S>(),
                 quantize: |form, row, to| {
                     let isa = S::assume();
@@ -146,7 +148,7 @@ impl Panels<'_> {
 
 #[inline(always)]
 fn unpack_panels<S: Isa, T: Unpack>(isa: S, panels: &Panels, to: &mut [u8]) {
-    let form = T::form(panels.form);
+    let form = form_of::<S, T>(panels.form);
     let stride = form.unpacked().weight_bytes(panels.k) * S::LANES;
     panels.check::<S>(&form);
     assert!(to.len() >= tile_panels::<S>() * stride);
@@ -160,11 +162,11 @@ fn unpack_panels<S: Isa, T: Unpack>(isa: S, panels: &Panels, to: &mut [u8]) {
 }
 
 fn multiply_packed<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums) {
-    let operands = panels.operands::<S>(&T::form(panels.form), input, sums);
+    let operands = panels.operands::<S>(&form_of::<S, T>(panels.form), input, sums);
     for (rows, operands) in operands.tiles(input.rows, packed_mr::<S>(&T::FORM)) {
         let operands = &operands;
         with_const!(ROWS = rows, [1, 2, 3, 4] if ROWS <= packed_mr::<S>(&T::FORM), kernel!(isa, {
-            let form = T::form(panels.form);
+            let form = form_of::<S, T>(panels.form);
             // A block is not read in order, so all of it must have arrived.
             let next = operands.weights.wrapping_add(form.block_bytes() * S::LANES + PREFETCH_BYTES);
             let step = form.weight_bytes(form.sub_block * S::LANES);
@@ -198,7 +200,7 @@ fn multiply<S: Isa>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &
 }
 
 fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, sums: Sums, next: &Panels) {
-    let (layer, form, most) = (panels.form, T::form(panels.form), mr::<S>(T::FORM.is_wide));
+    let (layer, form, most) = (panels.form, form_of::<S, T>(panels.form), mr::<S>());
     let operands = panels.operands::<S>(&form, input, sums);
     let (tiles, sub_blocks) = (input.rows.div_ceil(most), operands.groups * form.sub_blocks());
     let step = (next.form.weight_bytes(next.k) * S::LANES).div_ceil((tiles * sub_blocks).max(1));
@@ -207,9 +209,9 @@ fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, su
         let own = (&operands, &ahead);
         with_const!(
             ROWS = rows,
-            [1, 2, 3, 4, 5, 6] if ROWS <= mr::<S>(T::FORM.is_wide) && 2 * ROWS >= mr::<S>(T::FORM.is_wide),
+            [1, 2, 3, 4, 5, 6] if ROWS <= mr::<S>() && 2 * ROWS >= mr::<S>(),
             // SAFETY: the operands were checked, and these are among their rows.
-            kernel!(isa, unsafe { add_product::<S, T, ROWS>(isa, T::form(layer), *own.0, *own.1) })
+            kernel!(isa, unsafe { add_product::<S, T, ROWS>(isa, form_of::<S, T>(layer), *own.0, *own.1) })
         );
         ahead.next = ahead.next.wrapping_add(sub_blocks * step);
     }

@@ -122,10 +122,10 @@ impl<S: Isa> Words<S> {
 
     /// The table's entry for each byte, which is below 16.
     #[inline(always)]
-    pub fn look_up(self, table: &[i8; 16]) -> Self {
+    pub fn look_up(self, table: &[u8; 16]) -> Self {
         const { assert!(S::BYTE_WINDOW == 16) };
         // SAFETY: the table is a whole window.
-        Words(self.0, unsafe { self.0.look_up_bytes(table.as_ptr().cast(), self.1) })
+        Words(self.0, unsafe { self.0.look_up_bytes(table.as_ptr(), self.1) })
     }
 
     #[inline(always)]

@@ -4,9 +4,9 @@
 //! Each sub-block's products are summed exactly, starting from the term that takes the centre away. A nested type adds
 //! those sums up, times their multiples. At the end of a group the total becomes real, and joins the f32 sums in memory.
 
-use super::form::{Form, GROUP_TERMS, SUB_BLOCK_TERMS};
+use super::form::Form;
 use super::lanes::{Block, Unpack};
-use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, sums_in_pairs};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, scale, sums_in_pairs};
 use crate::isa::{Isa, in_register, not_unrolled, prefetch};
 use crate::os::CACHE_LINE;
 
@@ -144,7 +144,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
     /// The byte `at` of a row's sub-block, where its terms follow its inputs.
     #[inline(always)]
     fn input(&self, row: usize, sub_block: usize, at: usize) -> *const u8 {
-        self.rows[row].wrapping_add(self.position + sub_block * (self.form.sub_block + SUB_BLOCK_TERMS) + at)
+        self.rows[row].wrapping_add(self.position + sub_block * self.form.sub_block_input_bytes() + at)
     }
 
     /// What a sub-block's sums start from.
@@ -175,7 +175,12 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 for row in 0..ROWS {
                     for panel in 0..tile_panels::<S>() {
                         let (sum, inputs) = (sums[row][panel], self.input(row, sub_block, $at));
-                        sums[row][panel] = isa.pin(isa.dot_quants::<$word>(sum, weights[panel], T::FORM.is_wide, inputs));
+                        sums[row][panel] = isa.pin(if const { S::PAIRS_SATURATE && T::FORM.is_wide } {
+                            let pairs = isa.dot_quants::<$word>(isa.zero(), weights[panel], inputs);
+                            isa.dot_pairs(sum, pairs, isa.splat_word::<$word>(inputs.add(size + 8)))
+                        } else {
+                            isa.dot_quants::<$word>(sum, weights[panel], inputs)
+                        });
                     }
                 }
             )+};
@@ -194,7 +199,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 isa.dot_squares(&mut sums, rows, panels, size / 4);
             } else {
                 // Without a dot product each step has an addition of its own, and starting from zero saves the first.
-                if const { S::PAIRS_SATURATE } && (T::FORM.is_wide || self.form.centre == 0) {
+                if const { sums_in_pairs::<S>(&T::FORM) } && self.form.centre == 0 {
                     steps!(0: 0);
                 } else {
                     sums = self.starts(sub_block);
@@ -249,10 +254,10 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         // SAFETY: each row's group ends with its scale, and the row has sums for each panel.
         unsafe {
             for panel in 0..tile_panels::<S>() {
-                scales[panel] = T::scale(self.block(panel)).1;
+                scales[panel] = scale::<S, T>(self.block(panel));
             }
             for row in 0..ROWS {
-                let input_scale = isa.splat_word::<0>(self.input(row, 0, end - GROUP_TERMS));
+                let input_scale = isa.splat_word::<0>(self.input(row, 0, end - size_of::<f32>()));
                 for panel in 0..tile_panels::<S>() {
                     let total = std::mem::replace(&mut totals[row][panel], isa.zero());
                     let total = if const { sums_in_pairs::<S>(&T::FORM) } { isa.i32_to_f32(total) } else { total };

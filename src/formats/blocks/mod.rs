@@ -51,7 +51,7 @@ impl Blocks {
         tensor: &[u8],
         [channels, k]: [usize; 2],
     ) -> Result<Blocks> {
-        let form = kind.form();
+        let form = kind.form().at_level(kernels.pairs_saturate);
         let (bytes, stride) = (form.block_bytes(), form.weight_bytes(k));
         let panels = pack_panels(kernels, threads, &form, [channels, k], &|channels, block, to, _| {
             packing::pack(&form, (&tensor[channels.start * stride + block * bytes..], stride), channels.len(), to)
@@ -66,7 +66,7 @@ impl Blocks {
         arrays: &NBitsArrays,
         [channels, k]: [usize; 2],
     ) -> Result<Blocks> {
-        let (form, k) = (arrays.form(), k.next_multiple_of(arrays.block));
+        let (form, k) = (arrays.form().at_level(kernels.pairs_saturate), k.next_multiple_of(arrays.block));
         let (bytes, blocks) = (form.block_bytes(), k / form.block);
         let panels = pack_panels(kernels, threads, &form, [channels, k], &|channels, block, to, mut scratch| {
             let joined = scratch.take::<u8>(channels.len() * bytes);

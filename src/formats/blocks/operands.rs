@@ -1,6 +1,6 @@
 //! A type's parts as an ISA multiplies them, and the walk along a panel, which the micro-kernel and the unpacking share.
 
-use super::form::Form;
+use super::form::{Form, PAIR_UNIT};
 use super::lanes::{Block, Unpack};
 use crate::isa::{ByteDot, Isa};
 
@@ -18,21 +18,34 @@ pub const fn sums_in_pairs<S: Isa>(form: &Form) -> bool {
     S::PAIRS_SATURATE && !form.is_wide
 }
 
-/// Whether signed quants must be lifted by 128 for the ISA's dot product.
-const fn lifts<S: Isa>(form: &Form) -> bool {
-    form.is_wide && matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned)
+/// Whether wide quants must be lowered by 128, for a dot product of signed bytes.
+const fn lowers<S: Isa>(form: &Form) -> bool {
+    form.is_wide && !S::PAIRS_SATURATE && !matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned)
 }
 
 /// The centre of the quants that `quants` gives.
 pub const fn centre<S: Isa>(form: &Form) -> i32 {
-    if lifts::<S>(form) { 128 } else { form.centre }
+    if lowers::<S>(form) { 0 } else { form.centre }
+}
+
+/// A layer's form, with as much of it constant as `T` and the level allow.
+#[inline(always)]
+pub fn form_of<S: Isa, T: Unpack>(layer: &Form) -> Form {
+    T::form(layer).at_level(S::PAIRS_SATURATE)
 }
 
 /// Four quants, as the ISA multiplies them.
 #[inline(always)]
 pub fn quants<S: Isa, T: Unpack>(block: Block<S>, at: usize) -> S::Vector {
     let quants = T::quants(block, at);
-    if const { lifts::<S>(&T::FORM) && !T::IS_UNPACKED } { quants.flip(0x8080_8080).1 } else { quants.1 }
+    if const { lowers::<S>(&T::FORM) && !T::IS_UNPACKED } { quants.flip(0x8080_8080).1 } else { quants.1 }
+}
+
+/// A block's scale, over the unit of any multiples of the inputs' pairs.
+#[inline(always)]
+pub fn scale<S: Isa, T: Unpack>(block: Block<S>) -> S::Vector {
+    let scale = T::scale(block);
+    if block.form.has_pair_multiples && !T::IS_UNPACKED { (scale * PAIR_UNIT.recip()).1 } else { scale.1 }
 }
 
 /// A sub-block's multiple: twice as i16 if the sums are pairs, and otherwise as f32.

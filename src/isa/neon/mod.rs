@@ -224,7 +224,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, _is_wide: bool, words: *const u8) -> V {
+    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
         // SAFETY: the token proves the instructions, and the four words are readable.
         unsafe {
             match LEVEL {

@@ -2,7 +2,8 @@
 
 use super::*;
 
-pub const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// They run from -127 to 113, plus the centre.
+pub const VALUES: [u8; 16] = [1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241];
 
 pub struct IQ4_NL;
 

@@ -27,8 +27,9 @@ const fn form_of(bits: usize, block: usize, scale_bytes: usize, has_offsets: boo
         sub_block: group,
         fields,
         is_wide: bits == 8,
-        centre: if bits == 8 { 0 } else { 8 },
+        centre: 1 << (bits - 1),
         has_offsets,
+        has_pair_multiples: false,
     }
 }
 
@@ -44,7 +45,7 @@ impl NBitsArrays<'_> {
         let given = self.quants[number * quant_bytes..].as_chunks().0;
         for (to, &word) in quants.as_chunks_mut().0.iter_mut().zip(given) {
             let word = u32::from_le_bytes(word);
-            *to = u32::to_le_bytes(if self.bits == 8 { word ^ 0x8080_8080 } else { deal_nibbles(word) });
+            *to = u32::to_le_bytes(if self.bits == 8 { word } else { deal_nibbles(word) });
         }
         terms[..self.scale_bytes].copy_from_slice(&self.scales[number * self.scale_bytes..][..self.scale_bytes]);
         if let Some(zero_points) = self.zero_points {

@@ -10,7 +10,7 @@ unsafe impl Unpack for Q8_0 {
 
     #[inline(always)]
     fn quants<S: Isa>(block: Block<S>, at: usize) -> Words<S> {
-        block.word(2 + at)
+        block.word(2 + at).flip(0x8080_8080)
     }
 
     #[inline(always)]
