@@ -13,10 +13,8 @@ use crate::view::{Batch, Element, Layout, Matrix, MatrixMut, Unaligned, blocks, 
 /// The longest K, at which a quantized row still fits the staging memory.
 pub const MOST_K: usize = 1 << 20;
 
-/// Tasks take rows in multiples of this, which are whole tiles at most levels.
-const ROW_UNIT: usize = 12;
-/// The most rows of a task. Unpacking is then about 1% of its time.
-const MC: usize = 16 * ROW_UNIT;
+/// The most rows of a task, in whole tiles at every level. Unpacking is then about 1% of its time.
+const MC: usize = 120;
 /// The most sums of a task, which share L2 with its rows.
 const MOST_SUMS: usize = 24 << 10;
 /// A task starts with none of its weights prefetched, so it should have at least so many bytes of them for one row.
@@ -54,7 +52,7 @@ impl Blocks {
         let most = (SCRATCH_BYTES - 2 * CACHE_LINE) / stride;
         let at_once = match input.rows {
             rows if rows <= most => rows,
-            rows => even_block_size(rows, most, if most < ROW_UNIT { 1 } else { ROW_UNIT }),
+            rows => even_block_size(rows, most, self.kernels.mr.min(most)),
         };
         with_staging(|mut staging| {
             let staged = staging.take::<u8>(at_once * stride);
@@ -102,8 +100,8 @@ impl Blocks {
 
     /// The rows and the channels of a task. The cut changes no bit of the result.
     fn task_size(&self, rows: usize, threads: usize) -> [usize; 2] {
-        let (nr, channels) = (self.nr(), self.channels);
-        let mut height = if rows <= MC { rows } else { even_block_size(rows, MC, ROW_UNIT) };
+        let (mr, nr, channels) = (self.kernels.mr, self.nr(), self.channels);
+        let mut height = if rows <= MC { rows } else { even_block_size(rows, MC, mr) };
         let mut width = even_block_size(channels, MOST_SUMS / height, nr);
         if threads == 1 {
             return [height, width];
@@ -111,11 +109,11 @@ impl Blocks {
         let worth = channels.saturating_mul(self.row_bytes()).saturating_mul(rows) / LEAST_TASK_BYTES;
         let tasks = (worth / threads).clamp(1, TASKS_PER_THREAD) * threads;
         // Narrower tasks read the rows more often, and lower ones unpack the weights more often.
-        for (least_width, least_height) in [(4 * nr, 4 * ROW_UNIT), (nr, ROW_UNIT)] {
+        for (least_width, least_height) in [(4 * nr, MC / 2), (nr, 3 * mr)] {
             let across = tasks.div_ceil(rows.div_ceil(height));
             width = width.min((channels / across / nr * nr).max(least_width));
             let down = tasks.div_ceil(channels.div_ceil(width));
-            height = height.min((rows / down / ROW_UNIT * ROW_UNIT).max(least_height));
+            height = height.min((rows / down / mr * mr).max(least_height));
         }
         [height, width]
     }

@@ -35,7 +35,8 @@ pub struct Sums<'a> {
 pub struct Kernels {
     /// The output channels in a panel.
     pub lanes: usize,
-    /// The panels across the accumulator tile.
+    /// The rows of the accumulator tile, and the panels across it.
+    pub mr: usize,
     pub tile_panels: usize,
     pub pairs_saturate: bool,
     /// Rounds a row into whole groups, as many as there is room for.
@@ -91,6 +92,7 @@ impl Kernels {
         unsafe {
             Kernels {
                 lanes: S::LANES,
+                mr: mr::<S>(),
                 pairs_saturate: S::PAIRS_SATURATE,
                 tile_panels: tile_panels::<S>(),
                 quantize: |form, row, to| {
