@@ -1453,15 +1453,13 @@ enum sparq_status sparq_linear_run_with(const struct sparq_linear *linear,
 enum sparq_status sparq_linear_info(const struct sparq_linear *linear, int64_t rows, struct sparq_operator_info *out);
 
 /**
- * Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy. `bytes`
- * is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
+ * Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy.
+ * `bytes` is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
  *
  * # Safety
  * The operator is null or live, and `weights` is null or has that many writable bytes.
  */
-enum sparq_status sparq_linear_get_weights(const struct sparq_linear *linear,
-                                           void *weights,
-                                           int64_t bytes);
+enum sparq_status sparq_linear_get_weights(const struct sparq_linear *linear, void *weights, int64_t bytes);
 
 /**
  * Frees an operator. Null is harmless.

@@ -230,8 +230,8 @@ pub unsafe extern "C" fn sparq_linear_info(
     )
 }
 
-/// Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy. `bytes`
-/// is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
+/// Writes the bytes of the GGUF tensor that the layer was prepared from, so that a host need not keep its own copy.
+/// `bytes` is the tensor's size. Any other layer is `SPARQ_UNSUPPORTED`.
 ///
 /// # Safety
 /// The operator is null or live, and `weights` is null or has that many writable bytes.

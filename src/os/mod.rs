@@ -53,8 +53,8 @@ pub fn reports_i8mm() -> bool {
     false
 }
 
-/// Asks for huge pages behind memory that is about to be filled, and then streamed again and again. That saves faults, and a
-/// tenth of the time of a loop that waits for memory.
+/// Asks for huge pages behind memory that is about to be filled, and then streamed again and again. That saves faults,
+/// and a tenth of the time of a loop that waits for memory.
 pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     #[cfg(target_os = "linux")]
     system::prefer_huge_pages(start, bytes);

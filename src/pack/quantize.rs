@@ -11,7 +11,8 @@ pub type Bytes<'a> = &'a mut [Unaligned<u8>];
 /// What rounding one input costs, in cycles.
 pub const QUANTIZING_CYCLES: f32 = 0.75;
 
-/// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the weights.
+/// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the
+/// weights.
 pub fn rows_at_once(row_bytes: usize) -> usize {
     const TILES: usize = 24;
     let most = ((SCRATCH_BYTES - (1 << 16)) / row_bytes.max(1)).min(22 * TILES);
@@ -20,7 +21,8 @@ pub fn rows_at_once(row_bytes: usize) -> usize {
 
 pub struct Quantizers {
     extend: fn(Range, Floats) -> Range,
-    /// The scale that keeps each of a row within 127 of zero, and each pair's sum too. It is NaN if they are not finite.
+    /// The scale that keeps each of a row within 127 of zero, and each pair's sum too. It is NaN if they are not
+    /// finite.
     pub non_saturating_scale: fn(Floats) -> f32,
     /// Rounds a row to u8, with a scale and a zero point that cover its finite values. NaN gives the zero point, and
     /// infinities saturate. Returns whether the scale and all the values are finite.

@@ -7,8 +7,8 @@ pub const NESTED_BLOCK: usize = 256;
 /// The multiple of a pair of inputs that is rounded like all the others.
 pub const PAIR_UNIT: f32 = 1024.0;
 
-/// A weight is `scale * multiple * (quant - centre) + offset`, where the quant is unsigned. A block has one scale, and each of its sub-blocks has a
-/// multiple and an offset. Only a nested type has multiples other than 1.
+/// A weight is `scale * multiple * (quant - centre) + offset`, where the quant is unsigned. A block has one scale, and
+/// each of its sub-blocks has a multiple and an offset. Only a nested type has multiples other than 1.
 #[derive(Clone, Copy)]
 pub struct Form {
     /// The weights in a block: a power of two from 16 to 256.
@@ -19,8 +19,8 @@ pub struct Form {
     pub sub_block: usize,
     /// A block's bytes as runs of fields: the size of a field, which is 1, 2 or 4, and how many follow each other.
     pub fields: [(usize, usize); 3],
-    /// Quants are whole bytes, with the centre 128. Otherwise `|quant - centre| * sub_block` is at most 512, so that half
-    /// a sub-block's products fit in 16 bits.
+    /// Quants are whole bytes, with the centre 128. Otherwise `|quant - centre| * sub_block` is at most 512, so that
+    /// half a sub-block's products fit in 16 bits.
     pub is_wide: bool,
     pub centre: i32,
     pub has_offsets: bool,

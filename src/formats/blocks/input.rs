@@ -8,10 +8,10 @@
 //!           the scale, as f32
 //! ```
 //!
-//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum saturates if the two inputs add up
-//! to more than 128 in size. Such a pair, about one in ten of normally distributed ones, is rounded with a step that is
-//! just coarse enough. The instruction that widens its sum then multiplies it by that step, at no cost. Every exact way
-//! takes four instructions where this takes three.
+//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum saturates if the two inputs add
+//! up to more than 128 in size. Such a pair, about one in ten of normally distributed ones, is rounded with a step that
+//! is just coarse enough. The instruction that widens its sum then multiplies it by that step, at no cost. Every exact
+//! way takes four instructions where this takes three.
 
 use super::form::{Form, NESTED_BLOCK, PAIR_UNIT};
 use super::operands::{centre, sums_in_pairs};

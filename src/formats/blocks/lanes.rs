@@ -86,7 +86,8 @@ impl<S: Isa> Block<S> {
         Words(self.isa, self.isa.widen_bytes_to_i32::<true>(unsafe { self.isa.load_part(self.field(at, 1), 4) }))
     }
 
-    /// Of 16 bytes from `first` on, whose low halves hold 16 weights and whose high halves the next 16, four from `at` on.
+    /// Of 16 bytes from `first` on, whose low halves hold 16 weights and whose high halves the next 16, four from `at`
+    /// on.
     #[inline(always)]
     pub fn nibbles(self, first: usize, at: usize) -> Words<S> {
         self.word(first + at % 16).bits(at / 16 * 4, 4)

@@ -2,7 +2,8 @@
 //! Both are this code, so a row's result does not depend on the rows beside it.
 //!
 //! Each sub-block's products are summed exactly, starting from the term that takes the centre away. A nested type adds
-//! those sums up, times their multiples. At the end of a group the total becomes real, and joins the f32 sums in memory.
+//! those sums up, times their multiples. At the end of a group the total becomes real, and joins the f32 sums in
+//! memory.
 
 use super::form::Form;
 use super::lanes::{Block, Unpack};
@@ -123,7 +124,8 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
     }
 }
 
-/// One group of the panels and of the rows. Its methods are safe if it exists, and has the sub-block that they are given.
+/// One group of the panels and of the rows. Its unsafe methods require that the group exists, and has the sub-block
+/// that they are given.
 struct Group<S, const ROWS: usize> {
     isa: S,
     form: Form,

@@ -1,5 +1,5 @@
-//! Weights in quantized blocks, from GGUF tensors and from `MatMulNBits`. They stay packed, and each run rounds its input
-//! to i8. A type of blocks is only its `Form` and its unpacking, in `types/`.
+//! Weights in quantized blocks, from GGUF tensors and from `MatMulNBits`. They stay packed, and each run rounds its
+//! input to i8. A type of blocks is only its `Form` and its unpacking, in `types/`.
 
 mod driver;
 mod form;

@@ -1,4 +1,5 @@
-//! A type's parts as an ISA multiplies them, and the walk along a panel, which the micro-kernel and the unpacking share.
+//! A type's parts as an ISA multiplies them, and the walk along a panel, which the micro-kernel and the unpacking
+//! share.
 
 use super::form::{Form, PAIR_UNIT};
 use super::lanes::{Block, Unpack};
@@ -8,7 +9,8 @@ pub const fn is_portable<S: Isa>() -> bool {
     S::LANES == 4 && !S::BY_ELEMENT
 }
 
-/// Whether unpacking can be what limits the level. AVX-512 outruns memory anyway, and the portable products are far slower.
+/// Whether unpacking can be what limits the level. AVX-512 outruns memory anyway, and the portable products are far
+/// slower.
 pub const fn repays_unrolling<S: Isa>() -> bool {
     S::LANES < 16 && !is_portable::<S>()
 }
@@ -84,8 +86,8 @@ impl Cursor {
     }
 }
 
-/// Runs `body` for each sub-block of a group of `T`. Unrolling eight of them makes a packed type's shifts constants, which
-/// saves a fifth of its instructions, but is slow to compile.
+/// Runs `body` for each sub-block of a group of `T`. Unrolling eight of them makes a packed type's shifts constants,
+/// which saves a fifth of its instructions, but is slow to compile.
 macro_rules! for_each_sub_block {
     ($sub_block:ident in $type:ty, unrolled if $condition:expr, $body:block) => {
         if const { $condition && <$type>::FORM.is_nested() && !<$type>::IS_UNPACKED } {

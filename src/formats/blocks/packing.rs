@@ -1,5 +1,6 @@
-//! Moves blocks between the rows of a tensor and a panel. A panel keeps each block's bytes, and interleaves its channels
-//! field by field: the field at the byte `at` of a block starts at `at * lanes`, and has a lane for each channel.
+//! Moves blocks between the rows of a tensor and a panel. A panel keeps each block's bytes, and interleaves its
+//! channels field by field: the field at the byte `at` of a block starts at `at * lanes`, and has a lane for each
+//! channel.
 
 use super::form::Form;
 use crate::view::Unaligned;

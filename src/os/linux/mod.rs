@@ -39,8 +39,8 @@ pub fn reserve(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     Ok(mapping)
 }
 
-/// The advice covers the pages at both ends too. The kernel can then merge neighbouring allocations, where it would otherwise
-/// split each, and a model of many experts would run out of mappings.
+/// The advice covers the pages at both ends too. The kernel can then merge neighbouring allocations, where it would
+/// otherwise split each, and a model of many experts would run out of mappings.
 pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
     if bytes >= HUGE_PAGE {
