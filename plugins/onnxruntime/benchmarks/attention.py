@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime_ep_sparq
 from onnxruntime_ep_sparq.runtime import session_options, stock_session
+from runs import print_header, print_row
 from sweep import graphs, least_times, loose_attention
 
 TOKENS = (8, 16, 64, 400)
@@ -91,10 +92,9 @@ def generation(folder: Path, threads: int) -> str:
         generators.append(genai.Generator(model, parameters))
         start = time.perf_counter()
         generators[-1].append_tokens(prompt)
-        generators[-1].generate_next_token()
         prompt_times.append(time.perf_counter() - start)
     logits = [generator.get_logits().ravel() for generator in generators]
-    assert np.corrcoef(logits)[0, 1] > 0.99
+    np.testing.assert_array_less(0.99, np.corrcoef(logits)[0, 1])
     steps = [least_times([generator.generate_next_token for generator in generators], 0) for _ in range(STEPS)]
     theirs, own = np.median(steps, axis=0)
     return (
@@ -112,9 +112,9 @@ def main() -> None:
     threads, seconds = arguments.threads, arguments.seconds
     tables = [loose_pattern(threads, seconds)]
     tables += [encoder(path, threads, seconds) for path in arguments.models if not path.is_dir()]
-    print(f"| Tokens | {' | '.join(map(str, TOKENS))} |\n|---|{'--:|' * len(TOKENS)}")
+    print_header("Tokens", *map(str, TOKENS))
     for name, gains in (row for table in tables for row in table):
-        print(f"| {name} | {' | '.join(f'{gain:.2f}' for gain in gains)} |", flush=True)
+        print_row(name, *(f"{gain:.2f}" for gain in gains))
     for folder in filter(Path.is_dir, arguments.models):
         print(generation(folder, threads))
 

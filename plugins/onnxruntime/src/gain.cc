@@ -19,6 +19,8 @@ constexpr int64_t kFewestWeights = 4096;
 constexpr double kZerosForFloatProduct = 0.45;
 // The runtime keeps images in a layout of its own, and must convert them on both sides of a claimed convolution.
 constexpr double kZerosForConvolution = 0.7;
+// Each group is a product of its own, with a fixed cost.
+constexpr int64_t kLeastDepthOfGroup = 256;
 // The runtime's AMX kernel is at its best from about this many rows.
 constexpr int64_t kManyRows = 64;
 
@@ -44,6 +46,7 @@ void require_gain(const Match& match) {
   require(match.outputs * match.depth >= kFewestWeights, "it is too small to gain");
   if (match.conv) {
     require(match.weights.type == kF32, "the runtime's int8 convolution is faster, in its own layout");
+    require(match.conv->groups == 1 || match.depth >= kLeastDepthOfGroup, "its groups are too small to gain");
     require(share_of_zeros(match.weights) >= kZerosForConvolution, "an f32 convolution needs 70% zeros to gain");
   } else if (match.weights.type == kF32 && match.rounding == Rounding::kNone && !has_packed_product(*match.core)) {
     require(share_of_zeros(match.weights) >= kZerosForFloatProduct,

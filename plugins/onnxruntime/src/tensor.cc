@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "broadcast.h"
+
 namespace sparq_ep {
 namespace {
 
@@ -27,10 +29,11 @@ class FileReader {
 }  // namespace
 
 Tensor::Tensor(Ort::ConstValue value) : data(value.GetTensorRawData()) {
-  const auto info = value.GetTensorTypeAndShapeInfo();
-  type = info.GetElementType();
-  shape = info.GetShape();
-  count = info.GetElementCount();
+  const int64_t* sizes = nullptr;
+  size_t rank = 0;
+  Ort::ThrowOnError(Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+  shape.assign(sizes, sizes + rank);
+  count = element_count(shape);
 }
 
 int32_t Tensor::integer(size_t index) const {

@@ -323,11 +323,11 @@ def test_only_gains_are_claimed_by_default(g, check, claim, size, zeros, quantiz
     report.expect(taken, left=1 - taken)
 
 
-@each("zeros, taken", [(0.5, 0), (0.8, 1)])
-def test_only_very_sparse_convolutions_are_claimed_by_default(g, check, zeros, taken):
-    weights = g.weights((32, 32, 3, 3))
+@each("zeros, groups, taken", [(0.5, 1, 0), (0.8, 1, 1), (0.8, 2, 0)])
+def test_only_very_sparse_convolutions_are_claimed_by_default(g, check, zeros, groups, taken):
+    weights = g.weights((32, 32 // groups, 3, 3))
     weights[np.random.default_rng(0).random(weights.shape) < zeros] = 0
-    check(g, g.Conv(g.input((1, 32, 8, 8)), weights), claim=None).expect(taken, left=1 - taken)
+    check(g, g.Conv(g.input((1, 32, 8, 8)), weights, group=groups), claim=None).expect(taken, left=1 - taken)
 
 
 def test_session_that_saves_a_compiled_model(g, providers, tmp_path):
