@@ -53,6 +53,8 @@ pub struct Phases<'a> {
     first_row: usize,
     /// The block's first column of input. It is negative if that is padding.
     left: isize,
+    /// The bytes from a plane's first load to the end of its last.
+    load_span: usize,
     /// Two masks for each vector of a row of each phase. The first keeps the bits that are input. The second is XORed
     /// in, which writes the padding and applies the shift.
     masks: &'a [u32],
@@ -120,6 +122,10 @@ impl<'a> Phases<'a> {
         }
         inputs.copy_within(..main_groups, main_groups);
         let first_row = (top.max(0) as usize).wrapping_mul(geometry.strides().row);
+        let last_row = (inside[1] - inside[0]).saturating_sub(1).saturating_mul(geometry.strides().row);
+        let last_column = (pitch - lanes) * width.stride + (count - 1) * step;
+        let load_bytes = if element.is_float() && width.stride == 2 { 8 * lanes } else { 4 * lanes };
+        let load_span = (last_row + last_column) * element.size() + load_bytes;
         let outputs = [rows.len(), columns.len()];
         Phases {
             kernels,
@@ -133,6 +139,7 @@ impl<'a> Phases<'a> {
             inside,
             first_row,
             left,
+            load_span,
             masks,
             picks,
             inputs,
@@ -189,64 +196,77 @@ impl<'a> Phases<'a> {
 
     /// Packs the plane that starts at this element of the tensor.
     pub(super) fn fill<S: Isa>(&mut self, isa: S, plane: usize) {
-        kernel!(
-            isa,
-            match (self.grouping.kr, self.geometry.width.stride) {
-                (1, 1) => self.fill_as::<S, 4, 1>(isa, plane),
-                (1, 2) => self.fill_as::<S, 4, 2>(isa, plane),
-                (1, _) => self.fill_as::<S, 4, 0>(isa, plane),
-                (_, ..=MOST_PICKED_STRIDE) => self.fill_as::<S, 1, 1>(isa, plane),
-                _ => self.fill_as::<S, 1, 0>(isa, plane),
-            }
-        )
-    }
-
-    /// Makes each vector of KR groups from `LOADS` vectors of `SIZE`-byte elements. If `LOADS` is 0, it uses scalar
-    /// loads.
-    #[inline(always)]
-    fn fill_as<S: Isa, const SIZE: usize, const LOADS: usize>(&mut self, isa: S, plane: usize) {
-        let Phases { pitch, extent, inside, grouping, geometry, .. } = *self;
-        assert!(self.kernels.packing.lanes() == S::LANES);
-        let (width, data, mut masks) = (geometry.width, self.data, self.masks.as_ptr());
-        if inside[0] == inside[1] {
+        if self.inside[0] == self.inside[1] {
             return;
         }
-        let first_row = geometry.as_ptr().wrapping_add(plane.wrapping_add(self.first_row).wrapping_mul(SIZE));
-        let (row_bytes, rows) = (geometry.strides().row * SIZE, inside[1] - inside[0]);
+        let size = self.geometry.element.size();
+        let row = self.geometry.as_ptr().wrapping_add(plane.wrapping_add(self.first_row).wrapping_mul(size));
+        // SAFETY: that row is not padding, and loads go unchecked only if its segment holds them all.
+        unsafe {
+            let segment = self.geometry.segment_at(row);
+            if segment.holds(row.wrapping_offset(self.left * size as isize), self.load_span) {
+                kernel!(isa, self.fill_rows::<S, false>(isa, row, segment))
+            } else {
+                kernel!(isa, self.fill_rows::<S, true>(isa, row, segment))
+            }
+        }
+    }
+
+    /// # Safety
+    /// `row` is a plane's first row in the block, and lies in `segment`. Unless `CHECKED`, so do all of the loads.
+    #[inline(always)]
+    unsafe fn fill_rows<S: Isa, const CHECKED: bool>(&self, isa: S, row: *const u8, segment: Segment) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match (self.grouping.kr, self.geometry.width.stride) {
+                (1, 1) => self.fill_as::<S, 4, 1, CHECKED>(isa, row, segment),
+                (1, 2) => self.fill_as::<S, 4, 2, CHECKED>(isa, row, segment),
+                (1, _) => self.fill_as::<S, 4, 0, CHECKED>(isa, row, segment),
+                (_, ..=MOST_PICKED_STRIDE) => self.fill_as::<S, 1, 1, CHECKED>(isa, row, segment),
+                _ => self.fill_as::<S, 1, 0, CHECKED>(isa, row, segment),
+            }
+        }
+    }
+
+    /// Makes each vector of KR groups from `LOADS` vectors of `SIZE`-byte elements. If `LOADS` is 0, it uses scalar loads.
+    ///
+    /// # Safety
+    /// As for `fill_rows`.
+    #[inline(always)]
+    unsafe fn fill_as<S: Isa, const SIZE: usize, const LOADS: usize, const CHECKED: bool>(
+        &self,
+        isa: S,
+        first_row: *const u8,
+        segment: Segment,
+    ) {
+        let Phases { pitch, extent, inside, grouping, geometry, data, left, .. } = *self;
+        assert!(self.kernels.packing.lanes() == S::LANES);
+        let (width, row_bytes, mut masks) = (geometry.width, geometry.strides().row * SIZE, self.masks.as_ptr());
+        let is_one_segment = !CHECKED || geometry.rows_adjoin();
         // SAFETY: each row is read only within its segment, and `new` made room for these vectors and their masks.
         unsafe {
-            let segment = geometry.segment_at(first_row);
             let picks = [isa.load(&self.picks[0]), isa.load(&self.picks[1])];
             for phase in 0..self.count {
                 for vector in 0..pitch / S::LANES {
                     let column = vector * S::LANES * width.stride + phase * grouping.taps * width.dilation;
-                    let offset = column.wrapping_add_signed(self.left).wrapping_mul(SIZE);
-                    let to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
+                    let (offset, mut row) = (column.wrapping_add_signed(left).wrapping_mul(SIZE), first_row);
+                    let mut to = data.wrapping_add((phase * extent + inside[0]) * pitch + vector * S::LANES);
                     let (kept, flipped) = (isa.load(masks), isa.load(masks.add(S::LANES)));
-                    macro_rules! fill_rows {
-                        (|$row:ident, $from:ident| $load:expr) => {
-                            for index in 0..rows {
-                                let $row = first_row.wrapping_add(index * row_bytes);
-                                let (from, mut loaded) = ($row.wrapping_add(offset), [isa.zero(); 2]);
-                                for load in 0..LOADS {
-                                    let $from = from.wrapping_add(load * S::BYTES);
-                                    loaded[load] = $load;
-                                }
-                                let k_groups = match LOADS {
-                                    0 => isa.load(gather_scalar(geometry, $row, grouping, from, S::LANES).as_ptr()),
-                                    1 if SIZE == 4 => loaded[0],
-                                    1 => isa.pick_bytes(loaded[0], picks[0], picks[1]),
-                                    _ => isa.even_elements::<4>(loaded[0], loaded[1]),
-                                };
-                                isa.store(to.add(index * pitch), isa.xor(isa.and(k_groups, kept), flipped));
-                            }
+                    for _ in inside[0]..inside[1] {
+                        let segment = if is_one_segment { segment } else { geometry.segment_at(row) };
+                        let (from, mut loaded) = (row.wrapping_add(offset), [isa.zero(); 2]);
+                        for load in 0..LOADS {
+                            let from = from.wrapping_add(load * S::BYTES);
+                            loaded[load] = if CHECKED { segment.load(isa, from) } else { isa.load(from) };
+                        }
+                        let k_groups = match LOADS {
+                            0 => isa.load(gather_scalar(geometry, segment, grouping, from, S::LANES).as_ptr()),
+                            1 if SIZE == 4 => loaded[0],
+                            1 => isa.pick_bytes(loaded[0], picks[0], picks[1]),
+                            _ => isa.even_elements::<4>(loaded[0], loaded[1]),
                         };
-                    }
-                    // One check covers all rows, except at the ends of a segment.
-                    if segment.holds(first_row.wrapping_add(offset), (rows - 1) * row_bytes + LOADS * S::BYTES) {
-                        fill_rows!(|row, from| isa.load(from));
-                    } else {
-                        fill_rows!(|row, from| geometry.segment_at(row).load(isa, from));
+                        isa.store(to, isa.xor(isa.and(k_groups, kept), flipped));
+                        (row, to) = (row.wrapping_add(row_bytes), to.wrapping_add(pitch));
                     }
                     masks = masks.add(2 * S::LANES);
                 }
@@ -255,21 +275,16 @@ impl<'a> Phases<'a> {
     }
 }
 
-/// Gathers a vector of KR groups from this address. Elements outside the row's segment are not read, and give zeros.
-///
-/// # Safety
-/// As for [`Geometry::segment_at`].
+/// Gathers a vector of KR groups from this address. Elements outside the segment are not read, and give zeros.
 #[inline(never)]
-unsafe fn gather_scalar(
-    geometry: &Geometry,
-    row: *const u8,
+fn gather_scalar(
+    sizes: &Sizes,
+    Segment(bytes): Segment,
     grouping: Grouping,
     from: *const u8,
     lanes: usize,
 ) -> [u32; MAX_LANES] {
-    let (Sizes { element, width, .. }, mut k_groups) = (**geometry, [0u32; MAX_LANES]);
-    // SAFETY: the contract is the same.
-    let Segment(bytes) = unsafe { geometry.segment_at(row) };
+    let (Sizes { element, width, .. }, mut k_groups) = (*sizes, [0u32; MAX_LANES]);
     let (first, mask) = (from.addr().wrapping_sub(bytes.as_ptr().addr()), u32::MAX >> (32 - 8 * element.size()));
     for lane in 0..lanes {
         for slot in 0..grouping.taps {

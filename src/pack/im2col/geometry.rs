@@ -269,6 +269,11 @@ impl<'a> Geometry<'a> {
         self.memory.as_ptr()
     }
 
+    #[inline(always)]
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps
+    }
+
     /// The bytes of a tensor that has no gaps.
     #[inline(always)]
     pub fn tensor(&self) -> &'a [u8] {

@@ -51,7 +51,13 @@ pub fn gather<'s, S: Isa>(
                 let (from, to, channels) = ((from.cast(), plane_bytes), (to.cast(), stride), channels.len());
                 let lines = Lines::<S, $T> { isa, geometry: *geometry, tap: place, channels, from, to };
                 // SAFETY: each line has room for its length and a vector.
-                kernel!(isa, unsafe { lines.fill(start, length) })
+                unsafe {
+                    // A separate copy keeps the search for segments out of the usual loop.
+                    match geometry.has_gaps() {
+                        true => kernel!(isa, lines.fill::<true>(start, length)),
+                        false => kernel!(isa, lines.fill::<false>(start, length)),
+                    }
+                }
             }};
         }
         match size {
@@ -94,7 +100,7 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
     /// # Safety
     /// The lines have room for them and a vector.
     #[inline(always)]
-    unsafe fn fill(self, (first_row, first_column): (usize, usize), length: usize) {
+    unsafe fn fill<const HAS_GAPS: bool>(self, (first_row, first_column): (usize, usize), length: usize) {
         let Sizes { height, width, .. } = *self.geometry;
         let (rows, columns) = (height.meeting(self.tap.0), width.meeting(self.tap.1));
         let columns = columns.start.min(width.output)..columns.end.min(width.output);
@@ -119,11 +125,11 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
                 let from = input_row.wrapping_offset(left);
                 let run = position..inside.end.min(position.saturating_add(most));
                 if fixes_padding_later {
-                    self.copy(input_row, from.wrapping_add(column * width.stride), run.clone());
+                    self.copy::<HAS_GAPS>(input_row, from.wrapping_add(column * width.stride), run.clone());
                 } else {
                     let position_of = |at: usize| (position + at.saturating_sub(column)).min(run.end);
                     self.pad(position..position_of(columns.start));
-                    self.copy(
+                    self.copy::<HAS_GAPS>(
                         input_row,
                         from.wrapping_add(column.max(columns.start) * width.stride),
                         position_of(columns.start)..position_of(columns.end),
@@ -172,12 +178,15 @@ impl<S: Isa, T: Copy> Lines<'_, S, T> {
     /// # Safety
     /// The lines have room for the positions and a vector, and every channel has that row.
     #[inline(always)]
-    unsafe fn copy(&self, row: *const T, from: *const T, positions: Range<usize>) {
+    unsafe fn copy<const HAS_GAPS: bool>(&self, row: *const T, from: *const T, positions: Range<usize>) {
         let (Lines { isa, ref geometry, .. }, stride) = (*self, self.geometry.width.stride);
         for channel in 0..self.channels {
             let mut from = from.cast::<u8>().wrapping_add(channel * self.from.1);
-            // SAFETY: each channel has this row.
-            let segment = unsafe { geometry.segment_at(row.cast::<u8>().wrapping_add(channel * self.from.1)) };
+            let segment = match HAS_GAPS {
+                // SAFETY: each channel has this row.
+                true => unsafe { geometry.segment_at(row.cast::<u8>().wrapping_add(channel * self.from.1)) },
+                false => Segment(geometry.tensor()),
+            };
             for vector in blocks(positions.clone(), Self::SPAN) {
                 let to = self.at(channel, vector.start);
                 // SAFETY: each store starts at one of the positions, and only the segment is read.
