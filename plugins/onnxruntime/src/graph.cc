@@ -7,6 +7,7 @@
 namespace sparq_ep {
 
 std::optional<Tensor> Value::constant() const {
+  require(!file || !handle.IsFromOuterScope(), "the runtime does not show a subgraph the external data of its parent");
   Ort::ConstValue value{nullptr};
   if (is_constant) Ort::ThrowOnError(handle.GetInitializer(value));
   if (!value || !value.IsTensor()) return std::nullopt;

@@ -23,9 +23,9 @@ Shape permutation_of(const Node& node) {
 // Whether the value is expected to be one number. A run is right, though slower, if it is not.
 bool looks_like_scale(const Value& value) {
   const auto& hint = value.shape_hint;
-  return hint && (hint->size() <= 1 || element_count(*hint) == 1) &&
-         std::all_of(hint->begin(), hint->end(),
-                     [&](int64_t size) { return size == 1 || (size < 0 && hint->size() == 1); });
+  if (!hint) return false;
+  const bool is_vector_of_unknown_length = hint->size() == 1 && hint->front() < 0;
+  return is_vector_of_unknown_length || *hint == Shape(hint->size(), 1);
 }
 
 // The input of a Mul or a Div that scales the other one, or null.

@@ -19,8 +19,7 @@ const std::map<std::string, Operator>& known_operators() {
   static const std::set<std::string> geometry{"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
   static const std::set<int64_t> unset_or_f32{0, kF32};
   static const std::set<std::string> attention{"mask_filter_value", "num_heads", "scale", "unidirectional"};
-  static const std::map<std::string, std::set<int64_t>> no_extras{{"do_rotary", {0}},
-                                                                  {"past_present_share_buffer", {0}}};
+  static const std::map<std::string, std::set<int64_t>> plain{{"do_rotary", {0}}, {"past_present_share_buffer", {0}}};
   static const std::map<std::string, Operator> operators{
       {"Add", {2}},
       {"Attention",
@@ -54,7 +53,7 @@ const std::map<std::string, Operator>& known_operators() {
       {"com.microsoft.Attention",
        {6,
         {"mask_filter_value", "num_heads", "qkv_hidden_sizes", "rotary_embedding_dim", "scale", "unidirectional"},
-        no_extras,
+        plain,
         2}},
       {"com.microsoft.BiasGelu", {2}},
       {"com.microsoft.DequantizeLinear", {3, {"axis"}}},
@@ -70,7 +69,7 @@ const std::map<std::string, Operator>& known_operators() {
       {"com.microsoft.MatMulNBits",
        {6, {"K", "N", "accuracy_level", "bits", "block_size"}, {{"weight_prepacked", {0}}}}},
       {"com.microsoft.MultiHeadAttention", {8, attention, {}, 3}},
-      {"com.microsoft.QAttention", {9, attention, no_extras, 2}},
+      {"com.microsoft.QAttention", {9, attention, plain, 2}},
       {"com.microsoft.QuantizeLinear", {3, {"axis"}}},
   };
   return operators;

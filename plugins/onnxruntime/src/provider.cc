@@ -61,7 +61,7 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
       require_claimable(graph, node);
       if (auto attention = claim_attention(node, entry)) groups.push_back(std::move(*attention));
       else claims.push_back(claim_layer(node, entry));
-    } catch (const std::runtime_error& reason) {
+    } catch (const std::exception& reason) {
       entry.reason = reason.what();
     }
   }

@@ -407,3 +407,56 @@ def test_grouped_refuses_lengths_beyond_its_cache(g, providers, lengths, total):
     feeds = g.feeds | {last: (np.array(lengths) - 1).astype(np.int32), total_name: np.array(total, np.int32)}
     with pytest.raises(Exception, match="sparq: in the node GroupQueryAttention.*(seqlens_k|cos_cache)"):
         providers.sparq(g.model(*outputs)).run(None, feeds)
+
+
+# Any form
+
+
+def microsoft(g, op, *operands):
+    mask = given(g, padding(QUERIES + 2), np.int32)
+    if op == "Attention":
+        rest = [mask, tensor(g, 2, BATCH, HEADS, 2, SIZE)]
+    else:
+        rest = [mask, tensor(g, 1, HEADS, QUERIES, KEYS), *(tensor(g, BATCH, HEADS, 2, SIZE) for _ in range(2))]
+    return node(
+        g,
+        op,
+        *operands,
+        *rest,
+        results=2 if op == "Attention" else 3,
+        num_heads=HEADS,
+        unidirectional=1,
+        domain=MICROSOFT,
+    )
+
+
+FORMS = {
+    "loose": lambda g: [loose(g, LOGITS["bias and mask"], value_size=2)],
+    "packed": lambda g: microsoft(
+        g, "Attention", tensor(g, BATCH, QUERIES, 48), g.weights((48, 3 * WIDTH)), g.random(3 * WIDTH)
+    ),
+    "multi-head": lambda g: microsoft(
+        g, "MultiHeadAttention", *(tensor(g, BATCH, QUERIES, WIDTH) for _ in range(3)), tensor(g, 3 * WIDTH)
+    ),
+    "onnx": lambda g: g.Attention(
+        *(tensor(g, BATCH, HEADS, QUERIES, SIZE) for _ in range(3)),
+        tensor(g, QUERIES, KEYS),
+        *(tensor(g, BATCH, HEADS, 2, SIZE) for _ in range(2)),
+        results=3,
+    ),
+    "grouped": lambda g: grouped(g, STEPS["next token"], rotary=32, positions=True, bias=True),
+}
+
+
+@recent
+@cases("build", FORMS)
+def test_input_that_is_too_short_is_refused(providers, build):
+    """Each axis of each input loses an element in turn."""
+    g = Graph(opset=23)
+    model = g.model(*build(g))
+    session = providers.sparq(model)
+    for name, value in g.feeds.items():
+        for axis in (axis for axis, size in enumerate(value.shape) if size > 2):
+            with pytest.raises(Exception, match="sparq: in the node"):
+                session.run(None, g.feeds | {name: np.delete(value, 0, axis)})
+    providers.agree(session.run(None, g.feeds), providers.stock(model).run(None, g.feeds), 1e-3)

@@ -160,7 +160,8 @@ def test_external_data_in_a_branch(g, providers, tmp_path):
     y, condition = branches(g, lambda body: body.MatMul(x, weights), lambda body: matmul(body, x))
     onnx.save(g.model(y), tmp_path / "model.onnx", save_as_external_data=True)
     report = providers.compare(tmp_path / "model.onnx", [g.feeds | {condition: np.array(c)} for c in (True, False)])
-    assert len(report.taken) == (2 if RUNTIME >= (1, 24, 4) else 0)
+    if RUNTIME >= (1, 24, 4):
+        assert any("external data of its parent" in layer["reason"] for layer in report.expect(taken=1, left=1))
 
 
 def test_values_that_are_not_raw_bytes(g, check):
