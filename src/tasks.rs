@@ -58,7 +58,7 @@ impl<'a> Outputs<'a> {
             let whole = Part { item: 0, rows: 0..sizes[0], columns: 0..sizes[1], output: self.first() };
             return Ok(with_scratch(|scratch| task(whole, scratch))?);
         }
-        let grid = Grid::new(sizes, axes, self.matrices.count(), count);
+        let grid = Grid::new(sizes, axes, self.matrices.count(), (count, cycles));
         let channels = sizes[usize::from(!self.epilogue.in_rows)];
         Ok(threads.run(count, self.matrices.count() * grid.parts, |index, scratch| {
             let (item, rows, columns) = grid.task(index);
@@ -152,7 +152,7 @@ struct Grid {
 
 impl Grid {
     #[inline]
-    fn new(sizes: [usize; 2], [rows, columns]: [Axis; 2], items: usize, threads: usize) -> Grid {
+    fn new(sizes: [usize; 2], [rows, columns]: [Axis; 2], items: usize, (threads, cycles): (usize, f32)) -> Grid {
         let cut = |down: usize, across: usize| {
             let part = [rows.part_size(sizes[0], down), columns.part_size(sizes[1], across)];
             let count = |axis: usize| if sizes[axis] == part[axis] { 1 } else { sizes[axis].div_ceil(part[axis]) };
@@ -165,8 +165,24 @@ impl Grid {
             (items * parts).div_ceil(threads) as u128
                 * (height * (width + rows.overhead) + width * columns.overhead) as u128
         };
-        let finer = (1..=threads).map(|down| cut(down, threads.div_ceil(down)));
-        finer.fold(cut(1, 1), |best, grid| if time(&grid) < time(&best) { grid } else { best })
+        let finer = (1..=threads).map(|down| (down, threads.div_ceil(down)));
+        let cuts = [(1, 1)].into_iter().chain(finer).map(|(down, across)| (cut(down, across), down, across));
+        let (mut grid, mut down, mut across) = cuts.min_by_key(|(grid, ..)| time(grid)).expect("there is a cut");
+        // With one part for each thread, all would wait for the slowest core. So large parts are halved while that is
+        // nearly free. The least side bounds the costs that `overhead` leaves out.
+        const LEAST_SIDE: usize = 64;
+        let (most_time, most_parts) = (time(&grid) * 26 / 25, (cycles / (8.0 * CYCLES_PER_THREAD)) as usize);
+        while 2 * items * grid.parts <= most_parts.min(TASKS_PER_THREAD * threads) {
+            let halved =
+                [(2 * down, across), (down, 2 * across)].map(|(down, across)| (cut(down, across), down, across));
+            let is_large = |new: &Grid| (0..2).all(|axis| new.part[axis] >= LEAST_SIDE.min(grid.part[axis]));
+            let fit = halved
+                .into_iter()
+                .filter(|(new, ..)| new.parts > grid.parts && is_large(new) && time(new) <= most_time);
+            let Some(best) = fit.min_by_key(|(new, ..)| (time(new), new.part[0] + new.part[1])) else { break };
+            (grid, down, across) = best;
+        }
+        grid
     }
 
     /// Returns a task's batch item, rows and columns.
