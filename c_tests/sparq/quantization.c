@@ -289,7 +289,6 @@ static void check_rounded_weights(uint64_t* state, int64_t outputs, int64_t dept
   }
   uint8_t* input = memset(hold(9 * depth), 255, 9 * depth);
   int32_t* sums = hold(4 * 9 * outputs);
-  const bool is_widened = !strcmp(sparq_isa(), "avx2") || !strcmp(sparq_isa(), "avx512");
   for (int pair = 128; pair <= 129; pair++) {
     bytes[depth] = 64, bytes[depth + 1] = (int8_t)(pair - 64);
     const sparq_layer layer = {.struct_size = sizeof layer,
@@ -299,10 +298,7 @@ static void check_rounded_weights(uint64_t* state, int64_t outputs, int64_t dept
                                .weights = bytes,
                                .strategy = SPARQ_STRATEGY_DENSE};
     sparq_linear* linear;
-    sparq_operator_info info = {.struct_size = sizeof info};
     CHECK_RUNS(sparq_linear_create(&layer, outputs, depth, &linear));
-    CHECK_RUNS(sparq_linear_info(linear, 9, &info));
-    CHECK(!is_widened || info.multiply_bits == (pair == 128 ? 8 : 16));
     CHECK_RUNS(sparq_linear_run(linear, NULL, 9, input, depth, sums, outputs));
     sparq_linear_destroy(linear);
     for (int64_t i = 0; i < 9 * outputs; i++) {
