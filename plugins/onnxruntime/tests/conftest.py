@@ -98,6 +98,16 @@ class Providers:
             self.agree(ours, theirs, tolerance)
         return report
 
+    def compare_in_place(self, model, feed):
+        """Checks a run whose only output is bound to the memory of its only input."""
+        [(name, value)] = feed.items()
+        session, state = self.sparq(model), ort.OrtValue.ortvalue_from_numpy(value.copy())
+        binding = session.io_binding()
+        binding.bind_ortvalue_input(name, state)
+        binding.bind_ortvalue_output(model.graph.output[0].name, state)
+        session.run_with_iobinding(binding)
+        self.agree([state.numpy()], self.stock(model).run(None, feed))
+
 
 @pytest.fixture
 def g():

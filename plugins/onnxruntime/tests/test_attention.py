@@ -162,12 +162,7 @@ def test_softmax_of_an_old_opset_flattens(check):
 def test_loose_updates_its_values_in_place(g, providers):
     x = tensor(g, 2, 40, SIZE)
     y = g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]))), x)
-    session, state = providers.sparq(g.model(y)), ort.OrtValue.ortvalue_from_numpy(g.feeds[x].copy())
-    binding = session.io_binding()
-    binding.bind_ortvalue_input(x, state)
-    binding.bind_ortvalue_output(y, state)
-    session.run_with_iobinding(binding)
-    providers.agree([state.numpy()], providers.stock(g.model(y)).run(None, g.feeds))
+    providers.compare_in_place(g.model(y), g.feeds)
 
 
 # MultiHeadAttention, Attention and QAttention of com.microsoft

@@ -288,12 +288,7 @@ def test_threads(g, check, layer, tolerance, pool, threads):
 def test_state_that_is_updated_in_place(g, providers, is_conv):
     x = g.input((1, 8, 9, DEPTH), dims=["batch", 8, 9, DEPTH])
     y = g.Add(g.Conv(x, g.weights((8, 8, 1, 1))) if is_conv else matmul(g, x, DEPTH), x)
-    session, state = providers.sparq(g.model(y)), ort.OrtValue.ortvalue_from_numpy(g.feeds[x].copy())
-    binding = session.io_binding()
-    binding.bind_ortvalue_input(x, state)
-    binding.bind_ortvalue_output(y, state)
-    session.run_with_iobinding(binding)
-    providers.agree([state.numpy()], providers.stock(g.model(y)).run(None, g.feeds))
+    providers.compare_in_place(g.model(y), g.feeds)
 
 
 # Options and the report
