@@ -27,7 +27,8 @@ const fn form_of(bits: usize, block: usize, scale_bytes: usize, has_offsets: boo
         sub_block: group,
         fields,
         is_wide: bits == 8,
-        centre: 1 << (bits - 1),
+        // Nibbles need no centre to fit their sums, and the offsets can take its place.
+        centre: if bits == 4 && has_offsets { 0 } else { 1 << (bits - 1) },
         has_offsets,
         has_pair_multiples: false,
     }
@@ -87,6 +88,6 @@ unsafe impl<const BITS: usize> Unpack for NBits<BITS> {
     #[inline(always)]
     fn offset<S: Isa>(block: Block<S>, _sub_block: usize) -> Floats<S> {
         let zero_point = block.u8(block.form.block_bytes() - 1);
-        Self::scale(block) * -1.0 * (zero_point + -(1 << (BITS - 1))).to_f32()
+        Self::scale(block) * -1.0 * (zero_point + if BITS == 8 { -128 } else { 0 }).to_f32()
     }
 }
