@@ -27,6 +27,7 @@ std::vector<float> evaluate(llama_model* model, const Arguments& arguments) {
   const bool embeddings = arguments.has("embeddings");
   llama_context_params params = context_params(256 * sequences, arguments.number("threads", 2));
   params.n_seq_max = sequences;
+  params.n_ubatch = arguments.number("batch", params.n_ubatch);
   params.kv_unified = arguments.has("unified");
   params.embeddings = embeddings;
   params.pooling_type = LLAMA_POOLING_TYPE_NONE;

@@ -164,7 +164,7 @@ def test_a_gpu_keeps_its_weights(layers, host_buffers):
 
 def test_running_out_of_memory_is_told():
     """The model has 56 MiB. With room for it once, but not for its prepared form too, it runs on ggml's kernels."""
-    arguments = ["model=large", "mmap=0", "threads=1"]
+    arguments = ["model=large", "mmap=0", "threads=1", "batch=16"]
     refused = run("scenario", *arguments, "spare_mib=30", check=False, **PLUGIN)
     assert refused.returncode == 1
     assert "sparq is out of memory" in refused.log
