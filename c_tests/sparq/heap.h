@@ -9,8 +9,8 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 
-void *__libc_memalign(size_t alignment, size_t bytes), *__libc_realloc(void* block, size_t bytes),
-    __libc_free(void* block);
+void *__libc_memalign(size_t alignment, size_t bytes), *__libc_realloc(void*block, size_t bytes),
+    __libc_free(void*block);
 
 enum { NEVER = -1, ALWAYS = -2, MOST_BLOCKS = 256 };
 
@@ -19,8 +19,9 @@ typedef struct {
   bool watching;
   int failing; /* The number of the request that fails, or NEVER or ALWAYS. */
   int requests, live_blocks;
-  size_t requested_bytes;
+  size_t requested_bytes, live_bytes;
   void* blocks[MOST_BLOCKS];
+  size_t sizes[MOST_BLOCKS];
 } heap_record;
 
 static heap_record heap;
@@ -60,25 +61,31 @@ static bool grant(size_t bytes) {
 }
 
 /* Replaces one block of the record, where null is none. Returns the new one. */
-static void* track(void* old, void* new) {
-  if (!heap.watching || starting_thread || old == new) return new;
+static void* track(void* old, void* new, size_t bytes) {
+  if (!heap.watching || starting_thread || (!old && !new)) return new;
   pthread_mutex_lock(&heap_lock);
   int i = 0;
   while (i < MOST_BLOCKS && heap.blocks[i] != old) i++;
-  if (i < MOST_BLOCKS) heap.blocks[i] = new;
-  heap.live_blocks += !old - (!new && i < MOST_BLOCKS);
+  if (i < MOST_BLOCKS) {
+    heap.live_bytes += bytes - heap.sizes[i];
+    heap.blocks[i] = new;
+    heap.sizes[i] = bytes;
+  }
+  heap.live_blocks += !old - (!new&& i < MOST_BLOCKS);
   pthread_mutex_unlock(&heap_lock);
   return new;
 }
 
 int posix_memalign(void** out, size_t alignment, size_t bytes) {
-  void* block = grant(bytes) ? track(NULL, __libc_memalign(alignment, bytes)) : NULL;
+  void* block = grant(bytes) ? track(NULL, __libc_memalign(alignment, bytes), bytes) : NULL;
   if (block) *out = block;
   return block ? 0 : ENOMEM;
 }
 
-void* realloc(void* block, size_t bytes) { return grant(bytes) ? track(block, __libc_realloc(block, bytes)) : NULL; }
-void* malloc(size_t bytes) { return grant(bytes) ? track(NULL, __libc_realloc(NULL, bytes)) : NULL; }
+void* realloc(void* block, size_t bytes) {
+  return grant(bytes) ? track(block, __libc_realloc(block, bytes), bytes) : NULL;
+}
+void* malloc(size_t bytes) { return grant(bytes) ? track(NULL, __libc_realloc(NULL, bytes), bytes) : NULL; }
 
 void* calloc(size_t count, size_t size) {
   void* block;
@@ -86,18 +93,18 @@ void* calloc(size_t count, size_t size) {
 }
 
 void free(void* block) {
-  track(block, NULL);
+  track(block, NULL, 0);
   __libc_free(block);
 }
 
 void* mmap(void* at, size_t bytes, int protection, int flags, int file, off_t offset) {
   void* map = grant(bytes) ? (void*)syscall(SYS_mmap, at, bytes, (long)protection, (long)flags, (long)file, offset)
                            : MAP_FAILED;
-  return map == MAP_FAILED ? map : track(NULL, map);
+  return map == MAP_FAILED ? map : track(NULL, map, bytes);
 }
 
 int munmap(void* at, size_t bytes) {
-  track(at, NULL);
+  track(at, NULL, 0);
   return (int)syscall(SYS_munmap, at, bytes);
 }
 

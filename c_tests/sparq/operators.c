@@ -21,7 +21,7 @@ static void check_operator(problem p) {
   release(&operator);
   watch_heap(NEVER);
   CHECK_OK(&j, prepare(&source, 1, &operator));
-  const size_t allocated = stop_watching().requested_bytes;
+  const size_t held = stop_watching().live_bytes;
   free_job(&source);
   CHECK_OK(&j, call(&j, &operator, NULL, j.output.data));
   check_output(&j);
@@ -32,7 +32,7 @@ static void check_operator(problem p) {
   int64_t non_zeros = 0;
   FOR_EACH(at, j.weights) non_zeros += get(&j.weights, at) != get(&j.zero_points, AT(at[0]));
   CHECK_MSG(info.density == (double)non_zeros / elements(&j.weights), "%s: a density of %g", j.name, info.density);
-  CHECK_MSG(info.bytes == allocated, "%s: reports %zu bytes, and allocated %zu", j.name, info.bytes, allocated);
+  CHECK_MSG(info.bytes == held, "%s: reports %zu bytes, and holds %zu", j.name, info.bytes, held);
   const sparq_strategy engine = p.strategy        ? p.strategy
                                 : p.percent_zeros ? SPARQ_STRATEGY_SPARSE
                                                   : SPARQ_STRATEGY_DENSE;
@@ -94,7 +94,8 @@ int main(void) {
     problem p = layers[i];
     if (too_large(multiply_adds(p))) p.width = 1;
     for (p.strategy = SPARQ_STRATEGY_AUTO; p.strategy <= SPARQ_STRATEGY_SPARSE; p.strategy++) {
-      for (p.percent_zeros = 0; p.percent_zeros <= 90; p.percent_zeros += 90) check_operator(p);
+      /* With 99% zeros, a sparse format is the fastest at every level. */
+      for (p.percent_zeros = 0; p.percent_zeros <= 99; p.percent_zeros += 99) check_operator(p);
     }
   }
   return 0;

@@ -33,12 +33,17 @@ pub fn pack(kernels: &'static Kernels, request: &Request) -> Result<Box<dyn Pack
 }
 
 /// Returns the dense time for these weights, as a multiple of what the choice table assumes. It is more than 1 for
-/// bytes that do not suit clipping, because those must be widened to 16 bits.
+/// bytes that must be widened to 16 bits, because the ISA has no byte products or they do not suit clipping.
 pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<f32> {
     let layout = request.weights.layout();
+    if layout.element.size() != 1 {
+        return Ok(1.0);
+    }
+    if kernels.clipped.is_none() {
+        return Ok(if kernels.get(false, true).packing.kr() == 2 { 2.0 } else { 1.0 });
+    }
     // Outside these densities the answer would change no choice, and is not worth a pass over the weights.
-    let matters = (layout.extent() / 5..layout.extent() / 10 * 9).contains(&request.nonzeros);
-    if kernels.clipped.is_none() || layout.element.size() != 1 || !matters {
+    if !(layout.extent() / 5..layout.extent() / 10 * 9).contains(&request.nonzeros) {
         return Ok(1.0);
     }
     let entries = request.weights.map_dense(|weights| Ok(remainder::count_entries(weights, request.groups)))?;
