@@ -108,11 +108,11 @@ impl Level {
     const unsafe fn with_amx<S: Isa, Widest: Isa, T: isa::tiles::Tiles>(mut self) -> Level {
         self.is_detected = || Widest::is_detected() && T::is_detected();
         // SAFETY: the table is now detected only with the tiles.
-        self.dense = unsafe { self.dense.with_amx::<S, T>() };
+        unsafe { (self.dense, self.blocks) = (self.dense.with_amx::<S, T>(), self.blocks.with_amx::<S, T>()) };
         self
     }
 
-    /// The level `amx`, with a software model of its dense kernels' instructions.
+    /// The level `amx`, with a software model of its instructions.
     #[cfg(test)]
     pub const fn modelled<const PERMITTED: bool>() -> Level {
         use isa::Portable;

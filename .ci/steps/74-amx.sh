@@ -13,3 +13,4 @@ cc -std=c99 -O2 -Wall -Wextra -Werror -I"$PREFIX/include" -Ic_tests/support c_te
 # The client fails unless the library chooses this level unasked.
 SPARQ_ISA=amx SPARQ_VERBOSE=1 tools/run-on-avx512 --amx --timeout 300 "$WORK/tiles" | tee "$WORK/log"
 for call in linear_run conv_run gemm_bf16; do grep -q "sparq_$call .*isa=amx path=\"dense AMX\"" "$WORK/log"; done
+grep -q 'sparq_linear_run .*isa=amx path="blocks AMX"' "$WORK/log"

@@ -81,6 +81,30 @@ static void check_bf16(void) {
   }
 }
 
+/* Q4_0 with a scale of 1. Each block of the input has a 127, so it is not rounded, and the sums are exact. */
+static void check_blocks(int m) {
+  enum { N = 40, K = 96, BLOCK_BYTES = 18 };
+  uint8_t *tensor = random_bytes(N * K / 32 * BLOCK_BYTES), *bytes = random_bytes((size_t)m * K);
+  float *input = guarded_alloc(4 * (size_t)m * K, GUARD_AFTER), *output = guarded_alloc(4 * (size_t)m * N, GUARD_AFTER);
+  for (int block = 0; block < N * K / 32; block++) memcpy(tensor + block * BLOCK_BYTES, &(uint16_t){0x3C00}, 2);
+  for (int at = 0; at < m * K; at++) input[at] = at % 32 == 5 ? 127 : bytes[at];
+  sparq_layer layer = layer_of(tensor);
+  layer.input_type = layer.output_type = SPARQ_F32;
+  layer.weight_type = SPARQ_Q4_0;
+  sparq_linear* linear;
+  CHECK(sparq_linear_create(&layer, N, K, &linear) == SPARQ_OK);
+  CHECK(sparq_linear_run(linear, NULL, m, input, K, output, N) == SPARQ_OK);
+  for (int at = 0; at < m * N; at++) {
+    float sum = 0;
+    for (int i = 0; i < K; i++) {
+      const uint8_t pair = tensor[(at % N * K + i) / 32 * BLOCK_BYTES + 2 + i % 16];
+      sum += input[at / N * K + i] * (float)((i % 32 < 16 ? pair & 15 : pair >> 4) - 8);
+    }
+    CHECK_MSG(output[at] == sum, "%d rows of blocks: output %d is %g, not %g", m, at, output[at], sum);
+  }
+  sparq_linear_destroy(linear);
+}
+
 static void check_large_product(void) { check_linear(32, 64, 128); }
 
 #ifdef __x86_64__
@@ -128,6 +152,7 @@ static void run_with_small_signal_stack(void) {
   CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
   check_large_product();
   check_bf16();
+  check_blocks(16);
   CHECK(!has_permission());
 }
 
@@ -164,6 +189,7 @@ int main(void) {
   check_convolution(true);
   check_convolution(false);
   check_bf16();
+  for (int rows = 3; rows < 60; rows += 13) check_blocks(rows);
   printf("The products are right at the level %s.\n", sparq_isa());
   return 0;
 }

@@ -15,7 +15,7 @@ pub trait Arithmetic: Copy + Send + Sync + 'static {
     const ONES: u32;
     const FLOAT: bool = Self::KR == 1;
     /// For bytes: whether the left operand is unsigned.
-    const WORD_UNSIGNED: bool = false;
+    const LEFT_UNSIGNED: bool = false;
     /// For bytes: whether one operand is unsigned, whatever the ISA's own dot product takes.
     const NEEDS_UNSIGNED: bool = false;
     /// Whether `mul_add` keeps a constant in a register.
@@ -106,7 +106,7 @@ impl<const LEFT_UNSIGNED: bool> Arithmetic for Quads<LEFT_UNSIGNED> {
     type Packed = Quads<false>;
     const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
-    const WORD_UNSIGNED: bool = LEFT_UNSIGNED;
+    const LEFT_UNSIGNED: bool = LEFT_UNSIGNED;
 
     #[inline(always)]
     fn mul_add<S: Isa>(isa: S, sum: S::Vector, vector: S::Vector, left: S::Vector) -> S::Vector {
@@ -123,7 +123,7 @@ impl<const LEFT_UNSIGNED: bool> Arithmetic for NonSaturating<LEFT_UNSIGNED> {
     type Packed = Quads<false>;
     const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
-    const WORD_UNSIGNED: bool = LEFT_UNSIGNED;
+    const LEFT_UNSIGNED: bool = LEFT_UNSIGNED;
     const NEEDS_UNSIGNED: bool = true;
     const HAS_CONSTANT: bool = true;
 
@@ -149,9 +149,9 @@ impl Packing {
         Packing {
             log_lanes: S::LANES.ilog2() as u8,
             log_kr: A::KR.ilog2() as u8,
-            left_unsigned: A::WORD_UNSIGNED,
+            left_unsigned: A::LEFT_UNSIGNED,
             vector_unsigned: (matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned) || A::NEEDS_UNSIGNED)
-                && !A::WORD_UNSIGNED,
+                && !A::LEFT_UNSIGNED,
         }
     }
 

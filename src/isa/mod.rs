@@ -65,6 +65,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// The inputs that `look_up_bytes` and `look_up_floats` choose among.
     const BYTE_WINDOW: usize = 16;
     const FLOAT_WINDOW: usize = 4;
+    /// Whether the first operand of `dot_bytes` is unsigned.
+    const FIRST_UNSIGNED: bool = true;
     /// Whether `dot_bytes` adds neighbouring products in 16 bits, with saturation.
     const PAIRS_SATURATE: bool = false;
 
@@ -146,7 +148,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unreachable!("this ISA has no byte dot product")
     }
 
-    /// As `dot_quads`, on any ISA. `a` is unsigned if that is or if `PAIRS_SATURATE`, and `b` is signed.
+    /// As `dot_quads`, on any ISA. `a` is unsigned if `FIRST_UNSIGNED`, and `b` is signed.
     fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `dot_bytes` of `quants` and the repeated word `WORD` of four. If `PAIRS_SATURATE`, the sum is instead two wrapping
     /// i16 in each lane, one for each pair of products, and the caller must keep each pair from saturating.

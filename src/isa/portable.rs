@@ -102,7 +102,7 @@ impl Isa for Portable {
         };
 
         fn dot_bytes(sum: V, a: V, b: V) -> V = from_fn(|lane| {
-            let product = |at: usize| i32::from(bytes(a)[at] as i8) * i32::from(bytes(b)[at] as i8);
+            let product = |at: usize| i32::from(bytes(a)[at]) * i32::from(bytes(b)[at] as i8);
             sum[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum())
         });
         fn div_f32(a: V, b: V) -> V = floats(a, b, |a, b| a / b);

@@ -5,6 +5,7 @@ use crate::epilogue::{Accumulators, MOST_TILE_ROWS, Output};
 use crate::error::Result;
 use crate::formats::layer::Layer;
 use crate::formats::{Format, PackedWeights, Products};
+use crate::isa::tiles::TILE_ROWS;
 use crate::os::{CACHE_LINE, SCRATCH_BYTES, Threads, with_staging};
 use crate::pack::quantize::QUANTIZING_CYCLES;
 use crate::tasks::{Path, TASKS_PER_THREAD, share_rows, threads_worth};
@@ -13,8 +14,10 @@ use crate::view::{Batch, Element, Layout, Matrix, MatrixMut, Unaligned, blocks, 
 /// The longest K, at which a quantized row still fits the staging memory.
 pub const MOST_K: usize = 1 << 20;
 
-/// The most rows of a task, in whole tiles at every level. Unpacking is then about 1% of its time.
+/// The most rows of a task, before it is rounded up to whole tiles. Unpacking is then about 1% of its time.
 const MC: usize = 120;
+/// The fewest rows that a task is cut down to, likewise.
+const LEAST_ROWS: usize = 12;
 /// The most sums of a task, which share L2 with its rows.
 const MOST_SUMS: usize = 24 << 10;
 /// A task starts with none of its weights prefetched, so it should have at least so many bytes of them for one row.
@@ -31,7 +34,8 @@ impl PackedWeights for Blocks {
 
     fn multiply(&self, threads: &Threads, _: &Layer, Products { inputs, mut outputs, .. }: Products) -> Result<Path> {
         let input = *inputs.item(0).in_place().expect("a linear layer's input is in place");
-        self.run(threads, &input, outputs.first()).map(|()| "blocks")
+        self.run(threads, &input, outputs.first())?;
+        Ok(if self.amx_for(input.rows).is_some() { "blocks AMX" } else { "blocks" })
     }
 
     fn multiply_bits(&self) -> Option<u32> {
@@ -45,7 +49,7 @@ impl PackedWeights for Blocks {
 
 impl Blocks {
     /// Multiplies rows of f32 into an output that is not empty.
-    fn run(&self, threads: &Threads, input: &Matrix, mut output: Output) -> Result {
+    pub(super) fn run(&self, threads: &Threads, input: &Matrix, mut output: Output) -> Result {
         let row_bytes = self.form.input_bytes(self.k);
         // An odd number of cache lines keeps the rows in different sets.
         let stride = row_bytes.next_multiple_of(CACHE_LINE) | CACHE_LINE;
@@ -100,8 +104,9 @@ impl Blocks {
 
     /// The rows and the channels of a task. The cut changes no bit of the result.
     fn task_size(&self, rows: usize, threads: usize) -> [usize; 2] {
-        let (mr, nr, channels) = (self.kernels.mr, self.nr(), self.channels);
-        let mut height = if rows <= MC { rows } else { even_block_size(rows, MC, mr) };
+        let (nr, channels) = (self.nr(), self.channels);
+        let mr = if self.amx_for(rows).is_some() { TILE_ROWS } else { self.kernels.mr };
+        let mut height = if rows <= MC { rows } else { even_block_size(rows, MC.next_multiple_of(mr), mr) };
         let mut width = even_block_size(channels, MOST_SUMS / height, nr);
         if threads == 1 {
             return [height, width];
@@ -109,7 +114,9 @@ impl Blocks {
         let worth = channels.saturating_mul(self.row_bytes()).saturating_mul(rows) / LEAST_TASK_BYTES;
         let tasks = (worth / threads).clamp(1, TASKS_PER_THREAD) * threads;
         // Narrower tasks read the rows more often, and lower ones unpack the weights more often.
-        for (least_width, least_height) in [(4 * nr, MC / 2), (nr, 3 * mr)] {
+        for (least_width, least_height) in
+            [(4 * nr, (MC / 2).next_multiple_of(mr)), (nr, LEAST_ROWS.next_multiple_of(mr))]
+        {
             let across = tasks.div_ceil(rows.div_ceil(height));
             width = width.min((channels / across / nr * nr).max(least_width));
             let down = tasks.div_ceil(channels.div_ceil(width));

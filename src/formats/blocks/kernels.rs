@@ -1,5 +1,6 @@
 //! One level's table of kernels for blocks. Each checks its sizes, and then works on pointers.
 
+use super::amx::TileKernel;
 use super::form::Form;
 use super::input::quantize;
 use super::lanes::Unpack;
@@ -32,6 +33,10 @@ pub struct Sums<'a> {
     pub strides: [usize; 2],
 }
 
+/// Adds the product of unpacked panels and some quantized rows to their sums. Meanwhile it prefetches the packed panels
+/// that come last. It is unsafe because on AMX it needs a session.
+pub type Multiply = unsafe fn(&Panels, &Matrix, Sums, &Panels);
+
 pub struct Kernels {
     /// The output channels in a panel.
     pub lanes: usize,
@@ -41,9 +46,9 @@ pub struct Kernels {
     pub pairs_saturate: bool,
     /// Rounds a row into whole groups, as many as there is room for.
     pub quantize: fn(&Form, Floats, Bytes),
-    /// Adds the product of unpacked panels and some quantized rows to their sums. Meanwhile it prefetches the packed
-    /// panels that come last. There are more rows than the type's `packed_rows`.
-    pub multiply: fn(&Panels, &Matrix, Sums, &Panels),
+    /// It takes more rows than the type's `packed_rows`, and needs no session.
+    pub multiply: Multiply,
+    pub amx: Option<TileKernel>,
     pub types: EachType,
     pub epilogue: epilogue::Kernels,
 }
@@ -100,10 +105,19 @@ impl Kernels {
                     with_const!(SIZE = form.sub_block, [16, 32] if true, kernel!(isa, quantize::<S, SIZE>(isa, form, row, to)))
                 },
                 multiply: |panels, input, sums, next| multiply(S::assume(), panels, input, sums, next),
+                amx: None,
                 types: EachType::of::<S>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }
         }
+    }
+
+    /// # Safety
+    /// These kernels were made for `S`, and the result is used only where `T` is detected too.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    pub const unsafe fn with_amx<S: Isa, T: crate::isa::tiles::Tiles>(self) -> Kernels {
+        // SAFETY: these are the same terms.
+        Kernels { amx: Some(unsafe { TileKernel::of::<S, T>() }), ..self }
     }
 }
 
@@ -129,9 +143,16 @@ impl Panels<'_> {
         assert!((tile_panels::<S>() - 1) * self.stride + form.weight_bytes(self.k) * S::LANES <= self.bytes.len());
     }
 
+    /// Prefetches these packed panels in so many steps.
+    #[inline(always)]
+    pub fn prefetch<S: Isa>(&self, steps: usize) -> Prefetch {
+        let step = (self.form.weight_bytes(self.k) * S::LANES).div_ceil(steps.max(1));
+        Prefetch { next: self.bytes.as_ptr(), panel_stride: self.stride, step }
+    }
+
     /// The operands of a product with these panels, which are in this form.
     #[inline(always)]
-    fn operands<S: Isa>(&self, form: &Form, input: &Matrix, Sums { values, strides }: Sums) -> Operands {
+    pub fn operands<S: Isa>(&self, form: &Form, input: &Matrix, Sums { values, strides }: Sums) -> Operands {
         self.check::<S>(form);
         assert!(input.row_major && input.rows > 0 && input.line_bytes() >= form.input_bytes(self.k));
         assert!(strides[0].max(strides[1]).max(input.rows) < 1 << 24);
@@ -205,8 +226,7 @@ fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, su
     let (layer, form, most) = (panels.form, form_of::<S, T>(panels.form), mr::<S>());
     let operands = panels.operands::<S>(&form, input, sums);
     let (tiles, sub_blocks) = (input.rows.div_ceil(most), operands.groups * form.sub_blocks());
-    let step = (next.form.weight_bytes(next.k) * S::LANES).div_ceil((tiles * sub_blocks).max(1));
-    let mut ahead = Prefetch { next: next.bytes.as_ptr(), panel_stride: next.stride, step };
+    let mut ahead = next.prefetch::<S>(tiles * sub_blocks);
     for (rows, operands) in operands.tiles(input.rows, most) {
         let own = (&operands, &ahead);
         with_const!(
@@ -215,6 +235,6 @@ fn multiply_tiles<S: Isa, T: Unpack>(isa: S, panels: &Panels, input: &Matrix, su
             // SAFETY: the operands were checked, and these are among their rows.
             kernel!(isa, unsafe { add_product::<S, T, ROWS>(isa, form_of::<S, T>(layer), *own.0, *own.1) })
         );
-        ahead.next = ahead.next.wrapping_add(sub_blocks * step);
+        ahead.next = ahead.next.wrapping_add(sub_blocks * ahead.step);
     }
 }

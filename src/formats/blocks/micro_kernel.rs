@@ -11,14 +11,14 @@ use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrol
 use crate::isa::{Isa, in_register, not_unrolled, prefetch};
 use crate::os::CACHE_LINE;
 
-const MOST_PANELS: usize = 4;
+pub const MOST_PANELS: usize = 4;
 
 /// The panels across the accumulator tile.
 pub const fn tile_panels<S: Isa>() -> usize {
-    if S::LANES == 4 { MOST_PANELS } else { 2 }
+    if S::BY_ELEMENT { MOST_PANELS } else { 2 }
 }
 
-type Tile<S, const ROWS: usize> = [[<S as Isa>::Vector; MOST_PANELS]; ROWS];
+pub type Tile<S, const ROWS: usize> = [[<S as Isa>::Vector; MOST_PANELS]; ROWS];
 
 /// The packed weights that will be needed next. With each sub-block, `step` bytes of each panel are prefetched.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub struct Prefetch {
 
 impl Prefetch {
     #[inline(always)]
-    fn advance<S: Isa>(&mut self) {
+    pub fn advance<S: Isa>(&mut self) {
         let mut offset = 0;
         while offset < self.step {
             for panel in 0..tile_panels::<S>() {
@@ -64,11 +64,15 @@ impl Operands {
             // The last rows make two even tiles, so that neither is very short.
             let left = rows - first;
             let own = if left <= mr { left } else { mr.min(left.div_ceil(2)) };
-            let input = self.input.wrapping_add(first * self.input_stride);
-            let sums = self.sums.wrapping_add(first * self.sums_strides[0]);
             first += own;
-            (own > 0).then_some((own, Operands { input, sums, ..self }))
+            (own > 0).then_some((own, self.skip_rows(first - own)))
         })
+    }
+
+    #[inline(always)]
+    pub fn skip_rows(self, rows: usize) -> Operands {
+        let input = self.input.wrapping_add(rows * self.input_stride);
+        Operands { input, sums: self.sums.wrapping_add(rows * self.sums_strides[0]), ..self }
     }
 }
 
@@ -84,15 +88,11 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
     mut ahead: Prefetch,
 ) {
     let (is_nested, zeros) = (const { T::FORM.is_nested() }, [[isa.zero(); MOST_PANELS]; ROWS]);
-    let mut group =
-        Group { isa, form, operands, cursor: Cursor::new(operands.weights), rows: [operands.input; ROWS], position: 0 };
-    for row in 0..ROWS {
-        group.rows[row] = in_register(operands.input.wrapping_add(row * operands.input_stride));
-    }
+    let mut group = Group::<S, ROWS>::new(isa, form, operands);
     let mut totals: Tile<S, ROWS> = zeros;
     let totals_in_memory = is_nested && 2 * ROWS * tile_panels::<S>() + 4 > S::REGISTERS;
     // A full tile has no registers to spare for the offsets' products, so they get a loop of their own.
-    let offsets_apart = is_nested && T::IS_UNPACKED;
+    let offsets_in_step = is_nested && !T::IS_UNPACKED && form.has_offsets;
     // SAFETY: the loops pass once over the groups, and ask only for their sub-blocks.
     unsafe {
         for _ in 0..operands.groups {
@@ -100,7 +100,7 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
             for_each_sub_block!(sub_block in T, unrolled if ROWS == 1 && repays_unrolling::<S>(), {
                 ahead.advance::<S>();
                 group.add_sub_block::<T>(&mut totals, sub_block);
-                if form.has_offsets && is_nested && !offsets_apart {
+                if offsets_in_step {
                     group.add_offsets::<T>(&mut offsets, sub_block);
                 }
                 if totals_in_memory {
@@ -108,25 +108,19 @@ pub unsafe fn add_product<S: Isa, T: Unpack, const ROWS: usize>(
                     std::hint::black_box(&mut totals);
                 }
             });
-            if !form.has_offsets {
-                group.finish::<T>(&mut totals, None);
-            } else {
-                if const { T::IS_UNPACKED || !T::FORM.is_nested() } {
-                    for sub_block in 0..if is_nested { not_unrolled(form.sub_blocks()) } else { 1 } {
-                        group.add_offsets::<T>(&mut offsets, sub_block);
-                    }
-                }
+            if offsets_in_step {
                 group.finish::<T>(&mut totals, Some(&offsets));
+            } else {
+                group.finish_with_offsets::<T>(&mut totals);
             }
-            group.position += form.input_bytes(form.group);
-            group.cursor.next_group::<S>(&form);
+            group.advance();
         }
     }
 }
 
 /// One group of the panels and of the rows. Its unsafe methods require that the group exists, and has the sub-block
 /// that they are given.
-struct Group<S, const ROWS: usize> {
+pub struct Group<S, const ROWS: usize> {
     isa: S,
     form: Form,
     operands: Operands,
@@ -137,6 +131,22 @@ struct Group<S, const ROWS: usize> {
 }
 
 impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
+    /// The first group of the operands.
+    #[inline(always)]
+    pub fn new(isa: S, form: Form, operands: Operands) -> Self {
+        let mut rows = [operands.input; ROWS];
+        for row in 0..ROWS {
+            rows[row] = in_register(operands.input.wrapping_add(row * operands.input_stride));
+        }
+        Group { isa, form, operands, cursor: Cursor::new(operands.weights), rows, position: 0 }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.position += self.form.input_bytes(self.form.group);
+        self.cursor.next_group::<S>(&self.form);
+    }
+
     #[inline(always)]
     unsafe fn block(&self, panel: usize) -> Block<S> {
         // SAFETY: each panel has the group's block.
@@ -151,7 +161,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
 
     /// What a sub-block's sums start from.
     #[inline(always)]
-    unsafe fn starts(&self, sub_block: usize) -> Tile<S, ROWS> {
+    pub unsafe fn starts(&self, sub_block: usize) -> Tile<S, ROWS> {
         let mut sums = [[self.isa.zero(); MOST_PANELS]; ROWS];
         for row in 0..ROWS {
             // SAFETY: it is the row's first term.
@@ -161,10 +171,9 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         sums
     }
 
-    /// The totals are i32 if the sums are pairs, and otherwise f32.
     #[inline(always)]
     unsafe fn add_sub_block<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, sub_block: usize) {
-        let (isa, size, is_nested) = (self.isa, self.form.sub_block, const { T::FORM.is_nested() });
+        let (isa, size) = (self.isa, self.form.sub_block);
         // Knowing this alignment, the compiler folds each step's place into constants.
         let first = (self.cursor.at + sub_block * size) / 16 * 16;
         let mut sums = [[isa.zero(); MOST_PANELS]; ROWS];
@@ -212,6 +221,16 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                     steps!(16: 0, 1, 2, 3);
                 }
             }
+            self.add_sums::<T>(totals, &sums, sub_block);
+        }
+    }
+
+    /// Adds a sub-block's sums, times its multiple. The totals are i32 if the sums are pairs, and otherwise f32.
+    #[inline(always)]
+    pub unsafe fn add_sums<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, sums: &Tile<S, ROWS>, sub_block: usize) {
+        let (isa, is_nested) = (self.isa, const { T::FORM.is_nested() });
+        // SAFETY: each panel has the sub-block.
+        unsafe {
             for panel in 0..tile_panels::<S>() {
                 let multiple =
                     if is_nested { multiple::<S, T>(self.block(panel), sub_block) } else { isa.splat_u16(1) };
@@ -248,7 +267,23 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         }
     }
 
-    /// Adds the group to the f32 sums, and clears its totals.
+    /// Adds the group to the f32 sums, with all its offsets, and clears its totals.
+    #[inline(always)]
+    pub unsafe fn finish_with_offsets<T: Unpack>(&self, totals: &mut Tile<S, ROWS>) {
+        // SAFETY: these are the group's sub-blocks.
+        unsafe {
+            if !self.form.has_offsets {
+                return self.finish::<T>(totals, None);
+            }
+            let mut offsets = [[self.isa.zero(); MOST_PANELS]; ROWS];
+            for sub_block in 0..if const { T::FORM.is_nested() } { not_unrolled(self.form.sub_blocks()) } else { 1 } {
+                self.add_offsets::<T>(&mut offsets, sub_block);
+            }
+            self.finish::<T>(totals, Some(&offsets))
+        }
+    }
+
+    /// The same, given the products of any offsets.
     #[inline(always)]
     unsafe fn finish<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, offsets: Option<&Tile<S, ROWS>>) {
         let (isa, [row_stride, panel_stride]) = (self.isa, self.operands.sums_strides);

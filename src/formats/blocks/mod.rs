@@ -1,6 +1,7 @@
 //! Weights in quantized blocks, from GGUF tensors and from `MatMulNBits`. They stay packed, and each run rounds its
 //! input to i8. A type of blocks is only its `Form` and its unpacking, in `types/`.
 
+mod amx;
 mod driver;
 mod form;
 mod input;

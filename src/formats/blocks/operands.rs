@@ -3,7 +3,7 @@
 
 use super::form::{Form, PAIR_UNIT};
 use super::lanes::{Block, Unpack};
-use crate::isa::{ByteDot, Isa};
+use crate::isa::Isa;
 
 pub const fn is_portable<S: Isa>() -> bool {
     S::LANES == 4 && !S::BY_ELEMENT
@@ -22,7 +22,7 @@ pub const fn sums_in_pairs<S: Isa>(form: &Form) -> bool {
 
 /// Whether wide quants must be lowered by 128, for a dot product of signed bytes.
 const fn lowers<S: Isa>(form: &Form) -> bool {
-    form.is_wide && !S::PAIRS_SATURATE && !matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned)
+    form.is_wide && !S::FIRST_UNSIGNED
 }
 
 /// The centre of the quants that `quants` gives.

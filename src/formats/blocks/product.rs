@@ -13,8 +13,10 @@
 //! gets 1.3 times as much from memory that way as from a single stream.
 
 use super::Blocks;
+use super::amx::TileKernel;
 use super::kernels::{Kernels, Panels, Sums};
 use crate::isa::Caches;
+use crate::isa::tiles::TILE_ROWS;
 use crate::os::Scratch;
 use crate::view::{Matrix, blocks};
 use std::ops::Range;
@@ -23,6 +25,11 @@ use std::ops::Range;
 const KC_UNIT: usize = super::form::NESTED_BLOCK;
 
 impl Blocks {
+    /// Returns the AMX micro-kernel, if a task of so many rows runs on it.
+    pub fn amx_for(&self, rows: usize) -> Option<&TileKernel> {
+        self.kernels.amx.as_ref().filter(|amx| rows >= TILE_ROWS && (amx.unit.is_permitted)())
+    }
+
     /// Sets f32 sums, in rows of `stride`, to the product of some quantized rows and the panels of whole tiles.
     pub fn multiply_panels(
         &self,
@@ -53,6 +60,9 @@ impl Blocks {
         let kc = (l1 / 2 / self.nr() / KC_UNIT).max(1) * KC_UNIT;
         let in_l2 = (l2 / 2 / (rows * form.input_bytes(kc))).max(1) * kc;
         let unpacked = scratch.take::<u8>(form.unpacked().weight_bytes(kc) * self.nr());
+        let amx = self.amx_for(rows);
+        let _session = amx.map(|amx| amx.unit.session(form.sub_block));
+        let multiply = amx.map_or(self.kernels.multiply, |amx| amx.multiply);
         for block in blocks(0..self.k, in_l2) {
             for tile in 0..tiles {
                 for depth in blocks(block.clone(), kc) {
@@ -63,12 +73,15 @@ impl Blocks {
                     };
                     (self.own.unpack)(&packed(tile, depth.clone()), unpacked);
                     let stride = form.unpacked().weight_bytes(depth.len()) * lanes;
-                    (self.kernels.multiply)(
-                        &Panels { form, k: depth.len(), bytes: unpacked, stride },
-                        &input.block(0..rows, form.input_bytes(depth.start)..form.input_bytes(depth.end)),
-                        Sums { values: &mut sums[tile * lanes..], strides },
-                        &packed(next_tile, next..self.k.min(next + kc)),
-                    );
+                    // SAFETY: if this is the AMX micro-kernel, its session lasts.
+                    unsafe {
+                        multiply(
+                            &Panels { form, k: depth.len(), bytes: unpacked, stride },
+                            &input.block(0..rows, form.input_bytes(depth.start)..form.input_bytes(depth.end)),
+                            Sums { values: &mut sums[tile * lanes..], strides },
+                            &packed(next_tile, next..self.k.min(next + kc)),
+                        )
+                    };
                 }
             }
         }

@@ -16,7 +16,7 @@
 //! ```
 
 use crate::epilogue::Fused;
-use crate::isa::{ByteDot, Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::isa::{Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::os::{CACHE_LINE, Scratch};
 use crate::pack::Block;
 use crate::pack::{ElementType, Reader, element, pack_rows};
@@ -104,7 +104,7 @@ impl MicroKernels {
         unsafe {
             MicroKernels {
                 step_layout: StepLayout::of::<S>(FLOAT),
-                takes_unsigned: S::PAIRS_SATURATE || matches!(S::BYTE_DOT, ByteDot::UnsignedBySigned),
+                takes_unsigned: S::FIRST_UNSIGNED,
                 multiply: |steps, rows, sums| match steps.element {
                     Element::F32 if FLOAT => multiply::<S, element::F32>(S::assume(), steps, rows, sums),
                     Element::Bf16 if FLOAT => multiply::<S, element::Bf16>(S::assume(), steps, rows, sums),

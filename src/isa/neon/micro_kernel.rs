@@ -68,7 +68,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                     sums[row][vector] = match LEVEL {
                         _ if A::FLOAT => vfmaq_laneq_f32::<WORD>(sum.cast(), words.cast(), left.cast()).cast(),
                         DOTPROD => sdot_lane::<WORD>(sum, words, left),
-                        I8MM if A::WORD_UNSIGNED => sudot_lane::<WORD>(sum, words, left),
+                        I8MM if A::LEFT_UNSIGNED => sudot_lane::<WORD>(sum, words, left),
                         I8MM => usdot_lane::<WORD>(sum, words, left),
                         _ => unreachable!(),
                     };
@@ -96,7 +96,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                 for vector in 0..VECTORS {
                     let (top, bottom) = (sums[2 * pair][vector], sums[2 * pair + 1][vector]);
                     [sums[2 * pair][vector], sums[2 * pair + 1][vector]] =
-                        if A::WORD_UNSIGNED { zip_halves(top, bottom) } else { zip_words(top, bottom) };
+                        if A::LEFT_UNSIGNED { zip_halves(top, bottom) } else { zip_words(top, bottom) };
                 }
             }
             for group in 0..words / 2 {
@@ -111,14 +111,14 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                     for row in 0..ROWS {
                         let (sum, left, columns) = (sums[row][vector], left[row / 2], columns[row % 2]);
                         sums[row][vector] =
-                            if A::WORD_UNSIGNED { usmmla(sum, left, columns) } else { usmmla(sum, columns, left) };
+                            if A::LEFT_UNSIGNED { usmmla(sum, left, columns) } else { usmmla(sum, columns, left) };
                     }
                 }
             }
             for pair in 0..ROWS / 2 {
                 for vector in 0..VECTORS {
                     let (first, second) = (sums[2 * pair][vector], sums[2 * pair + 1][vector]);
-                    [sums[2 * pair][vector], sums[2 * pair + 1][vector]] = if A::WORD_UNSIGNED {
+                    [sums[2 * pair][vector], sums[2 * pair + 1][vector]] = if A::LEFT_UNSIGNED {
                         zip_halves(first, second)
                     } else {
                         [vuzp1q_s32(first, second), vuzp2q_s32(first, second)]

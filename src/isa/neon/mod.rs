@@ -69,6 +69,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
+    const FIRST_UNSIGNED: bool = LEVEL == I8MM;
     const HAS_SQUARES: bool = LEVEL == I8MM;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
 

@@ -1,7 +1,7 @@
 //! Intel's AMX: eight tile registers of 16 rows, and instructions that multiply two of them into a third.
 //!
 //! Micro-kernels are written over the trait [`Tiles`]. The CPU implements it, and so does a software model, with which
-//! the tests check them on any CPU. Each row of a tile is one vector.
+//! the tests check them on any CPU. A row of sums is one vector.
 
 #[cfg(target_arch = "x86_64")]
 mod amx;
@@ -32,15 +32,16 @@ pub struct Config {
 impl Config {
     const UNUSED: Config = Config { palette: 0, start_row: 0, reserved: [0; _], row_bytes: [0; _], rows: [0; _] };
 
-    /// Returns a configuration of eight tiles whose rows take so many bytes.
-    const fn of(row_bytes: usize) -> Config {
+    /// Returns a configuration of eight tiles. A row of a left one has `k_bytes`, and any other row has `row_bytes`.
+    const fn of(row_bytes: usize, k_bytes: usize) -> Config {
         let mut config = Config { palette: 1, ..Config::UNUSED };
         let mut tile = 0;
         while tile < 8 {
             // A right operand has a row for each KR group in a row of the left one.
             let is_right = tile >= FIRST_RIGHT_TILE;
-            config.rows[tile] = if is_right { row_bytes / 4 } else { TILE_ROWS } as u8;
-            config.row_bytes[tile] = row_bytes as u16;
+            config.rows[tile] = if is_right { k_bytes / 4 } else { TILE_ROWS } as u8;
+            let is_left = tile >= FIRST_LEFT_TILE && !is_right;
+            config.row_bytes[tile] = if is_left { k_bytes } else { row_bytes } as u16;
             tile += 1;
         }
         config
@@ -48,6 +49,7 @@ impl Config {
 }
 
 /// Tiles 0 to 3 hold accumulators, tiles 4 and 5 left operands, and tiles 6 and 7 right ones.
+const FIRST_LEFT_TILE: usize = 4;
 const FIRST_RIGHT_TILE: usize = 6;
 
 /// The elements of a product's left and right operands.
@@ -102,29 +104,28 @@ pub trait Tiles: 'static {
 /// The functions that start a session, for code that is not generic over the tiles.
 #[derive(Clone, Copy)]
 pub struct TileUnit {
-    own: &'static Config,
+    pub row_bytes: usize,
     pub is_permitted: fn() -> bool,
     config: unsafe fn() -> Config,
     configure: unsafe fn(&Config),
 }
 
 impl TileUnit {
-    /// A tile's row is one vector of `S`.
+    /// A row of sums is one vector of `S`.
     ///
     /// # Safety
     /// The result is used only where `T` is detected.
     pub const unsafe fn of<S: Isa, T: Tiles>() -> TileUnit {
-        let own = &const { Config::of(S::BYTES) };
-        TileUnit { own, is_permitted: T::is_permitted, config: T::config, configure: T::configure }
+        TileUnit { row_bytes: S::BYTES, is_permitted: T::is_permitted, config: T::config, configure: T::configure }
     }
 
-    /// Configures this thread's tiles, which must be permitted.
-    pub fn session(&self) -> Session {
-        assert!((self.is_permitted)());
-        // SAFETY: the tiles are permitted, and `Config::of` makes only valid configurations.
+    /// Configures this thread's tiles, which must be permitted, for products over `k_bytes` of each left row.
+    pub fn session(&self, k_bytes: usize) -> Session {
+        assert!((self.is_permitted)() && (4..=64).contains(&k_bytes) && k_bytes.is_multiple_of(4));
+        // SAFETY: the tiles are permitted, and these shapes are valid.
         unsafe {
             let host = (self.config)();
-            (self.configure)(self.own);
+            (self.configure)(&Config::of(self.row_bytes, k_bytes));
             Session { host, configure: self.configure, on_one_thread: PhantomData }
         }
     }

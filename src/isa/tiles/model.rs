@@ -47,7 +47,7 @@ impl Model {
     /// Runs `work` as a host would that has configured the tiles, or has not. Panics unless they are left so, and
     /// returns the number of tile products that `work` made on this thread.
     pub fn count_products(host_uses_tiles: bool, work: impl FnOnce()) -> usize {
-        let config = if host_uses_tiles { Config::of(12) } else { Config::UNUSED };
+        let config = if host_uses_tiles { Config::of(12, 8) } else { Config::UNUSED };
         STATE.with_borrow_mut(|state| (state.config, state.products) = (config, 0));
         work();
         STATE.with_borrow(|state| {
@@ -137,7 +137,7 @@ impl<const LEFT_UNSIGNED: bool> Arithmetic for ModelQuads<LEFT_UNSIGNED> {
     type Packed = Quads<false>;
     const KR: usize = 4;
     const ONES: u32 = 0x0101_0101;
-    const WORD_UNSIGNED: bool = LEFT_UNSIGNED;
+    const LEFT_UNSIGNED: bool = LEFT_UNSIGNED;
     const NEEDS_UNSIGNED: bool = true;
 
     #[inline(never)]

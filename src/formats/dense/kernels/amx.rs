@@ -60,7 +60,8 @@ impl TileKernel {
 
     /// Takes this thread's tiles until the result is dropped.
     pub fn start<'a>(&self, scratch: &mut Scratch<'a>) -> Running<'a> {
-        Running { multiply: self.multiply, room: scratch.take(size_of::<Room>()), _session: self.unit.session() }
+        let _session = self.unit.session(self.unit.row_bytes);
+        Running { multiply: self.multiply, room: scratch.take(size_of::<Room>()), _session }
     }
 }
 
@@ -94,7 +95,7 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
     assert!(right.element.size() == 4 && 1 << right.panel_columns == PANEL_VECTORS * S::LANES);
     assert!((1..=KC_GROUPS).contains(&right.k_groups) && right.columns <= FUSED_SIZES[1]);
     product.check_epilogue::<S, A>();
-    let operands = match (A::FLOAT, A::WORD_UNSIGNED) {
+    let operands = match (A::FLOAT, A::LEFT_UNSIGNED) {
         (true, _) => OperandTypes::Bf16,
         (_, true) => OperandTypes::U8ByI8,
         (_, false) => OperandTypes::I8ByU8,
