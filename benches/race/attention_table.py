@@ -1,4 +1,4 @@
-"""Times ONNX Runtime on the rows of an attention race, and prints them beside that race. Usage: attention.py RESULTS.tsv
+"""Times ONNX Runtime on the rows of an attention race, and prints them beside that race. Usage: attention_table.py RESULTS.tsv
 
 It runs on one thread, apart from the race and through Python, which adds a few microseconds to a call. Its tensors are f32,
 the only type in which its CPU provider computes. A causal row is GroupQueryAttention on a shared cache. Any other is the
