@@ -105,26 +105,16 @@ static sparq_linear* create(const weights* w, const float* bias, sparq_activatio
   return linear;
 }
 
-/* Whether the level gives a coarser step to a pair of inputs that could saturate its products with these weights. */
-static bool coarsens_pairs(format f) {
-  const bool is_wide =
-      f.bits == 8 || type_of(f) == SPARQ_Q8_0 || type_of(f) == SPARQ_IQ4_NL || type_of(f) == SPARQ_IQ4_XS;
-  return is_wide && (!strcmp(sparq_isa(), "avx2") || !strcmp(sparq_isa(), "avx512"));
-}
-
 /* What a row's inputs become, and how far the documented bound lets each one move. */
 static void round_row(const float* x, int64_t depth, format f, double* rounded, double* slack) {
-  const bool coarsens = coarsens_pairs(f);
   for (int64_t start = 0; start < depth; start += group_of(f)) {
     const int64_t end = start + group_of(f) < depth ? start + group_of(f) : depth;
     float largest = 0;
     for (int64_t i = start; i < end; i++) largest = fmaxf(largest, fabsf(x[i]));
     const float scale = largest / 127;
     for (int64_t i = start; i < end; i++) {
-      const float other = (i ^ 1) < end ? x[i ^ 1] : 0, steps = x[i] / scale;
-      const float multiple = coarsens ? fmaxf(truncf(8 * fabsf(steps + other / scale) + 1.01f), 1024) : 1024;
-      rounded[i] = scale ? (double)scale * multiple / 1024 * nearbyintf(steps * 1024 / multiple) : 0;
-      slack[i] = largest ? fmax(largest / 254.0, coarsens ? fabs((double)x[i] + other) / 255 : 0) + 0x1p-149 : 0;
+      rounded[i] = scale ? (double)scale * nearbyintf(x[i] / scale) : 0;
+      slack[i] = largest ? largest / 254.0 + 0x1p-149 : 0;
     }
   }
 }

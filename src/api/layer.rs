@@ -192,8 +192,16 @@ impl<'a> Layer<'a> {
                 "no layer has input_type {given:?}, weight_type {weight:?}{blocks}, output_type {output:?} and input_quantization {mode:?}"
             );
         }
-        if output == I32 && !matches!(activation, Activation::None | Activation::Relu) {
-            refuse!(Unsupported, "activation {activation:?} needs a scale, which output_type I32 does not have");
+        let needs_scale = match activation {
+            Activation::None | Activation::Relu => None,
+            Activation::Relu6 => Some("RELU6"),
+            Activation::Gelu => Some("GELU"),
+            Activation::GeluTanh => Some("GELU_TANH"),
+            Activation::Silu => Some("SILU"),
+            Activation::HardSwish => Some("HARD_SWISH"),
+        };
+        if let (I32, Some(name)) = (output, needs_scale) {
+            refuse!(Unsupported, "activation {name} needs a scale, which output_type I32 does not have");
         }
         let input = if given == F32 && is_dynamic { U8 } else { given };
         let (mut zero_points, mut scales, mut bias) = (PerChannel::uniform(0), PerChannel::uniform(1.0), &[][..]);

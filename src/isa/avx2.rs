@@ -146,7 +146,6 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             2 => _mm256_permute4x64_epi64::<0b11_01_10_00>(a),
             _ => _mm256_permutevar8x32_epi32(a, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7)),
         };
-        fn swap_pairs(a: V) -> V = _mm256_shuffle_epi32::<0b10_11_00_01>(a);
         fn pick_bytes(a: V, lanes: V, bytes: V) -> V = _mm256_shuffle_epi8(_mm256_permutevar8x32_epi32(a, lanes), bytes);
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let top = transpose_blocks([square[0], square[1], square[2], square[3]]);

@@ -160,7 +160,6 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
             2 => _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), a),
             _ => _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), a),
         };
-        fn swap_pairs(a: V) -> V = _mm512_shuffle_epi32::<0b10_11_00_01>(a);
         fn pick_bytes(a: V, lanes: V, bytes: V) -> V = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(lanes, a), bytes);
         fn transpose(square: &mut [V; MAX_LANES]) -> () = {
             let mut bands = [[_mm512_setzero_si512(); 4]; 4];

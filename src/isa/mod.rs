@@ -216,10 +216,6 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Permutes the lanes by the u32 of `lanes`, and then the bytes of each block by those of `bytes`, which are below 16.
     /// The lanes of the first block stay as they are.
     fn pick_bytes(self, a: Self::Vector, lanes: Self::Vector, bytes: Self::Vector) -> Self::Vector;
-    /// Exchanges the lanes 2i and 2i + 1. Only an ISA whose `PAIRS_SATURATE` needs it.
-    fn swap_pairs(self, _a: Self::Vector) -> Self::Vector {
-        unreachable!("this ISA's pairs do not saturate")
-    }
     /// Transposes the lanes of the first `LANES` vectors.
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
     /// The sum of each vector's lanes.

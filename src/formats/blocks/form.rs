@@ -4,9 +4,6 @@
 const FLAT_BLOCK: usize = 32;
 pub const NESTED_BLOCK: usize = 256;
 
-/// The multiple of a pair of inputs that is rounded like all the others.
-pub const PAIR_UNIT: f32 = 1024.0;
-
 /// A weight is `scale * multiple * (quant - centre) + offset`, where the quant is unsigned. A block has one scale, and
 /// each of its sub-blocks has a multiple and an offset. Only a nested type has multiples other than 1.
 #[derive(Clone, Copy)]
@@ -24,8 +21,8 @@ pub struct Form {
     pub is_wide: bool,
     pub centre: i32,
     pub has_offsets: bool,
-    /// Each pair of inputs has a multiple, as `input` describes. That depends on the level, and not on the type alone.
-    pub has_pair_multiples: bool,
+    /// Each input has a mask for its quants, as `input` describes. That depends on the level, and not on the type alone.
+    pub has_masks: bool,
 }
 
 impl Form {
@@ -40,7 +37,7 @@ impl Form {
             is_wide: false,
             centre: 0,
             has_offsets: false,
-            has_pair_multiples: false,
+            has_masks: false,
         }
     }
 
@@ -64,7 +61,7 @@ impl Form {
     /// This form at a level whose pairs of byte products may saturate, or may not.
     #[inline(always)]
     pub const fn at_level(self, pairs_saturate: bool) -> Form {
-        Form { has_pair_multiples: self.is_wide && pairs_saturate, ..self }
+        Form { has_masks: self.is_wide && pairs_saturate, ..self }
     }
 
     #[inline(always)]
@@ -96,10 +93,10 @@ impl Form {
         (count * self.block_bytes()) >> self.block.trailing_zeros()
     }
 
-    /// The bytes of a sub-block of a quantized row: its inputs, two terms, and any multiples.
+    /// The bytes of a sub-block of a quantized row: its inputs, two terms, and any masks.
     #[inline(always)]
     pub const fn sub_block_input_bytes(&self) -> usize {
-        self.sub_block + 8 + if self.has_pair_multiples { self.sub_block } else { 0 }
+        self.sub_block + 8 + if self.has_masks { self.sub_block } else { 0 }
     }
 
     /// The bytes of a quantized row, for a depth that is whole groups.

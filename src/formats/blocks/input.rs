@@ -4,16 +4,16 @@
 //! [group]   [sub-block]   its i8, which are above -128
 //!                         minus the centre times their sum: an i32, or an i16 for each half of the words
 //!                         their sum, as f32
-//!                         for some forms, an i16 multiple for each pair of them
+//!                         for some forms, a byte of mask for each of them
 //!           the scale, as f32
 //! ```
 //!
-//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum saturates if the two inputs add
-//! up to more than 128 in size. Such a pair, about one in ten of normally distributed ones, is rounded with a step that
-//! is just coarse enough. The instruction that widens its sum then multiplies it by that step, at no cost. Every exact
-//! way takes four instructions where this takes three.
+//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum can saturate unless the two inputs
+//! have opposite signs. So they are given such signs, by the identity `x * q = -x * (255 - q) + 255 * x`. The mask of a
+//! negated input is all ones, which turns `q` into `255 - q`, and the last term joins the one that the sums start from.
+//! That is exact, and unlike `vpsignb`, the XOR does not compete with the products for their ports.
 
-use super::form::{Form, NESTED_BLOCK, PAIR_UNIT};
+use super::form::{Form, NESTED_BLOCK};
 use super::operands::{centre, sums_in_pairs};
 use crate::isa::{Isa, MAX_LANES, Pairs};
 use crate::pack::quantize::{Bytes, Floats, symmetric_scale};
@@ -40,22 +40,20 @@ pub fn quantize<S: Isa, const SIZE: usize>(isa: S, form: &Form, row: Floats, to:
         let (to, terms) = to.split_last_chunk_mut().expect("a group has a scale");
         *terms = scale.to_ne_bytes().map(Unaligned::new);
         for (values, to) in sub_blocks.iter().zip(to.chunks_exact_mut(form.sub_block_input_bytes())) {
-            let (mut steps, (quants, to)) = ([isa.zero(); MOST_VECTORS], to.split_at_mut(SIZE));
-            let (terms, multiples) = to.split_at_mut(8);
-            for vector in 0..SIZE / S::LANES {
-                // SAFETY: the vector is within the sub-block.
-                steps[vector] =
-                    isa.div_f32(unsafe { isa.load(values.as_ptr().add(vector * S::LANES)) }, isa.splat_f32(scale));
-            }
-            let (start, sum) = if const { S::PAIRS_SATURATE } && form.has_pair_multiples {
-                let sum = round_in_pairs::<S, SIZE>(isa, steps, quants, multiples);
-                (sum.wrapping_mul(-form.centre), sum as f32 / PAIR_UNIT)
+            let (quants, to) = to.split_at_mut(SIZE);
+            let (terms, masks) = to.split_at_mut(8);
+            let mut rounded = round(isa, values, scale);
+            let [first, second] = sums_of_halves::<S, SIZE>(isa, rounded);
+            let (sum, factor) = (first + second, -centre::<S>(form));
+            let start = if const { S::PAIRS_SATURATE } && form.has_masks {
+                factor * sum + 255 * alternate_signs::<S, SIZE>(isa, &mut rounded, masks)
+            } else if sums_in_pairs::<S>(form) {
+                (factor * first) & 0xFFFF | (factor * second) << 16
             } else {
-                let ([first, second], factor) = (round_alike::<S, SIZE>(isa, steps, quants), -centre::<S>(form));
-                let pair = (factor * first) & 0xFFFF | (factor * second) << 16;
-                (if sums_in_pairs::<S>(form) { pair } else { factor * (first + second) }, (first + second) as f32)
+                factor * sum
             };
-            terms.copy_from_slice(Unaligned::slice(&[start as u32, sum.to_bits()]));
+            store_bytes::<S, SIZE>(isa, rounded, quants);
+            terms.copy_from_slice(Unaligned::slice(&[start as u32, (sum as f32).to_bits()]));
         }
     }
 }
@@ -81,10 +79,22 @@ fn largest_size<S: Isa, const SIZE: usize>(isa: S, sub_blocks: &[[Unaligned<f32>
     f32::from_bits(bits as u32)
 }
 
-/// Rounds a sub-block. Returns the sum of the inputs in the first half of a word, and that of the others.
 #[inline(always)]
-fn round_alike<S: Isa, const SIZE: usize>(isa: S, steps: SubBlock<S>, to: Bytes) -> [i32; 2] {
-    let (rounded, mut sum) = (round::<S, SIZE>(isa, steps, to), isa.zero());
+fn round<S: Isa, const SIZE: usize>(isa: S, values: &[Unaligned<f32>; SIZE], scale: f32) -> SubBlock<S> {
+    let mut rounded = [isa.zero(); MOST_VECTORS];
+    for vector in 0..SIZE / S::LANES {
+        // SAFETY: the vector is within the sub-block.
+        let floats = unsafe { isa.load(values.as_ptr().add(vector * S::LANES)) };
+        let nearest = isa.round_to_i32(isa.div_f32(floats, isa.splat_f32(scale)));
+        rounded[vector] = isa.min_i32(isa.max_i32(nearest, isa.splat(-127i32 as u32)), isa.splat(127));
+    }
+    rounded
+}
+
+/// Returns the sum of the inputs in the first half of a word, and that of the others.
+#[inline(always)]
+fn sums_of_halves<S: Isa, const SIZE: usize>(isa: S, rounded: SubBlock<S>) -> [i32; 2] {
+    let mut sum = isa.zero();
     for vector in 0..SIZE / S::LANES {
         sum = isa.add_i32(sum, rounded[vector]);
     }
@@ -94,51 +104,34 @@ fn round_alike<S: Isa, const SIZE: usize>(isa: S, steps: SubBlock<S>, to: Bytes)
     [first, (both - first) >> 16]
 }
 
-/// Rounds a sub-block so that no pair saturates, and writes their multiples. Returns the sum of the inputs times those.
+/// Negates the first input of each pair if it is negative, and the second if it is not, and writes their masks. Returns
+/// the sum that the negated inputs had.
 #[inline(always)]
-fn round_in_pairs<S: Isa, const SIZE: usize>(isa: S, mut steps: SubBlock<S>, to: Bytes, multiples_to: Bytes) -> i32 {
-    let (mut multiples, mut halves, mut sum) = (steps, steps, isa.zero());
+fn alternate_signs<S: Isa, const SIZE: usize>(isa: S, rounded: &mut SubBlock<S>, masks_to: Bytes) -> i32 {
+    let (mut masks, mut sum) = (*rounded, isa.zero());
     for vector in 0..SIZE / S::LANES {
-        let pair = isa.and(isa.add_f32(steps[vector], isa.swap_pairs(steps[vector])), isa.splat(i32::MAX as u32));
-        // The least multiple that leaves the pair below 128, with a margin for the roundings here.
-        let least = isa.truncate_to_i32(isa.mul_add_f32(isa.splat_f32(1.01), pair, isa.splat_f32(PAIR_UNIT / 128.0)));
-        multiples[vector] = isa.max_i32(least, isa.splat(PAIR_UNIT as u32));
-        let lifted = isa.mul_f32(steps[vector], isa.splat_f32(PAIR_UNIT));
-        steps[vector] = isa.div_f32(lifted, isa.i32_to_f32(multiples[vector]));
-        // Each lane of a pair gives one byte of its i16.
-        let placed = isa.mul_i32(multiples[vector], repeated(isa, [256, 1, 256, 1]));
-        halves[vector] = isa.and(isa.shift_right_i32(placed, 8), isa.splat(0xFF));
+        let mask = isa.xor(isa.shift_right_i32(rounded[vector], 31), repeated(isa, [0, !0, 0, !0]));
+        sum = isa.add_i32(sum, isa.and(rounded[vector], mask));
+        // Subtracting one and inverting the bits negates a number.
+        rounded[vector] = isa.xor(isa.add_i32(rounded[vector], mask), mask);
+        masks[vector] = mask;
     }
-    store_bytes::<S, SIZE>(isa, halves, 0, multiples_to);
-    let rounded = round::<S, SIZE>(isa, steps, to);
-    for vector in 0..SIZE / S::LANES {
-        // A multiple's high i16 is zero, so this is the product of the low ones.
-        sum = isa.dot_pairs(sum, rounded[vector], multiples[vector]);
-    }
+    store_bytes::<S, SIZE>(isa, masks, masks_to);
     isa.sum_lanes::<Pairs>([sum; 4])[0] as i32
 }
 
-/// Writes a sub-block's i8, and returns them as i32.
+/// Writes an i8 for each lane.
 #[inline(always)]
-fn round<S: Isa, const SIZE: usize>(isa: S, steps: SubBlock<S>, to: Bytes) -> SubBlock<S> {
-    let (mut rounded, mut lifted) = (steps, steps);
-    for vector in 0..SIZE / S::LANES {
-        let nearest = isa.round_to_i32(steps[vector]);
-        rounded[vector] = isa.min_i32(isa.max_i32(nearest, isa.splat(-127i32 as u32)), isa.splat(127));
-        lifted[vector] = isa.add_i32(rounded[vector], isa.splat(128));
-    }
-    store_bytes::<S, SIZE>(isa, lifted, 0x8080_8080, to);
-    rounded
-}
-
-/// Writes a u8 for each lane, with some bits flipped.
-#[inline(always)]
-fn store_bytes<S: Isa, const SIZE: usize>(isa: S, lanes: SubBlock<S>, flipped: u32, to: Bytes) {
+fn store_bytes<S: Isa, const SIZE: usize>(isa: S, mut lanes: SubBlock<S>, to: Bytes) {
     assert!(to.len() >= SIZE);
+    // The lanes are lifted by 128 to pass through the narrowing to u8, and flipped back.
+    for vector in 0..SIZE / S::LANES {
+        lanes[vector] = isa.add_i32(lanes[vector], isa.splat(128));
+    }
     for part in 0..SIZE.div_ceil(S::BYTES) {
         let bytes = isa.narrow_to_u8([lanes[4 * part], lanes[4 * part + 1], lanes[4 * part + 2], lanes[4 * part + 3]]);
         // SAFETY: no more is written than the sub-block's bytes.
-        unsafe { isa.store_up_to(to.as_mut_ptr().add(part * S::BYTES), isa.xor(bytes, isa.splat(flipped)), SIZE) };
+        unsafe { isa.store_up_to(to.as_mut_ptr().add(part * S::BYTES), isa.xor(bytes, isa.splat(0x8080_8080)), SIZE) };
     }
 }
 

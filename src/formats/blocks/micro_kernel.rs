@@ -7,7 +7,7 @@
 
 use super::form::Form;
 use super::lanes::{Block, Unpack};
-use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, scale, sums_in_pairs};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, sums_in_pairs};
 use crate::isa::{Isa, in_register, not_unrolled, prefetch};
 use crate::os::CACHE_LINE;
 
@@ -187,8 +187,8 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                     for panel in 0..tile_panels::<S>() {
                         let (sum, inputs) = (sums[row][panel], self.input(row, sub_block, $at));
                         sums[row][panel] = isa.pin(if const { S::PAIRS_SATURATE && T::FORM.is_wide } {
-                            let pairs = isa.dot_quants::<$word>(isa.zero(), weights[panel], inputs);
-                            isa.dot_pairs(sum, pairs, isa.splat_word::<$word>(inputs.add(size + 8)))
+                            let quants = isa.xor(weights[panel], isa.splat_word::<$word>(inputs.add(size + 8)));
+                            isa.dot_bytes(sum, quants, isa.splat_word::<$word>(inputs))
                         } else {
                             isa.dot_quants::<$word>(sum, weights[panel], inputs)
                         });
@@ -291,7 +291,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         // SAFETY: each row's group ends with its scale, and the row has sums for each panel.
         unsafe {
             for panel in 0..tile_panels::<S>() {
-                scales[panel] = scale::<S, T>(self.block(panel));
+                scales[panel] = T::scale(self.block(panel)).1;
             }
             for row in 0..ROWS {
                 let input_scale = isa.splat_word::<0>(self.input(row, 0, end - size_of::<f32>()));

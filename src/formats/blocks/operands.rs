@@ -1,7 +1,7 @@
 //! A type's parts as an ISA multiplies them, and the walk along a panel, which the micro-kernel and the unpacking
 //! share.
 
-use super::form::{Form, PAIR_UNIT};
+use super::form::Form;
 use super::lanes::{Block, Unpack};
 use crate::isa::Isa;
 
@@ -41,13 +41,6 @@ pub fn form_of<S: Isa, T: Unpack>(layer: &Form) -> Form {
 pub fn quants<S: Isa, T: Unpack>(block: Block<S>, at: usize) -> S::Vector {
     let quants = T::quants(block, at);
     if const { lowers::<S>(&T::FORM) && !T::IS_UNPACKED } { quants.flip(0x8080_8080).1 } else { quants.1 }
-}
-
-/// A block's scale, over the unit of any multiples of the inputs' pairs.
-#[inline(always)]
-pub fn scale<S: Isa, T: Unpack>(block: Block<S>) -> S::Vector {
-    let scale = T::scale(block);
-    if block.form.has_pair_multiples && !T::IS_UNPACKED { (scale * PAIR_UNIT.recip()).1 } else { scale.1 }
 }
 
 /// A sub-block's multiple: twice as i16 if the sums are pairs, and otherwise as f32.

@@ -9,7 +9,7 @@
 
 use super::form::{Form, NESTED_BLOCK};
 use super::lanes::{Block, Floats, Unpack, Words};
-use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling, scale};
+use super::operands::{Cursor, for_each_sub_block, multiple, quants, repays_unrolling};
 use crate::isa::Isa;
 
 pub struct Unpacked<const NESTED: bool, const WIDE: bool, const SUB_BLOCK: usize>;
@@ -81,7 +81,7 @@ pub unsafe fn unpack<S: Isa, T: Unpack>(isa: S, form: Form, groups: usize, from:
         unsafe {
             let block = Block::new(isa, form, cursor.block);
             let place = |at: usize| to.add(at * S::LANES);
-            isa.store(place(form.group), scale::<S, T>(block));
+            isa.store(place(form.group), T::scale(block).1);
             for_each_sub_block!(sub_block in T, unrolled if repays_unrolling::<S>(), {
                 for pair in 0..form.sub_block / 8 {
                     let at = sub_block * form.sub_block + 8 * pair;

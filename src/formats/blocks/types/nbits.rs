@@ -30,7 +30,7 @@ const fn form_of(bits: usize, block: usize, scale_bytes: usize, has_offsets: boo
         // Nibbles need no centre to fit their sums, and the offsets can take its place.
         centre: if bits == 4 && has_offsets { 0 } else { 1 << (bits - 1) },
         has_offsets,
-        has_pair_multiples: false,
+        has_masks: false,
     }
 }
 
