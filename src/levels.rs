@@ -104,7 +104,7 @@ impl Level {
     ///
     /// # Safety
     /// The level is that of `S` with byte products, and `Widest` includes every ISA that it uses.
-    #[cfg(any(test, target_arch = "x86_64"))]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "elsewhere, only the tests model the tiles"))]
     const unsafe fn with_amx<S: Isa, Widest: Isa, T: isa::tiles::Tiles>(mut self) -> Level {
         self.is_detected = || Widest::is_detected() && T::is_detected();
         // SAFETY: the table is now detected only with the tiles.

@@ -9,7 +9,6 @@ mod caches;
 mod cpu;
 mod family;
 mod portable;
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has tiles"))]
 pub mod tiles;
 
 #[cfg(target_arch = "x86_64")]

@@ -3,7 +3,6 @@
 //! Each sub-block has a scale of its own, so the tiles sum one sub-block at a time, for 32 rows and two panels. The
 //! vector units take those sums through the steps of the other [micro-kernel](super::micro_kernel), which gives the same
 //! bits. They work two sub-blocks behind the tiles, so that neither waits for the other.
-#![cfg_attr(not(any(test, target_arch = "x86_64")), expect(dead_code, reason = "only x86 and the model have tiles"))]
 
 use super::form::Form;
 use super::kernels::{Multiply, Panels, Sums};

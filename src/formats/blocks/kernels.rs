@@ -9,6 +9,7 @@ use super::operands::{form_of, is_portable};
 use super::types::EachType;
 use super::unpacked::{Unpacked, unpack};
 use crate::epilogue;
+use crate::isa::tiles::Tiles;
 use crate::isa::{Isa, kernel, not_unrolled, with_const};
 use crate::pack::quantize::{Bytes, Floats};
 use crate::view::Matrix;
@@ -114,8 +115,7 @@ impl Kernels {
 
     /// # Safety
     /// These kernels were made for `S`, and the result is used only where `T` is detected too.
-    #[cfg(any(test, target_arch = "x86_64"))]
-    pub const unsafe fn with_amx<S: Isa, T: crate::isa::tiles::Tiles>(self) -> Kernels {
+    pub const unsafe fn with_amx<S: Isa, T: Tiles>(self) -> Kernels {
         // SAFETY: these are the same terms.
         Kernels { amx: Some(unsafe { TileKernel::of::<S, T>() }), ..self }
     }

@@ -23,10 +23,12 @@ pub use packing::{pack, relative_time};
 pub use tuning::cycles;
 
 use crate::epilogue;
-use crate::isa::{Arithmetic, Float, Isa, NonSaturating};
+use crate::isa::tiles::Tiles;
+use crate::isa::{Arithmetic, Float, Isa, NonSaturating, Pairs, Quads};
 use driver::GemmProblem;
 use factor::FactorData;
 use kernels::MicroKernels;
+use kernels::amx::TileKernel;
 
 pub struct Kernels {
     pub floats: MicroKernels,
@@ -79,10 +81,7 @@ impl Kernels {
     ///
     /// # Safety
     /// These kernels were made for `S`, with byte products, and the result is used only where `T` is detected too.
-    #[cfg(any(test, target_arch = "x86_64"))]
-    pub const unsafe fn with_amx<S: Isa, T: crate::isa::tiles::Tiles>(mut self) -> Kernels {
-        use crate::isa::{Pairs, Quads};
-        use kernels::amx::TileKernel;
+    pub const unsafe fn with_amx<S: Isa, T: Tiles>(mut self) -> Kernels {
         // SAFETY: the base ISA is a part of `S`. Its vectors only copy operands and apply the epilogue.
         unsafe {
             self.integers[0] = self.integers[0].with_amx(TileKernel::of::<S::Base, T, Quads<false>>());
