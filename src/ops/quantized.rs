@@ -51,7 +51,7 @@ pub fn quantize(
     }
 }
 
-/// Rounds each row of weights to i8 with a scale of its own and no zero point, so that they are modest.
+/// Rounds each row of weights to i8 with a scale of its own and no zero point, so that they need no clipping.
 pub fn quantize_weights(level: &Level, weights: &Matrix, output: &mut MatrixMut, scales: &mut MatrixMut) {
     for row in 0..weights.rows {
         let values = Unaligned::slice(weights.line(row));

@@ -1,6 +1,6 @@
-//! Rounds float inputs to bytes. These are plain loops, which the compiler vectorises for each level.
+//! Rounds float inputs to bytes. Most of these are plain loops, which the compiler vectorises for each level.
 
-use crate::isa::{Isa, kernel};
+use crate::isa::{Isa, MAX_LANES, kernel};
 use crate::os::SCRATCH_BYTES;
 use crate::view::Unaligned;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -9,7 +9,7 @@ pub type Floats<'a> = &'a [Unaligned<f32>];
 pub type Bytes<'a> = &'a mut [Unaligned<u8>];
 
 /// What rounding one input costs, in cycles.
-pub const QUANTIZING_CYCLES: f32 = 0.75;
+pub const QUANTIZING_CYCLES: f32 = 0.6;
 
 /// The rows that are quantized at a time: as many as fit, in whole tiles, up to a number that repays reading the
 /// weights.
@@ -38,7 +38,7 @@ impl Quantizers {
             Quantizers {
                 extend: |range, row| kernel!(S::assume(), extend(range, row)),
                 non_saturating_scale: |row| kernel!(S::assume(), non_saturating_scale(row)),
-                to_unsigned: |row, terms, to| kernel!(S::assume(), to_unsigned(row, terms, to)),
+                to_unsigned: |row, terms, to| kernel!(S::assume(), to_unsigned(S::assume(), row, terms, to)),
             }
         }
     }
@@ -140,10 +140,34 @@ fn non_saturating_scale(row: Floats) -> f32 {
     if pair > single { pair } else { single }
 }
 
+/// No finite value is so many steps from zero.
+const BEYOND: f32 = 512.0;
+
+/// Rounds four vectors at a time as if all values were finite, and starts again if one was not.
 #[inline(always)]
-fn to_unsigned(row: Floats, (scale, zero_point): (f32, i32), to: Bytes) -> bool {
-    /// No finite value is so many steps from zero.
-    const BEYOND: f32 = 512.0;
+fn to_unsigned<S: Isa>(isa: S, row: Floats, terms @ (scale, zero_point): (f32, i32), to: Bytes) -> bool {
+    let mut largest = isa.zero();
+    for (to, values) in to.chunks_exact_mut(S::BYTES).zip(row.chunks_exact(S::BYTES)) {
+        let mut rounded = [isa.zero(); 4];
+        for vector in 0..4 {
+            // SAFETY: the chunk has four vectors of floats.
+            let steps = isa.div_f32(unsafe { isa.load(values.as_ptr().add(vector * S::LANES)) }, isa.splat_f32(scale));
+            largest = isa.max_i32(largest, isa.and(steps, isa.splat(i32::MAX as u32)));
+            rounded[vector] = isa.add_i32(isa.round_to_i32(steps), isa.splat(zero_point as u32));
+        }
+        // SAFETY: the chunk is one vector of bytes.
+        unsafe { isa.store(to.as_mut_ptr(), isa.narrow_to_u8(rounded)) };
+    }
+    let mut lanes = [0u32; MAX_LANES];
+    // SAFETY: the array holds any vector.
+    unsafe { isa.store(lanes.as_mut_ptr(), largest) };
+    let is_finite = lanes.iter().fold(true, |all, &bits| all & (bits < BEYOND.to_bits()));
+    let done = if is_finite { row.len() / S::BYTES * S::BYTES } else { 0 };
+    to_unsigned_with_care(&row[done..], terms, &mut to[done..])
+}
+
+#[inline(always)]
+fn to_unsigned_with_care(row: Floats, (scale, zero_point): (f32, i32), to: Bytes) -> bool {
     let mut is_finite = !scale.is_nan();
     for (to, value) in to.iter_mut().zip(row) {
         let steps = value.get() / scale;
