@@ -27,8 +27,9 @@ fn weights(count: usize, density: f64) -> impl Iterator<Item = i8> {
 
 /// The same as `load` in `src/ops/choice.rs`, in percent, for a square linear layer.
 fn load(format: Format, bytes: usize, side: usize, element_bytes: usize) -> f64 {
-    let entries = side * if format == Format::Windows { 3 + 2 } else { 12 + 5 };
-    100.0 * (bytes + entries * (element_bytes + 1)) as f64 / (side * side * element_bytes) as f64
+    let entry = element_bytes + 1;
+    let allowance = side * if format == Format::Windows { 16 + 2 * entry } else { (12 + 5) * entry };
+    100.0 * (bytes + allowance) as f64 / (side * side * element_bytes) as f64
 }
 
 /// The time of the first operator over that of the second. They take turns, and each one's best run counts.

@@ -35,19 +35,18 @@ pub const FORMATS: usize = 1 + SPARSE_FORMATS;
 pub fn load(request: &Request, format: &dyn SparseFormat, bytes: usize) -> f32 {
     let layout = request.weights.layout();
     let transposes = format.lanes_along_m().is_some() == request.channels_last;
-    let [per_output, per_input] = if transposes { [12, 5] } else { [3, 2] };
+    // A non-zero takes about this many bytes.
+    let entry = layout.element.size() + 1;
+    let [per_output, per_input] = if transposes { [12 * entry, 5 * entry] } else { [16, 2 * entry] };
     // With a padded copy, the dense format avoids the im2col that a sparse one needs. It is slowest for groups, whose
     // channels it copies in short pieces.
-    let per_input = per_input
-        + if !request.pads_images {
-            0
-        } else if request.groups == 1 {
-            2
-        } else {
-            8
-        };
-    let entries = per_output * layout.rows + per_input * layout.columns * request.groups;
-    (bytes + entries * (layout.element.size() + 1)) as f32 / layout.extent() as f32
+    let im2col = match (request.pads_images, request.groups) {
+        (false, _) => 0,
+        (true, 1) => 2 * entry,
+        (true, _) => 8 * entry,
+    };
+    let allowance = per_output * layout.rows + (per_input + im2col) * layout.columns * request.groups;
+    (bytes + allowance) as f32 / layout.extent() as f32
 }
 
 /// A format's time for any number of rows, where the dense format's is 1.
@@ -62,19 +61,20 @@ pub struct Time {
 impl Time {
     pub const DENSE: Time = Time { load: 1.0, crossovers: [100; _], row_unit: 1 };
 
-    #[inline]
     pub fn at(&self, rows: usize) -> f32 {
         let rows = rows.max(1);
-        // This is the table's time for `padded` rows, divided by the dense format's time for the true number.
-        let time = |padded: usize| {
-            let column = |column: u32| f32::from(self.crossovers[(column as usize).min(self.crossovers.len() - 1)]);
-            let below = column(padded.ilog2());
-            let above = column(padded.ilog2() + 1);
+        let last = self.crossovers.len() - 1;
+        // This is the table's time for some rows that fill their vectors, in rows of the dense format.
+        let part = |rows: usize| {
+            let column = |column: u32| f32::from(self.crossovers[(column as usize).min(last)]);
+            let below = column(rows.max(1).ilog2());
+            let above = column(rows.max(1).ilog2() + 1);
             // Three vectors of rows lie half-way between two columns.
-            let crossover =
-                if padded == 3 * self.row_unit && self.row_unit > 1 { below.midpoint(above) } else { below };
-            100.0 * self.load * padded as f32 / (crossover.max(0.01) * rows as f32)
+            let crossover = if rows == 3 * self.row_unit && self.row_unit > 1 { below.midpoint(above) } else { below };
+            100.0 * self.load * rows as f32 / crossover.max(0.01)
         };
+        // The rows that are left over after whole tiles run no faster than they would alone.
+        let time = |padded: usize| (part(padded >> last << last) + part(padded % (1 << last))) / rows as f32;
         let whole_vectors = time((rows + self.row_unit - 1) & !(self.row_unit - 1));
         if rows < self.row_unit { whole_vectors.min(time(rows)) } else { whole_vectors }
     }

@@ -25,8 +25,8 @@ enum WeightType {
 /// memory.
 type Line = (WeightType, Format, Crossovers, Crossovers);
 
-/// The most bytes of dense weights that stay in a shared L3 from one run to the next (measured on Zen 3).
-const MOST_IN_L3: usize = 6 << 20;
+/// The most bytes of dense weights that can stay in L3 from one run to the next (measured on Zen 3).
+const MOST_IN_L3: usize = 24 << 20;
 
 /// Measured on Zen 3, at `avx2`.
 #[rustfmt::skip]
@@ -113,9 +113,9 @@ pub fn of(level: &Level, layout: &Layout, format: Format) -> Crossovers {
     match layout.extent() {
         bytes if bytes <= Caches::get().l2 / 2 * 3 => in_l2,
         bytes if bytes <= MOST_IN_L3 => beyond_l2,
-        // Beyond L3, up to 16 rows are bound by memory, which favours any format that is smaller.
+        // Beyond L3, fewer than 16 rows are bound by memory, which favours any format that is smaller.
         _ => std::array::from_fn(|column| match beyond_l2[column] {
-            crossover @ ..100 if column <= 4 => (crossover + crossover / 3).min(100),
+            crossover @ ..100 if column <= 3 => (crossover + crossover / 3).min(100),
             crossover => crossover,
         }),
     }
