@@ -8,18 +8,19 @@ namespace {
 
 void set_strides(int64_t (&to)[4], const Shape& strides) { std::copy(strides.begin(), strides.end(), to); }
 
-// The logits that come from the channels beyond the largest head, which can then be added like a mask.
-View logits_of_other_channels(const Call& call, const View& q, const View& k, float scale) {
-  const int64_t depth = q.shape[3] - kLargestHead, queries = q.shape[2], keys = k.shape[2];
-  const View a = contiguous(sliced(q, 3, kLargestHead, depth));
-  const View b = contiguous(sliced(k, 3, kLargestHead, depth));
+// The whole matrix of logits, with its scale and soft cap.
+View all_logits(const Call& call, const View& q, const View& k, const sparq_attention_args& args) {
+  const int64_t depth = q.shape[3], queries = q.shape[2], keys = k.shape[2];
+  const float scale = args.scale == 0 ? 1 / std::sqrt(static_cast<float>(depth)) : args.scale;
+  const View a = contiguous(q), b = contiguous(k);
   const Buffer logits({q.shape[0], q.shape[1], queries, keys});
   // The queries of the heads that share a key head follow each other.
   const int64_t rows = q.shape[1] / k.shape[1] * queries;
   sparq::check(sparq_gemm_f32(call.context.get(), k.shape[0] * k.shape[1], rows, keys, depth, scale, a.data,
                               SPARQ_ROW_MAJOR, depth, rows * depth, b.data, SPARQ_COL_MAJOR, depth, keys * depth, 0,
                               logits.writable, SPARQ_ROW_MAJOR, keys, rows * keys));
-  return logits;
+  if (args.soft_cap == 0) return logits;
+  return map(logits, logits, "logits", [cap = args.soft_cap](float x, float) { return cap * std::tanh(x / cap); });
 }
 
 }  // namespace
@@ -124,12 +125,17 @@ void attend(const Call& call, const View& q, const View& k, const View& v, const
   // A product over no keys is zero.
   if (args.key_count == 0) args.masked_row_value = 0;
 
-  // A head's size is known only now, so one that is too large cannot be left to the runtime.
+  // A head's size is known only now, so one that is too large cannot be left to the runtime. Its logits become part
+  // of the mask, and sparq multiplies one channel of zeros in their place.
   View addend = mask;
   if (q.shape[3] > kLargestHead && args.key_count > 0) {
-    check_shape(args.soft_cap == 0, "query", q.shape, "has heads that are too large for a soft cap");
-    if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(q.shape[3]));
-    addend = add_to_mask(logits_of_other_channels(call, q, k, args.scale), mask);
+    static const float zero = 0;
+    addend = add_to_mask(all_logits(call, q, k, args), mask);
+    args.head_size = 1;
+    args.queries = &zero;
+    set_strides(args.query_strides, Shape(4));
+    args.keys = &zero;
+    set_strides(args.key_strides, Shape(4));
   }
   if (addend) {
     args.mask = addend.data;
@@ -143,10 +149,11 @@ void attend(const Call& call, const View& q, const View& k, const View& v, const
   }
 }
 
-void attend_and_join_heads(const Call& call, const View& q, const View& k, const View& v, const View& mask,
-                           const Port& port, const sparq_attention_args& args) {
+Buffer attend_and_join_heads(const Call& call, const View& q, const View& k, const View& v, const View& mask,
+                             const Port& port, const sparq_attention_args& args) {
   const Buffer output(call, port, {q.shape[0], q.shape[2], q.shape[1] * v.shape[3]});
   attend(call, q, k, v, mask, {output.writable, split_heads(output, q.shape[1], "output").strides}, args);
+  return output;
 }
 
 NodePorts::NodePorts(const Node& node)

@@ -84,9 +84,9 @@ View fill_mask(const View& mask, const ViewOf<bool>& condition, bool when, float
 // has the axes of Q. `args` has the scale and whatever else is not a tensor.
 void attend(const Call& call, const View& q, const View& k, const View& v, const View& mask,
             const Strided<float>& output, sparq_attention_args args);
-// The same, into the port's output of [batch, queries, heads * size].
-void attend_and_join_heads(const Call& call, const View& q, const View& k, const View& v, const View& mask,
-                           const Port& output, const sparq_attention_args& args);
+// The same, into the port's output of [batch, queries, heads * size], which it returns.
+Buffer attend_and_join_heads(const Call& call, const View& q, const View& k, const View& v, const View& mask,
+                             const Port& output, const sparq_attention_args& args);
 
 // The operands of a node, by their position.
 struct NodePorts {

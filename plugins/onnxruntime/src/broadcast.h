@@ -12,6 +12,8 @@ int64_t element_count(const Shape& shape);
 void check_shape(bool condition, const char* name, const Shape& shape, const char* problem);
 // The shape with axes of 1 in front, up to this rank.
 Shape with_rank(Shape shape, size_t rank);
+// All axes but the last two, which are those of a matrix.
+inline Shape leading_axes(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 // The shape that both broadcast to. The error calls the second one `name`.
 Shape broadcast(const Shape& shape, const Shape& other, const char* name);
 // The strides of a tensor without gaps, when it is broadcast to this rank. An axis of 1 has the stride 0.

@@ -145,6 +145,21 @@ class GroupQueryAttention : public Kernel {
     });
   }
 
+  // Gives the padded queries of one item the window of its last token. `q` and `output` hold every item.
+  void attend_from_padding(const Call& call, int64_t item, int64_t length, const View& q, const View& k, const View& v,
+                           const View& bias, const Buffer& output, sparq_attention_args args) const {
+    const int64_t seen = std::min(length, window_);
+    const auto of_item = [&](const View& view) { return sliced(view, 0, item, 1); };
+    const auto padded = [&](const View& view) { return sliced(of_item(view), 2, length, q.shape[2] - length); };
+    const auto last_keys = [&](const View& view, size_t axis) { return sliced(view, axis, length - seen, seen); };
+    args.key_lengths = nullptr;
+    args.causal = SPARQ_CAUSAL_NONE;
+    args.window = 0;
+    const View y = padded(split_heads(output, heads_, "output"));
+    attend(call, padded(q), last_keys(of_item(k), 2), last_keys(of_item(v), 2),
+           bias ? last_keys(padded(bias), 3) : bias, {output.writable + (y.data - output.data), y.strides}, args);
+  }
+
   void run(const Call& call) const override {
     const auto [q, k, v] = read_heads(call);
     const int64_t batch = q.shape[0], queries = q.shape[2], fresh = k.shape[2], size = q.shape[3];
@@ -199,9 +214,17 @@ class GroupQueryAttention : public Kernel {
     args.sinks = sinks ? sinks.data : zero_sinks_.empty() ? nullptr : zero_sinks_.data();
     const int64_t keys = batch == 0 ? 0 : *std::max_element(lengths.begin(), lengths.end());
     View bias = ports_.view(call, kBias);
-    if (bias.shape.size() == 4 && bias.shape[3] > keys) bias = sliced(bias, 3, 0, keys);
-    attend_and_join_heads(call, has_rotary_ ? turned_q : q, sliced(present_k, 2, 0, keys),
-                          sliced(present_v, 2, 0, keys), bias, ports_.output(0), args);
+    check_shape(!bias || bias.shape.size() == 4, "attention_bias", bias.shape, "does not have four axes");
+    if (bias && bias.shape[3] > keys) bias = sliced(bias, 3, 0, keys);
+    const View final_q = has_rotary_ ? turned_q : q;
+    const Buffer output = attend_and_join_heads(call, final_q, sliced(present_k, 2, 0, keys),
+                                                sliced(present_v, 2, 0, keys), bias, ports_.output(0), args);
+
+    // With a soft cap or sinks the runtime uses another kernel, in which the window does not slide into the padding.
+    if (!is_prompt || window_ < 0 || (soft_cap_ == 0 && !args.sinks)) return;
+    for (int64_t item = 0; item < batch; item++) {
+      attend_from_padding(call, item, lengths[item], final_q, present_k, present_v, bias, output, args);
+    }
   }
 
   int64_t heads_, key_heads_, window_;

@@ -1,8 +1,6 @@
 // Attention as exporters write it: a MatMul, scales and masks, a Softmax and a MatMul, between Transpose nodes.
 #pragma once
 
-#include <cmath>
-
 #include "attention.h"
 
 namespace sparq_ep {
@@ -37,8 +35,10 @@ class LooseAttention : public Kernel {
   std::vector<Transform> scales;
   std::vector<Mask> masks;
   int64_t softmax_axis = -1;
-  // A Softmax gives NaN for a row that is wholly masked, unless a Where replaces that.
-  float masked_row_value = NAN;
+  // Before opset 13, a Softmax runs over all axes from its own on.
+  bool softmax_flattens = false;
+  // A Softmax gives NaN for a row that is wholly masked, and a Where may replace that with zero.
+  bool zeroes_nan = false;
   // It is empty unless a Transpose follows the second product.
   Shape output_permutation;
   Port output;
@@ -46,8 +46,17 @@ class LooseAttention : public Kernel {
  private:
   void connect(const Connector& connector) override;
   void run(const Call& call) const override;
+  // It gives false if sparq's attention cannot stand for the nodes in this run, as when a declared shape was stale.
+  bool run_fused(const Call& call) const;
+  // It computes node by node, and writes the output only after it has read every input.
+  void run_unfused(const Call& call) const;
+  // Without logits, the result is the mask to add to them.
+  View apply_masks(const Call& call, View logits) const;
+  // A caller may bind the output to an input's memory.
+  bool overlaps_input(const Call& call, const Buffer& buffer) const;
 
   Entry& entry_;
+  std::vector<Port> inputs_;
 };
 
 }  // namespace sparq_ep

@@ -99,7 +99,7 @@ const Value* match_zeros_for_nan(const Value* probabilities, LooseAttention& ker
   for (Node* test : probabilities->consumers) {
     Node* where = test->op == "IsNaN" && test->is_free() ? test->output()->only_consumer({"Where"}) : nullptr;
     if (!where || where->input(2) != probabilities || where->input(1)->number() != 0.f) continue;
-    kernel.masked_row_value = 0;
+    kernel.zeroes_nan = true;
     nodes.insert(nodes.end(), {test, where});
     return where->output();
   }
@@ -141,7 +141,8 @@ std::optional<Group> match_loose_attention(Node& first, Entry& entry) {
   require_usual_operand(*second->input(1), 0);
   const int64_t rank =
       std::max({expected_rank(*logits), expected_rank(*first.input(0)), expected_rank(*first.input(1))});
-  kernel->softmax_axis = softmax->attribute<int64_t>("axis", softmax->handle.GetSinceVersion() < 13 ? 1 : -1);
+  kernel->softmax_flattens = softmax->handle.GetSinceVersion() < 13;
+  kernel->softmax_axis = softmax->attribute<int64_t>("axis", kernel->softmax_flattens ? 1 : -1);
   require(kernel->softmax_axis == -1 || kernel->softmax_axis == rank - 1, "its Softmax runs along another axis");
 
   const auto keys = match_operand(first.input(1), 1, /*takes_scales=*/true, nodes);

@@ -61,12 +61,15 @@ class OnnxAttention : public Kernel {
       check_shape(lengths->shape == Shape{q.shape[0]}, "key lengths", lengths->shape, "does not fit the batch");
       args.key_lengths = static_cast<const int64_t*>(lengths->data);
     }
-    if (is_causal_) {
+    // The runtime lets a lone query that follows a cache see every key.
+    const int64_t past = k.shape[2] - fresh_k.shape[2];
+    if (is_causal_ && !(q.shape[2] == 1 && past > 0)) {
       args.causal = lengths ? SPARQ_CAUSAL_FROM_END : SPARQ_CAUSAL_FROM_START;
-      args.causal_offset = k.shape[2] - fresh_k.shape[2];
+      args.causal_offset = past;
     }
     if (ports_.view(call, kQuery).shape.size() == 3) {
-      return attend_and_join_heads(call, q, k, v, mask, ports_.output(0), args);
+      attend_and_join_heads(call, q, k, v, mask, ports_.output(0), args);
+      return;
     }
     const Buffer output(call, ports_.output(0), {q.shape[0], q.shape[1], q.shape[2], v.shape[3]});
     attend(call, q, k, v, mask, output.target(), args);

@@ -159,6 +159,47 @@ def test_softmax_of_an_old_opset_flattens(check):
     check(g, loose(g, axis=None)).expect(left=2)
 
 
+@cases(
+    "shapes",
+    {
+        # The shapes of the queries, the scale, the mask and the values. The file declares those of one matrix.
+        "more axes of queries": [(2, KEYS, SIZE), (), (KEYS,), (KEYS, 5)],
+        "more axes of the mask": [(QUERIES, SIZE), (), (2, 3, 1, KEYS), (3, KEYS, 5)],
+        "more axes of the scale": [(QUERIES, SIZE), (2, 1, 1), (KEYS,), (KEYS, 5)],
+        "a scale for each logit": [(QUERIES, SIZE), (QUERIES, KEYS), (KEYS,), (KEYS, 5)],
+        "one query": [(SIZE,), (), (2, KEYS), (KEYS, 5)],
+        "one channel of values": [(QUERIES, SIZE), (), (KEYS,), (KEYS,)],
+        "no queries": [(2, 0, SIZE), (), (KEYS,), (KEYS, 5)],
+    },
+)
+@each("opset", [11, 21])
+def test_loose_with_stale_shapes(check, shapes, opset):
+    g = Graph(opset=opset)
+    q, scale, mask, v = map(g.stale, shapes, [(None, SIZE), (), (KEYS,), (KEYS, None)])
+    logits = g.Add(g.Mul(g.MatMul(q, g.Transpose(tensor(g, KEYS, SIZE), perm=[1, 0])), scale), mask)
+    check(g, g.MatMul(g.Softmax(logits, axis=1), v)).expect(taken=1)
+
+
+@each("size, divisor", [(0, 1), (SIZE, 0)])
+def test_loose_without_channels_or_a_finite_scale(g, check, size, divisor):
+    check(g, loose(g, lambda g, x: g.Div(x, given(g, divisor, np.float32)), size=size)).expect(taken=1)
+
+
+@each("garbage", [np.nan, np.inf])
+def test_where_hides_what_lies_in_a_masked_key(g, check, garbage):
+    y = loose(g, LOGITS["masked fill"])
+    _, keys, *_ = g.feeds.values()
+    keys[~padding()] = garbage
+    check(g, y).expect(taken=1)
+
+
+def test_where_zeroes_the_weights_of_a_query_with_nan(g, check):
+    y = loose(g, weights=lambda g, p: g.Where(g.IsNaN(p), 0.0, p))
+    queries, *_ = g.feeds.values()
+    queries[1, 2, 3, 4] = np.nan
+    check(g, y).expect(taken=1)
+
+
 def test_loose_updates_its_values_in_place(g, providers):
     x = tensor(g, 2, 40, SIZE)
     y = g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]))), x)
@@ -294,6 +335,22 @@ def test_onnx_with_key_lengths(check, causal, mask):
     check(g, g.Attention(*operands, is_causal=causal)).expect(taken=1)
 
 
+@each("cap", [0.0, 2.0])
+@recent
+def test_onnx_with_very_large_heads(check, cap):
+    g = Graph(opset=23)
+    operands = [tensor(g, BATCH, heads, KEYS, 600) for heads in (HEADS, 2, 2)]
+    check(g, g.Attention(*operands, is_causal=1, softcap=cap)).expect(taken=1)
+
+
+@each("past", [0, 5])
+@recent
+def test_onnx_with_one_query_and_several_new_keys(check, past):
+    g = Graph(opset=23)
+    q, k, v, *cache = (tensor(g, BATCH, HEADS, tokens, SIZE) for tokens in (1, KEYS, KEYS, past, past))
+    check(g, *g.Attention(q, k, v, None, *cache, results=3, is_causal=1)).expect(taken=1)
+
+
 @recent
 def test_onnx_that_returns_its_logits_is_left(check):
     g = Graph(opset=23)
@@ -344,6 +401,8 @@ def grouped(g, step, packed=False, rotary=0, positions=False, bias=False, sinks=
         "soft cap and bias": {"softcap": 1.5, "bias": True},
         "smooth": {"smooth_softmax": 1},
         "sinks": {"sinks": True},
+        "window and sinks": {"local_window_size": 2, "sinks": True, "rotary": 32},
+        "window, soft cap and bias": {"local_window_size": 5, "softcap": 1.5, "bias": True},
     },
 )
 @recent
