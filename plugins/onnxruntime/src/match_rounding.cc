@@ -57,6 +57,8 @@ bool is_gated(const Value& value) {
 bool stock_rounds_input(const Match& match, const Node& dequantizer, const Options& options) {
   const Node& node = *match.core;
   if (!options.stock_fuses_blocks || node.input(1) != dequantizer.output() || !match.is_transposed) return false;
+  // The runtime does not know the same axis by its negative number.
+  if (dequantizer.attribute<int64_t>("axis", 1) != 0) return false;
   if ((node.op == "Gemm" || is_byte(match.weights.type)) && runtime_version < kRoundsMoreForms) return false;
   if (const Value* bias = node.input(2)) {
     if (node.attribute("beta", 1.f) != 1 || bias->shape_hint != Shape{match.outputs}) return false;

@@ -6,6 +6,13 @@
 namespace sparq_ep {
 namespace {
 
+// It is negative unless the text is a whole number from 0 on.
+int32_t whole_number(const std::string& text) {
+  int32_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && !*end ? number : -1;
+}
+
 bool keeps_blocks_apart(const std::string& key, const std::string& value) {
   if (key == "session.qdq_matmulnbits_accuracy_level") return value != "4";
   if (key == "session.disable_quant_qdq") return value == "1";
@@ -36,12 +43,16 @@ Options::Options(const OrtSessionOptions* session_options) {
       claims_all = value == "all";
       if (!claims_all && value != "faster") refuse("is neither faster nor all");
     } else if (name == "threads") {
-      const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), threads);
-      if (error != std::errc() || *end || threads < 0) refuse("is not a whole number from 0 on");
+      threads = whole_number(value);
+      if (threads < 0) refuse("is not a whole number from 0 on");
+    } else if (name == "graph_optimization_level") {
+      const int32_t level = whole_number(value);
+      if (level < 0) refuse("is not a whole number from 0 on");
+      if (level < ORT_ENABLE_EXTENDED) stock_fuses_blocks = false;
     } else if (name == "report") {
       report_path = value;
     } else {
-      refuse("is none of quantize, claim, threads and report");
+      refuse("is none of quantize, claim, threads, graph_optimization_level and report");
     }
   }
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime as ort
+import onnxruntime_ep_sparq
 import pytest
 from graphs import DEPTH, OUTPUTS, ROUNDED, matmul, requantize
 from onnx import TensorProto
@@ -11,15 +12,16 @@ each = pytest.mark.parametrize
 VOCABULARY = 8192
 
 
-def blocks(g, transposed=False, element=TensorProto.INT4):
+def blocks(g, transposed=False, element=TensorProto.INT4, from_end=False):
     shape, scales = ((OUTPUTS, 64), (OUTPUTS, 2)) if transposed else ((64, OUTPUTS), (2, OUTPUTS))
     weights = g.constant(g.rng.integers(-8, 8, shape), element)
-    return g.DequantizeLinear(weights, g.scales(scales, 0.1), axis=int(transposed), block_size=32)
+    return g.DequantizeLinear(weights, g.scales(scales, 0.1), axis=transposed - 2 * from_end, block_size=32)
 
 
 BLOCKED = {
     "matmul": lambda g, x: g.MatMul(x, blocks(g)),
     "8 bits": lambda g, x: g.MatMul(x, blocks(g, element=TensorProto.INT8)),
+    "negative axis": lambda g, x: g.MatMul(x, blocks(g, from_end=True)),
     "transpose": lambda g, x: g.MatMul(x, g.Transpose(blocks(g, True))),
     "gemm": lambda g, x: g.Gemm(x, blocks(g)),
     "transB": lambda g, x: g.Gemm(x, blocks(g, True), transB=1),
@@ -55,6 +57,17 @@ def test_blocks_are_exact_where_the_session_keeps_f32(g, check, config):
     report = check(g, g.MatMul(g.input((5, 64)), blocks(g)), config=config)
     # Without its fusions, the runtime folds the DequantizeLinear into f32 weights.
     assert all(layer["weights"] == "f32" for layer in report.taken)
+
+
+def test_blocks_follow_the_level_of_graph_optimization(g, providers):
+    """One SessionOptions serves every level in turn."""
+    model, options = g.model(g.MatMul(g.input((5, 64)), blocks(g))).SerializeToString(), ort.SessionOptions()
+    options.log_severity_level = 3
+    exact = providers.stock(onnx.load_from_string(model), SETTINGS[0]).run(None, g.feeds)[0]
+    for name, is_exact in {"DISABLE_ALL": True, "ENABLE_EXTENDED": False, "ENABLE_BASIC": True}.items():
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{name}")
+        [actual] = onnxruntime_ep_sparq.session(model, options, claim="all").run(None, g.feeds)
+        assert np.allclose(actual, exact, rtol=0, atol=1e-4) == is_exact
 
 
 @each("size", [10, 30, 1e3, 1e6, 1e-3])

@@ -19,7 +19,7 @@ __all__ = ["get_ep_names", "get_library_path", "register", "session"]
 
 _PROVIDER = "SparqExecutionProvider"
 _OLDEST_RUNTIME = (1, 24)
-_DEFAULTS = {"quantize": "none", "threads": "0", "claim": "faster", "report": ""}
+_DEFAULTS = {"quantize": "none", "threads": "0", "graph_optimization_level": "99", "claim": "faster", "report": ""}
 
 
 @dataclass
@@ -82,7 +82,11 @@ def session(
     _check_saved_format(session_options)
     if unknown := sorted(provider_options.keys() - _DEFAULTS.keys()):
         raise ValueError(f"sparq has no option {unknown[0]!r}, only {', '.join(_DEFAULTS)}")
-    options = _DEFAULTS | {"threads": str(max(session_options.intra_op_num_threads, 0))}
+    # A provider cannot read these two settings of its session.
+    options = _DEFAULTS | {
+        "threads": str(max(session_options.intra_op_num_threads, 0)),
+        "graph_optimization_level": str(int(session_options.graph_optimization_level)),
+    }
     options |= {name: str(value) for name, value in provider_options.items() if value is not None}
 
     with _lock:
