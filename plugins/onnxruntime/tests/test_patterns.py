@@ -88,11 +88,12 @@ def test_dynamic_quantization_of_one_sided_and_constant_inputs(g, check):
     check(g, dynamic(g, x), feeds=feeds).expect(taken=1)
 
 
-def test_weights_of_the_whole_range(g, providers):
+@each("outputs", [384, 2])
+def test_weights_of_the_whole_range(g, providers, outputs):
     """The stock provider saturates on these unless the CPU has VNNI, so they are taken by default."""
-    x, weights = g.input((9, 384), U8), g.random((384, 384), I8)
+    x, weights = g.input((9, 384), U8), g.random((384, outputs), I8)
     [[sums]], report = providers.run(g.model(g.MatMulInteger(x, weights)), [g.feeds], claim=None)
-    assert report.taken or "AMX" in report[0]["reason"]
+    assert report.taken or "AMX" in report[0]["reason"] or outputs == 2
     np.testing.assert_array_equal(sums, g.feeds[x].astype(np.int32) @ weights.astype(np.int32))
 
 
