@@ -66,6 +66,12 @@ def test_missing_and_damaged_files(command: str, name: str, capfd: Capture) -> N
 
 
 @both_commands
+def test_git_lfs_pointer_is_not_called_damaged(command: str, capfd: Capture) -> None:
+    Path("model.onnx").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 90405214\n")
+    check_refused(capfd, command, "git lfs pull")
+
+
+@both_commands
 def test_missing_external_data(command: str, capfd: Capture) -> None:
     save_text_model(save_as_external_data=True, location="weights.bin")
     os.remove("weights.bin")

@@ -25,6 +25,8 @@ def read_structure(path: Path) -> onnx.ModelProto:
         raise CommandError(f"ONNX Runtime cannot open {path}, whose name is not UTF-8: rename it")
     if content[4:8] == b"ORTM":
         raise CommandError(f"{path} is in ORT format: pass the ONNX file that it was made from")
+    if content.startswith(b"version https://git-lfs"):
+        raise CommandError(f"{path} is a Git LFS pointer: run git lfs pull to fetch the model")
     with explained(f"{path} is damaged or not an ONNX model"):
         model = onnx.load_model_from_string(content)
     if not model.graph.output or not model.opset_import:
