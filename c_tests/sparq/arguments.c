@@ -191,7 +191,7 @@ static void layer(job base) {
   UNSUPPORTED("input_type F16", j.layer.input_type = SPARQ_F16);
   UNSUPPORTED("output_type F16", j.layer.output_type = SPARQ_F16);
   UNSUPPORTED("weight_type F32", j.layer.weight_type = SPARQ_F32);
-  UNSUPPORTED("Relu6", (j.layer.output_type = SPARQ_I32, j.layer.activation = SPARQ_ACTIVATION_RELU6));
+  UNSUPPORTED("RELU6", (j.layer.output_type = SPARQ_I32, j.layer.activation = SPARQ_ACTIVATION_RELU6));
   SPOILED("weights is null", j.layer.weights = NULL);
   SPOILED("weight_zero_points is null", j.layer.weight_zero_points = NULL);
   SPOILED("scales is null", j.layer.scales = NULL);
