@@ -1,8 +1,8 @@
 //! Sparse and quantized CPU inference kernels.
 //!
-//! Describe a [`Layer`], prepare it once as a [`Linear`] or a [`Conv`], and run it on a [`Context`]. [`Gemm`] multiplies
-//! floats without preparing anything, and [`Attention`] needs no preparing either. The C interface, in `include/`, offers the
-//! same and five drop-in libraries.
+//! Describe a [`Layer`], prepare it once as a [`Linear`] or a [`Conv`], and run it on a [`Context`]. [`Gemm`]
+//! multiplies floats without preparing anything, and [`Attention`] needs no preparing either. The C interface, in
+//! `include/`, offers the same and five drop-in libraries.
 //!
 //! ```
 //! use sparq::{Context, Layer, Linear};

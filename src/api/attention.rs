@@ -10,8 +10,8 @@ use crate::view::{Element, Memory};
 
 /// The queries, keys, values or mask of an [`Attention`].
 ///
-/// Strides count elements, along the item, the head, the token and the channel. A mask's last two axes are the query and the key.
-/// A stride of 0 broadcasts, and a last stride of 1 is the fast one.
+/// Strides count elements, along the item, the head, the token and the channel. A mask's last two axes are the query
+/// and the key. A stride of 0 broadcasts, and a last stride of 1 is the fast one.
 #[derive(Clone, Copy)]
 pub struct AttentionInput<'a> {
     pub(crate) memory: Memory<'a>,
@@ -26,7 +26,8 @@ impl<'a> AttentionInput<'a> {
         AttentionInput { memory: data.into(), storage: Storage::of(T::ELEMENT), strides: strides.map(signed) }
     }
 
-    /// Keys or values in GGUF's Q8_0 blocks. The head size and the first three strides are multiples of 32, and the last is 1.
+    /// Keys or values in GGUF's Q8_0 blocks. The head size and the first three strides are multiples of 32, and the
+    /// last is 1.
     pub fn q8_0(blocks: &'a [u8], strides: [usize; 4]) -> Self {
         AttentionInput { storage: Some(Storage::Q8_0), ..Self::new(blocks, strides) }
     }
@@ -81,8 +82,8 @@ fn nest(sizes: [usize; 4], strides: [usize; 4]) -> bool {
 
 /// For each item, head and query: `output = softmax(scale * query * keys^T + mask) * values`.
 ///
-/// A key is *masked* if it is past its item's key length, outside the causal range or the window, or if its mask is minus
-/// infinity. Nothing in a masked key or value reaches that query's output.
+/// A key is *masked* if it is past its item's key length, outside the causal range or the window, or if its mask is
+/// minus infinity. Nothing in a masked key or value reaches that query's output.
 ///
 /// ```
 /// use sparq::{Attention, AttentionInput, Causal, Context};

@@ -26,7 +26,8 @@ impl<'a> NBits<'a> {
         NBits { bits, block_size, scale_type: T::ELEMENT, scales: (scales.into(), scales.len()), zero_points: None }
     }
 
-    /// One for each block, packed like the weights, with each row starting a byte. Without them, the zero point is 8 or 128.
+    /// One for each block, packed like the weights, with each row starting a byte. Without them, the zero point is 8 or
+    /// 128.
     pub fn zero_points(self, zero_points: &'a [u8]) -> Self {
         NBits { zero_points: Some((zero_points.into(), zero_points.len())), ..self }
     }

@@ -33,7 +33,8 @@ pub struct Info {
     pub density: f64,
     /// The memory that the operator holds.
     pub bytes: usize,
-    /// The size of what the dense format would multiply: 32 for floats, and 8 for bytes unless they must be widened to 16.
+    /// The size of what the dense format would multiply: 32 for floats, and 8 for bytes unless they must be widened to
+    /// 16.
     pub multiply_bits: u32,
 }
 
@@ -47,9 +48,9 @@ impl Info {
 
 /// A layer's types, weights and quantization. Settings that the types do not use are not read.
 ///
-/// Float layers take f32 inputs with f32, bf16 or f16 weights, and give f32. Integer layers take u8 or i8 inputs with u8 or i8
-/// weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their output is S
-/// modulo 2^32 for i32, `scale * S` for f32, and for u8 and i8 as [`Rounding`] says, clamped to the type.
+/// Float layers take f32 inputs with f32, bf16 or f16 weights, and give f32. Integer layers take u8 or i8 inputs with
+/// u8 or i8 weights. With S the exact sum of (input - its zero point) * (weight - its zero point) plus the bias, their
+/// output is S modulo 2^32 for i32, `scale * S` for f32, and for u8 and i8 as [`Rounding`] says, clamped to the type.
 /// An i16 input takes i8 or i16 weights, and gives i16 in the same way.
 ///
 /// ```
@@ -134,8 +135,8 @@ impl<'a> Layer<'a> {
         Layer { activation, ..self }
     }
 
-    /// Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with each
-    /// run. Its scales are then the weights' alone.
+    /// Lets a linear layer with 8-bit weights and an f32 output take f32 inputs, or integers whose scales come with
+    /// each run. Its scales are then the weights' alone.
     pub fn input_quantization(self, input_quantization: InputQuantization) -> Self {
         Layer { input_quantization, ..self }
     }
@@ -150,7 +151,8 @@ impl<'a> Layer<'a> {
         Layer { context: *context, ..self }
     }
 
-    /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the depth.
+    /// Checks a layer whose weights have a line for each channel if `row_major`, and otherwise for each step of the
+    /// depth.
     pub(super) fn check(&self, sizes: [usize; 2], row_major: bool) -> Result<(layer::Layer<'a>, RawWeights<'a>)> {
         if self.blocks.is_some() {
             refuse!(Unsupported, "a weight_type of blocks is only for a linear layer from all its weights");

@@ -24,7 +24,8 @@ pub struct CsrArrays<'a> {
     pub entry_count: usize,
 }
 
-/// A prepared `output = input * transpose(weights) + bias`. It never changes, so any number of threads may run it at once.
+/// A prepared `output = input * transpose(weights) + bias`. It never changes, so any number of threads may run it at
+/// once.
 ///
 /// ```
 /// use sparq::{Activation, Context, Layer, Linear};

@@ -52,8 +52,8 @@ impl Kernels {
         }
     }
 
-    /// Lets `multiply` finish a block of the output in its micro-kernel. The block's fusion is not `Separate`, and it is no
-    /// larger than `FUSED_SIZES`.
+    /// Lets `multiply` finish a block of the output in its micro-kernel. The block's fusion is not `Separate`, and it
+    /// is no larger than `FUSED_SIZES`.
     ///
     /// A smooth activation would take too many registers there, so it follows while the block is in L1.
     #[inline(always)]

@@ -44,7 +44,8 @@ pub struct Layer<'a> {
     pub weight_zero_points: PerChannel<'a, i32>,
     /// The greatest distance of an integer weight from its zero point. For i16 weights it is that of either byte.
     pub weight_reach: u64,
-    /// The layer needs [`super::wide`]: its input is i16, its sums may leave i32, or a zero point is far outside its type.
+    /// The layer needs [`super::wide`]: its input is i16, its sums may leave i32, or a zero point is far outside its
+    /// type.
     pub wide: bool,
     /// The sums of products of single bytes, without the bias, stay within i32.
     pub byte_sums_fit: bool,
@@ -111,7 +112,8 @@ impl<'a> Layer<'a> {
         Epilogue { bias, scales: scales.values, scale: scales.uniform, ..post_ops.into() }
     }
 
-    /// Adds the bias to an exact sum, and gives the bits that [`Accumulators::complete`](crate::epilogue::Accumulators) takes.
+    /// Adds the bias to an exact sum, and gives the bits that [`Accumulators::complete`](crate::epilogue::Accumulators)
+    /// takes.
     #[inline]
     pub fn complete_sum(&self, channel: usize, sum: i128) -> u32 {
         let total = sum + self.bias.get(channel).map_or(0, |bias| i128::from(bias.get() as i32));

@@ -1,7 +1,7 @@
 //! The weight formats. Each has a folder with its packing, its driver and its micro-kernels.
 //!
-//! *Packing* runs once, and turns a [`WeightSource`] into [`PackedWeights`]. A *driver* is the loop nest of a run, and is
-//! compiled once. It calls *micro-kernels*, which are compiled for each ISA level, through its format's own table.
+//! *Packing* runs once, and turns a [`WeightSource`] into [`PackedWeights`]. A *driver* is the loop nest of a run, and
+//! is compiled once. It calls *micro-kernels*, which are compiled for each ISA level, through its format's own table.
 //!
 //! A product has M rows of input, N output channels, and K terms in each sum.
 
@@ -104,15 +104,16 @@ pub struct Size {
     pub bytes: usize,
 }
 
-/// One level's kernels for a format that skips zeros. The weights that it is offered are not empty, and their sums fit i32.
+/// One level's kernels for a format that skips zeros. The weights that it is offered are not empty, and their sums fit
+/// i32.
 pub trait SparseFormat: Sync {
     fn format(&self) -> Format;
 
     /// The lanes of a vector, if its micro-kernel's vectors run along M. Otherwise they run along N.
     fn lanes_along_m(&self) -> Option<usize>;
 
-    /// None if it cannot hold these weights. The exact size may take a pass over them, so unless `exact` is set, a lower
-    /// bound will do.
+    /// None if it cannot hold these weights. The exact size may take a pass over them, so unless `exact` is set, a
+    /// lower bound will do.
     fn size(&self, request: &Request, exact: bool) -> Result<Option<Size>>;
 
     /// `size` is the exact one.

@@ -75,7 +75,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     intrinsics! {
-        fn splat(word: u32) -> V = _mm256_set1_epi32(word as i32);
+        fn splat(bits: u32) -> V = _mm256_set1_epi32(bits as i32);
         fn splat_u16(half: u16) -> V = _mm256_set1_epi16(half as i16);
         fn and(a: V, b: V) -> V = _mm256_and_si256(a, b);
         fn or(a: V, b: V) -> V = _mm256_or_si256(a, b);
@@ -168,10 +168,10 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
-        // SAFETY: the token proves the instructions, and the four words are readable.
+    unsafe fn dot_quants<const INDEX: i32>(self, sum: V, quants: V, k_groups: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four KR groups are readable.
         unsafe {
-            let inputs = self.splat_word::<WORD>(words);
+            let inputs = self.splat_kr_group::<INDEX>(k_groups);
             if VNNI {
                 self.dot_bytes(sum, quants, inputs)
             } else {

@@ -69,14 +69,14 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
 
     #[inline(always)]
     unsafe fn splat_four(self, from: *const u8) -> [V; 4] {
-        // SAFETY: the load is of the four words, and the token proves the features.
+        // SAFETY: the load is of the four KR groups, and the token proves the features.
         unsafe {
-            let words = opaque(_mm512_broadcast_i32x4(_mm_loadu_si128(from.cast())));
+            let k_groups = opaque(_mm512_broadcast_i32x4(_mm_loadu_si128(from.cast())));
             [
-                _mm512_shuffle_epi32::<0>(words),
-                _mm512_shuffle_epi32::<0x55>(words),
-                _mm512_shuffle_epi32::<0xAA>(words),
-                _mm512_shuffle_epi32::<0xFF>(words),
+                _mm512_shuffle_epi32::<0>(k_groups),
+                _mm512_shuffle_epi32::<0x55>(k_groups),
+                _mm512_shuffle_epi32::<0xAA>(k_groups),
+                _mm512_shuffle_epi32::<0xFF>(k_groups),
             ]
         }
     }
@@ -96,7 +96,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     }
 
     intrinsics! {
-        fn splat(word: u32) -> V = _mm512_set1_epi32(word as i32);
+        fn splat(bits: u32) -> V = _mm512_set1_epi32(bits as i32);
         fn splat_u16(half: u16) -> V = _mm512_set1_epi16(half as i16);
         fn and(a: V, b: V) -> V = _mm512_and_si512(a, b);
         fn or(a: V, b: V) -> V = _mm512_or_si512(a, b);
@@ -214,10 +214,10 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
-        // SAFETY: the token proves the instructions, and the four words are readable.
+    unsafe fn dot_quants<const INDEX: i32>(self, sum: V, quants: V, k_groups: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four KR groups are readable.
         unsafe {
-            let inputs = self.splat_word::<WORD>(words);
+            let inputs = self.splat_kr_group::<INDEX>(k_groups);
             if VNNI {
                 self.dot_bytes(sum, quants, inputs)
             } else {

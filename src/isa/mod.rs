@@ -56,8 +56,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const BYTE_DOT: ByteDot;
     /// Whether its multiplies select and widen elements themselves. If so, it has `multiply_rows` and `dot_one_of_two`.
     const BY_ELEMENT: bool = false;
-    /// Whether it has `dot_squares`, which takes half the instructions of `dot_quants`.
-    const HAS_SQUARES: bool = false;
+    /// Whether it has Arm's matrix multiply, with which `mmla_quants` takes half the instructions of `dot_quants`.
+    const HAS_MMLA: bool = false;
     /// The size of the table that `dot_looked_up` takes, if it has that.
     const TABLE_BYTES: usize = 0;
 
@@ -130,17 +130,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn dot_pairs_across(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         self.dot_pairs(sum, a, b)
     }
-    /// Adds one `quarter` of two lines of u8, which are `spread`, each times its own i16 of the repeated `word`.
+    /// Adds one `quarter` of two lines of u8, which are `spread`, each times its own i16 of the repeated `k_group`.
     #[inline(always)]
     fn dot_line_pair(
         self,
         sum: Self::Vector,
         lines: [Self::Vector; 2],
         quarter: usize,
-        word: Self::Vector,
+        k_group: Self::Vector,
     ) -> Self::Vector {
         let pairs = self.zip::<1>(lines[0], lines[1])[quarter / 2];
-        self.dot_pairs(sum, self.zip::<1>(pairs, self.zero())[quarter % 2], word)
+        self.dot_pairs(sum, self.zip::<1>(pairs, self.zero())[quarter % 2], k_group)
     }
     /// Adds to each lane the dot product of its four bytes in `a` and `b`, signed as `BYTE_DOT` says.
     fn dot_quads(self, _sum: Self::Vector, _a: Self::Vector, _b: Self::Vector) -> Self::Vector {
@@ -149,20 +149,20 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     /// As `dot_quads`, on any ISA. `a` is unsigned if `FIRST_UNSIGNED`, and `b` is signed.
     fn dot_bytes(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// `dot_bytes` of `quants` and the repeated word `WORD` of four. If `PAIRS_SATURATE`, the sum is instead two wrapping
-    /// i16 in each lane, one for each pair of products, and the caller must keep each pair from saturating.
+    /// `dot_bytes` of `quants` and the repeated KR group `INDEX` of four. If `PAIRS_SATURATE`, the sum is instead two
+    /// wrapping i16 in each lane, one for each pair of products, and the caller must keep each pair from saturating.
     ///
     /// # Safety
-    /// The four words are readable.
+    /// The four KR groups are readable.
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(
+    unsafe fn dot_quants<const INDEX: i32>(
         self,
         sum: Self::Vector,
         quants: Self::Vector,
-        words: *const u8,
+        k_groups: *const u8,
     ) -> Self::Vector {
-        // SAFETY: the word is one of the four.
-        self.dot_bytes(sum, quants, unsafe { self.splat_word::<WORD>(words) })
+        // SAFETY: the KR group is one of the four.
+        self.dot_bytes(sum, quants, unsafe { self.splat_kr_group::<INDEX>(k_groups) })
     }
     /// The window's byte at each byte of `indices`, which are below `BYTE_WINDOW`. A window of 64 ignores the top bits.
     ///
@@ -212,8 +212,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Cuts the vector into `parts` (2 or 4) and deals each part out evenly among the blocks. Zipping `parts` such
     /// vectors block by block then leaves their elements in order.
     fn spread(self, a: Self::Vector, parts: usize) -> Self::Vector;
-    /// Permutes the lanes by the u32 of `lanes`, and then the bytes of each block by those of `bytes`, which are below 16.
-    /// The lanes of the first block stay as they are.
+    /// Permutes the lanes by the u32 of `lanes`, and then the bytes of each block by those of `bytes`, which are below
+    /// 16. The lanes of the first block stay as they are.
     fn pick_bytes(self, a: Self::Vector, lanes: Self::Vector, bytes: Self::Vector) -> Self::Vector;
     /// Transposes the lanes of the first `LANES` vectors.
     fn transpose(self, square: &mut [Self::Vector; MAX_LANES]);
@@ -234,17 +234,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unreachable!("this ISA has no wide table look-up")
     }
 
-    /// The dense tile's loop, with a register for each row. It multiplies as many of the first `words` as suit it, and
-    /// returns their number. `right` is an address, and the bytes from word to word.
+    /// The dense micro-kernel's loop, with a register for each row. It multiplies as many of the first `k_groups` as
+    /// suit it, and returns their number. `right` is an address, and the bytes from KR group to KR group.
     ///
     /// # Safety
-    /// Each row has that many adjoining words, and `right` has `VECTORS` adjoining vectors for each.
+    /// Each row has that many adjoining KR groups, and `right` has `VECTORS` adjoining vectors for each.
     unsafe fn multiply_rows<A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
         self,
         _sums: &mut [[Self::Vector; VECTORS]; ROWS],
         _rows: [*const u8; ROWS],
         _right: (*const u8, usize),
-        _words: usize,
+        _k_groups: usize,
     ) -> usize {
         unreachable!("this ISA does not multiply by element")
     }
@@ -263,24 +263,24 @@ pub trait Isa: Copy + Send + Sync + 'static {
         unreachable!("this ISA does not multiply by element")
     }
 
-    /// Adds the products of four unsigned panels of `words` words with each row's signed bytes. Each two vectors of a
-    /// panel are as `to_squares` leaves them.
+    /// Adds the products of four unsigned panels of `k_groups` KR groups with each row's signed bytes. Each pair of a
+    /// panel's vectors has been through `interleave_for_mmla`.
     ///
     /// # Safety
-    /// `words` is a multiple of four. Each row has that many words, and each panel that many vectors.
-    unsafe fn dot_squares<const ROWS: usize>(
+    /// `k_groups` is a multiple of four. Each row has that many KR groups, and each panel that many vectors.
+    unsafe fn mmla_quants<const ROWS: usize>(
         self,
         _sums: &mut [[Self::Vector; 4]; ROWS],
         _rows: [*const u8; ROWS],
         _panels: [*const u8; 4],
-        _words: usize,
+        _k_groups: usize,
     ) {
-        unreachable!("this ISA multiplies no squares")
+        unreachable!("this ISA has no matrix multiply")
     }
 
-    /// Two consecutive vectors of a panel, in the order that `dot_squares` takes if the ISA has that.
+    /// Two consecutive vectors of a panel, in the order that `mmla_quants` takes if the ISA has that.
     #[inline(always)]
-    fn to_squares(self, vectors: [Self::Vector; 2]) -> [Self::Vector; 2] {
+    fn interleave_for_mmla(self, vectors: [Self::Vector; 2]) -> [Self::Vector; 2] {
         vectors
     }
 
@@ -311,26 +311,27 @@ pub trait Isa: Copy + Send + Sync + 'static {
     }
 
     /// # Safety
-    /// The word `WORD` is readable.
+    /// The KR group `INDEX` is readable.
     #[inline(always)]
-    unsafe fn splat_word<const WORD: i32>(self, words: *const u8) -> Self::Vector {
-        // SAFETY: the read is of that word, at any alignment.
-        self.splat(unsafe { words.cast::<u32>().add(WORD as usize).read_unaligned() })
+    unsafe fn splat_kr_group<const INDEX: i32>(self, k_groups: *const u8) -> Self::Vector {
+        // SAFETY: the read is of that KR group, at any alignment.
+        self.splat(unsafe { k_groups.cast::<u32>().add(INDEX as usize).read_unaligned() })
     }
 
-    /// Makes the compiler compute a vector here, in the order written. It would reorder a full tile's sums, and spill.
+    /// Makes the compiler compute a vector here, in the order written. It would reorder a full accumulator tile's sums,
+    /// and spill.
     #[inline(always)]
     fn pin(self, vector: Self::Vector) -> Self::Vector {
         vector
     }
 
-    /// Each of four words, repeated. An ISA whose shuffles are cheaper than its loads reads them at once.
+    /// Each of four KR groups, repeated. An ISA whose shuffles are cheaper than its loads reads them at once.
     ///
     /// # Safety
-    /// The words are readable.
+    /// The KR groups are readable.
     #[inline(always)]
     unsafe fn splat_four(self, from: *const u8) -> [Self::Vector; 4] {
-        // SAFETY: the read is of the four words, at any alignment.
+        // SAFETY: the read is of the four KR groups, at any alignment.
         let [a, b, c, d] = unsafe { from.cast::<[u32; 4]>().read_unaligned() };
         [self.splat(a), self.splat(b), self.splat(c), self.splat(d)]
     }

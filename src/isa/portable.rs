@@ -83,7 +83,7 @@ impl Isa for Portable {
     }
 
     inlined! {
-        fn splat(word: u32) -> V = [word; 4];
+        fn splat(bits: u32) -> V = [bits; 4];
         fn splat_u16(half: u16) -> V = of_halves([half; 8]);
         fn and(a: V, b: V) -> V = integers(a, b, |a, b| a & b);
         fn or(a: V, b: V) -> V = integers(a, b, |a, b| a | b);

@@ -62,7 +62,8 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     let _ = (start, bytes);
 }
 
-/// Asks the system to let this process use AMX's tiles. Only Linux needs asking, and a child of `fork` inherits the answer.
+/// Asks the system to let this process use AMX's tiles. Only Linux needs asking, and a child of `fork` inherits the
+/// answer.
 #[cfg(target_arch = "x86_64")]
 pub fn request_tiles() -> bool {
     #[cfg(target_os = "linux")]

@@ -162,7 +162,8 @@ impl Worker for Seat {
         let (mut idle_since, mut spins) = (system::micros(), 0);
         loop {
             let offer = self.offer.load(Relaxed);
-            // A new offer may have the address of a withdrawn one, so only the pointer that the exchange returns is valid.
+            // A new offer may have the address of a withdrawn one, so only the pointer that the exchange returns is
+            // valid.
             if offer != IDLE
                 && let Ok(offer) = self.offer.compare_exchange(offer, BUSY, Acquire, Relaxed)
             {

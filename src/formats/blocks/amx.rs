@@ -1,8 +1,8 @@
 //! The micro-kernel of blocks on AMX, for unpacked panels and at least 16 rows.
 //!
 //! Each sub-block has a scale of its own, so the tiles sum one sub-block at a time, for 32 rows and two panels. The
-//! vector units take those sums through the steps of the other [micro-kernel](super::micro_kernel), which gives the same
-//! bits. They work two sub-blocks behind the tiles, so that neither waits for the other.
+//! vector units take those sums through the steps of the other [micro-kernel](super::micro_kernel), which gives the
+//! same bits. They work two sub-blocks behind the tiles, so that neither waits for the other.
 
 use super::form::Form;
 use super::kernels::{Multiply, Panels, Sums};

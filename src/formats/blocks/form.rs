@@ -21,7 +21,8 @@ pub struct Form {
     pub is_wide: bool,
     pub centre: i32,
     pub has_offsets: bool,
-    /// Each input has a mask for its quants, as `input` describes. That depends on the level, and not on the type alone.
+    /// Each input has a mask for its quants, as `input` describes. That depends on the level, and not on the type
+    /// alone.
     pub has_masks: bool,
 }
 

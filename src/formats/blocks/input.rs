@@ -2,16 +2,16 @@
 //!
 //! ```text
 //! [group]   [sub-block]   its i8, which are above -128
-//!                         minus the centre times their sum: an i32, or an i16 for each half of the words
+//!                         minus the centre times their sum: an i32, or an i16 for each half of the KR groups
 //!                         their sum, as f32
 //!                         for some forms, a byte of mask for each of them
 //!           the scale, as f32
 //! ```
 //!
-//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum can saturate unless the two inputs
-//! have opposite signs. So they are given such signs, by the identity `x * q = -x * (255 - q) + 255 * x`. The mask of a
-//! negated input is all ones, which turns `q` into `255 - q`, and the last term joins the one that the sums start from.
-//! That is exact, and unlike `vpsignb`, the XOR does not compete with the products for their ports.
+//! Without VNNI, x86 adds two products of bytes in 16 bits. With wide quants, that sum can saturate unless the two
+//! inputs have opposite signs. So they are given such signs, by the identity `x * q = -x * (255 - q) + 255 * x`. The
+//! mask of a negated input is all ones, which turns `q` into `255 - q`, and the last term joins the one that the sums
+//! start from. That is exact, and unlike `vpsignb`, the XOR does not compete with the products for their ports.
 
 use super::form::{Form, NESTED_BLOCK};
 use super::operands::{centre, sums_in_pairs};
@@ -91,7 +91,7 @@ fn round<S: Isa, const SIZE: usize>(isa: S, values: &[Unaligned<f32>; SIZE], sca
     rounded
 }
 
-/// Returns the sum of the inputs in the first half of a word, and that of the others.
+/// Returns the sum of the inputs in the first half of a KR group, and that of the others.
 #[inline(always)]
 fn sums_of_halves<S: Isa, const SIZE: usize>(isa: S, rounded: SubBlock<S>) -> [i32; 2] {
     let mut sum = isa.zero();

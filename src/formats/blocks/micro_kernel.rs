@@ -166,7 +166,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         for row in 0..ROWS {
             // SAFETY: it is the row's first term.
             sums[row] =
-                [unsafe { self.isa.splat_word::<0>(self.input(row, sub_block, self.form.sub_block)) }; MOST_PANELS];
+                [unsafe { self.isa.splat_kr_group::<0>(self.input(row, sub_block, self.form.sub_block)) }; MOST_PANELS];
         }
         sums
     }
@@ -178,19 +178,19 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         let first = (self.cursor.at + sub_block * size) / 16 * 16;
         let mut sums = [[isa.zero(); MOST_PANELS]; ROWS];
         macro_rules! steps {
-            ($at:literal: $($word:literal),+) => {$(
+            ($at:literal: $($index:literal),+) => {$(
                 let mut weights = [isa.zero(); MOST_PANELS];
                 for panel in 0..tile_panels::<S>() {
-                    weights[panel] = quants::<S, T>(self.block(panel), first | ($at + 4 * $word));
+                    weights[panel] = quants::<S, T>(self.block(panel), first | ($at + 4 * $index));
                 }
                 for row in 0..ROWS {
                     for panel in 0..tile_panels::<S>() {
                         let (sum, inputs) = (sums[row][panel], self.input(row, sub_block, $at));
                         sums[row][panel] = isa.pin(if const { S::PAIRS_SATURATE && T::FORM.is_wide } {
-                            let quants = isa.xor(weights[panel], isa.splat_word::<$word>(inputs.add(size + 8)));
-                            isa.dot_bytes(sum, quants, isa.splat_word::<$word>(inputs))
+                            let quants = isa.xor(weights[panel], isa.splat_kr_group::<$index>(inputs.add(size + 8)));
+                            isa.dot_bytes(sum, quants, isa.splat_kr_group::<$index>(inputs))
                         } else {
-                            isa.dot_quants::<$word>(sum, weights[panel], inputs)
+                            isa.dot_quants::<$index>(sum, weights[panel], inputs)
                         });
                     }
                 }
@@ -198,7 +198,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         }
         // SAFETY: each row has the sub-block's inputs, and each panel its quants.
         unsafe {
-            if const { S::HAS_SQUARES && T::IS_UNPACKED } {
+            if const { S::HAS_MMLA && T::IS_UNPACKED } {
                 let (mut rows, mut panels) = (self.rows, [self.cursor.block; MOST_PANELS]);
                 for row in 0..ROWS {
                     rows[row] = self.input(row, sub_block, 0);
@@ -207,7 +207,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                     panels[panel] = self.cursor.block.add(panel * self.operands.panel_stride + first * S::LANES);
                 }
                 sums = self.starts(sub_block);
-                isa.dot_squares(&mut sums, rows, panels, size / 4);
+                isa.mmla_quants(&mut sums, rows, panels, size / 4);
             } else {
                 // Without a dot product each step has an addition of its own, and starting from zero saves the first.
                 if const { sums_in_pairs::<S>(&T::FORM) } && self.form.centre == 0 {
@@ -256,7 +256,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 offsets[panel] = T::offset(self.block(panel), sub_block).1;
             }
             for row in 0..ROWS {
-                let sum = isa.splat_word::<1>(self.input(row, sub_block, self.form.sub_block));
+                let sum = isa.splat_kr_group::<1>(self.input(row, sub_block, self.form.sub_block));
                 for panel in 0..tile_panels::<S>() {
                     products[row][panel] = match const { T::FORM.is_nested() } {
                         true => isa.pin(isa.mul_add_f32(products[row][panel], offsets[panel], sum)),
@@ -294,7 +294,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 scales[panel] = T::scale(self.block(panel)).1;
             }
             for row in 0..ROWS {
-                let input_scale = isa.splat_word::<0>(self.input(row, 0, end - size_of::<f32>()));
+                let input_scale = isa.splat_kr_group::<0>(self.input(row, 0, end - size_of::<f32>()));
                 for panel in 0..tile_panels::<S>() {
                     let total = std::mem::replace(&mut totals[row][panel], isa.zero());
                     let total = if const { sums_in_pairs::<S>(&T::FORM) } { isa.i32_to_f32(total) } else { total };

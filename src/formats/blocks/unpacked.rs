@@ -86,7 +86,7 @@ pub unsafe fn unpack<S: Isa, T: Unpack>(isa: S, form: Form, groups: usize, from:
                 for pair in 0..form.sub_block / 8 {
                     let at = sub_block * form.sub_block + 8 * pair;
                     let given = [quants::<S, T>(block, cursor.at + at), quants::<S, T>(block, cursor.at + at + 4)];
-                    let [first, second] = isa.to_squares(given);
+                    let [first, second] = isa.interleave_for_mmla(given);
                     isa.store(place(at), first);
                     isa.store(place(at + 4), second);
                 }

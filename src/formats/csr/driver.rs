@@ -198,7 +198,8 @@ impl Spmm<'_> {
             let (k, mut done) = (tile.k, 0);
             while done < tile.rows.len() {
                 let row = tile.rows.start + done;
-                // SAFETY: the blocks come from the format in rising order, and all their rows go through the micro-kernel.
+                // SAFETY: the blocks come from the format in rising order, and all their rows go through the
+                // micro-kernel.
                 let entries = unsafe { weights.rows(shifted(&(row..tile.rows.end), rows.start), k.clone()) };
                 let (sums, sizes) = (&mut tile.sums[done * stride..], [entries.count(), stride]);
                 // Lines that are far apart miss the caches and the TLB, so the micro-kernel prefetches them while it

@@ -61,8 +61,8 @@ impl Hypersparse {
         Ok(Hypersparse { epilogue, starts, entries })
     }
 
-    /// Sets the accumulators of some channels, for `ROWS` rows. `mul_add` takes a sum, an input and a weight. `finish` takes
-    /// a channel and its sum.
+    /// Sets the accumulators of some channels, for `ROWS` rows. `mul_add` takes a sum, an input and a weight. `finish`
+    /// takes a channel and its sum.
     #[inline(always)]
     fn sums<T: Number, Sum: Copy + Default, const ROWS: usize>(
         &self,

@@ -1,7 +1,7 @@
 //! Depthwise convolution, where each output is a few weights times the input of one channel.
 //!
-//! The micro-kernel is a [`stencil`]. Its lanes run along the channels if those come last in memory, and otherwise along
-//! the rows of one channel. Each lane multiplies a KR group, which is 32 bits: one f32, or the integers of a few
+//! The micro-kernel is a [`stencil`]. Its lanes run along the channels if those come last in memory, and otherwise
+//! along the rows of one channel. Each lane multiplies a KR group, which is 32 bits: one f32, or the integers of a few
 //! neighbouring taps in a kernel row. A *slot* is one element of a KR group.
 
 mod channels_first;

@@ -228,7 +228,8 @@ impl<'a> Phases<'a> {
         }
     }
 
-    /// Makes each vector of KR groups from `LOADS` vectors of `SIZE`-byte elements. If `LOADS` is 0, it uses scalar loads.
+    /// Makes each vector of KR groups from `LOADS` vectors of `SIZE`-byte elements. If `LOADS` is 0, it uses scalar
+    /// loads.
     ///
     /// # Safety
     /// As for `fill_rows`.

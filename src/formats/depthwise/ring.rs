@@ -175,7 +175,8 @@ impl<'a> Ring<'a> {
                 }
             }
             let step = (4 * width.stride).wrapping_mul(strides.pixel);
-            // SAFETY: each address leads to the channels of so many pixels within the image, or to one pixel of padding.
+            // SAFETY: each address leads to the channels of so many pixels within the image, or to one pixel of
+            // padding.
             unsafe { self.multiply(column - columns.start..end - columns.start, step, kernel, &mut target) };
             column = end;
         }
@@ -311,8 +312,9 @@ impl<'a> Ring<'a> {
                     }
                     let whole =
                         if loads_whole_vectors || may_overread(run) { length } else { length / S::LANES * S::LANES };
-                    // SAFETY: a whole vector is read only where the run or the tensor has one, and the padding always does.
-                    // A phase has a vector to spare after its pixels, each of which overwrites the last one's excess.
+                    // SAFETY: a whole vector is read only where the run or the tensor has one, and the padding always
+                    // does. A phase has a vector to spare after its pixels, each of which overwrites the last one's
+                    // excess.
                     unsafe {
                         while lane < whole {
                             pack_vector!(|from| if KR == 1 { isa.load(from) } else { isa.load_part(from, 4) });

@@ -1,7 +1,8 @@
-//! The permute-indexed format, whose lanes run along N and so serve any number of rows. The public name is `Format::Windows`.
+//! The permute-indexed format, whose lanes run along N and so serve any number of rows. The public name is
+//! `Format::Windows`.
 //!
-//! Each non-zero has a small index into a window of neighbouring inputs, and one permute instruction fetches a vector of
-//! them. [`kernel`] describes the layout.
+//! Each non-zero has a small index into a window of neighbouring inputs, and one permute instruction fetches a vector
+//! of them. [`kernel`] describes the layout.
 
 mod driver;
 mod kernel;

@@ -1,7 +1,7 @@
 //! Wide layers: those with an i16 input, and those whose sums an i32 accumulator might not hold.
 //!
-//! Most run as [`staged`] 8-bit products, in any of the other formats. The [`direct`] format takes the rest. Both give the
-//! epilogue exact sums that have been rounded to f32 once.
+//! Most run as [`staged`] 8-bit products, in any of the other formats. The [`direct`] format takes the rest. Both give
+//! the epilogue exact sums that have been rounded to f32 once.
 
 pub mod direct;
 pub mod staged;

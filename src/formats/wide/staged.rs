@@ -1,7 +1,8 @@
 //! Runs a wide layer as one, two or four 8-bit products, whose i32 sums wait in the staging memory.
 //!
-//! An i16 less its zero point is 256 times the difference of their high bytes, plus that of their low bytes. So each byte
-//! of the input meets each byte of the weights in an ordinary product with zero points, and the bias is added last.
+//! An i16 less its zero point is 256 times the difference of their high bytes, plus that of their low bytes. So each
+//! byte of the input meets each byte of the weights in an ordinary product with zero points, and the bias is added
+//! last.
 
 use super::Kernels;
 use crate::epilogue::{Accumulators, MOST_TILE_ROWS, Output, PostOps, Sum};

@@ -1,7 +1,7 @@
 //! Multiplies in assembly. Each adds a product of `a` and `b` to `sum`.
 //!
 //! The byte products of dotprod and i8mm have no stable intrinsics. Those instructions that are not `pure` stay in the
-//! order written, as do the loads around them: with its loads moved early, a full tile would spill.
+//! order written, as do the loads around them: with its loads moved early, a full accumulator tile would spill.
 
 use super::V;
 use std::arch::asm;

@@ -1,8 +1,9 @@
-//! The dense tile's inner loop. NEON multiplies by any element of a register, so one load serves four words of a left
-//! row. The largest tile fills the registers: 24 of sums, one for each of 6 rows, and 2 of the right operand at a time.
+//! The dense micro-kernel's inner loop. NEON multiplies by any element of a register, so one load serves four KR groups
+//! of a left row. The largest accumulator tile fills the registers: 24 of sums, one for each of 6 rows, and 2 of the
+//! right operand at a time.
 
 use super::instructions::{load_even_and_odd, sdot_lane, smlal_high_lane, smlal_lane, sudot_lane, usdot_lane, usmmla};
-use super::{DOTPROD, I8MM, Neon, Register, V, zip_halves, zip_words};
+use super::{DOTPROD, I8MM, Neon, Register, V, zip_halves, zip_lanes};
 use crate::isa::{Arithmetic, Isa};
 use std::arch::aarch64::*;
 
@@ -15,35 +16,35 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         sums: &mut [[V; VECTORS]; ROWS],
         rows: [*const u8; ROWS],
         (right, stride): (*const u8, usize),
-        words: usize,
+        k_groups: usize,
     ) -> usize {
-        for group in 0..words / 4 {
-            // SAFETY: these four words are below `words`, so the rows and `right` have them.
+        for step in 0..k_groups / 4 {
+            // SAFETY: these four KR groups are below `k_groups`, so the rows and `right` have them.
             unsafe {
                 let mut left = [self.zero(); ROWS];
                 for row in 0..ROWS {
-                    left[row] = self.load(rows[row].add(16 * group));
+                    left[row] = self.load(rows[row].add(16 * step));
                 }
-                let right = right.add(4 * group * stride);
-                self.add_word::<A, ROWS, VECTORS, 0, 0, 1>(sums, &left, right);
-                self.add_word::<A, ROWS, VECTORS, 1, 2, 3>(sums, &left, right.add(stride));
-                self.add_word::<A, ROWS, VECTORS, 2, 4, 5>(sums, &left, right.add(2 * stride));
-                self.add_word::<A, ROWS, VECTORS, 3, 6, 7>(sums, &left, right.add(3 * stride));
+                let right = right.add(4 * step * stride);
+                self.add_k_group::<A, ROWS, VECTORS, 0, 0, 1>(sums, &left, right);
+                self.add_k_group::<A, ROWS, VECTORS, 1, 2, 3>(sums, &left, right.add(stride));
+                self.add_k_group::<A, ROWS, VECTORS, 2, 4, 5>(sums, &left, right.add(2 * stride));
+                self.add_k_group::<A, ROWS, VECTORS, 3, 6, 7>(sums, &left, right.add(3 * stride));
             }
         }
-        words / 4 * 4
+        k_groups / 4 * 4
     }
 
-    /// Adds the vectors at `right` times the word `WORD` of each row, whose two i16 are `EVEN` and `ODD`.
+    /// Adds the vectors at `right` times the KR group `INDEX` of each row, whose two i16 are `EVEN` and `ODD`.
     ///
     /// # Safety
     /// The vectors are readable, and `A` is an arithmetic of this level.
     #[inline(always)]
-    unsafe fn add_word<
+    unsafe fn add_k_group<
         A: Arithmetic,
         const ROWS: usize,
         const VECTORS: usize,
-        const WORD: i32,
+        const INDEX: i32,
         const EVEN: i32,
         const ODD: i32,
     >(
@@ -62,14 +63,14 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                 return;
             }
             for vector in 0..VECTORS {
-                let words = self.load(right.add(16 * vector));
+                let weights = self.load(right.add(16 * vector));
                 for row in 0..ROWS {
                     let (sum, left) = (sums[row][vector], left[row]);
                     sums[row][vector] = match LEVEL {
-                        _ if A::FLOAT => vfmaq_laneq_f32::<WORD>(sum.cast(), words.cast(), left.cast()).cast(),
-                        DOTPROD => sdot_lane::<WORD>(sum, words, left),
-                        I8MM if A::LEFT_UNSIGNED => sudot_lane::<WORD>(sum, words, left),
-                        I8MM => usdot_lane::<WORD>(sum, words, left),
+                        _ if A::FLOAT => vfmaq_laneq_f32::<INDEX>(sum.cast(), weights.cast(), left.cast()).cast(),
+                        DOTPROD => sdot_lane::<INDEX>(sum, weights, left),
+                        I8MM if A::LEFT_UNSIGNED => sudot_lane::<INDEX>(sum, weights, left),
+                        I8MM => usdot_lane::<INDEX>(sum, weights, left),
                         _ => unreachable!(),
                     };
                 }
@@ -77,37 +78,37 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         }
     }
 
-    /// `usmmla` multiplies two rows by two columns, each two words deep. During the loop, each vector of sums is such a
-    /// square, with the unsigned operand's index first.
+    /// `usmmla` multiplies two rows by two columns, each two KR groups deep. During the loop, each vector of sums is
+    /// such a square, with the unsigned operand's index first.
     ///
     /// # Safety
-    /// As for [`Isa::multiply_rows`]. The level is `I8MM`, words hold bytes, and `ROWS` is even.
+    /// As for [`Isa::multiply_rows`]. The level is `I8MM`, KR groups hold bytes, and `ROWS` is even.
     #[inline(always)]
-    pub(super) unsafe fn multiply_by_squares<A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+    pub(super) unsafe fn multiply_by_mmla<A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
         self,
         sums: &mut [[V; VECTORS]; ROWS],
         rows: [*const u8; ROWS],
         (right, stride): (*const u8, usize),
-        words: usize,
+        k_groups: usize,
     ) -> usize {
-        // SAFETY: each two words are below `words`, so the rows and `right` have them.
+        // SAFETY: each two KR groups are below `k_groups`, so the rows and `right` have them.
         unsafe {
             for pair in 0..ROWS / 2 {
                 for vector in 0..VECTORS {
                     let (top, bottom) = (sums[2 * pair][vector], sums[2 * pair + 1][vector]);
                     [sums[2 * pair][vector], sums[2 * pair + 1][vector]] =
-                        if A::LEFT_UNSIGNED { zip_halves(top, bottom) } else { zip_words(top, bottom) };
+                        if A::LEFT_UNSIGNED { zip_halves(top, bottom) } else { zip_lanes(top, bottom) };
                 }
             }
-            for group in 0..words / 2 {
+            for step in 0..k_groups / 2 {
                 let mut left = [self.zero(); ROWS];
                 for pair in 0..ROWS / 2 {
-                    let (top, bottom) = (rows[2 * pair].add(8 * group), rows[2 * pair + 1].add(8 * group));
+                    let (top, bottom) = (rows[2 * pair].add(8 * step), rows[2 * pair + 1].add(8 * step));
                     left[pair] = vcombine_u8(vld1_u8(top), vld1_u8(bottom)).cast();
                 }
                 for vector in 0..VECTORS {
-                    let from = right.add(2 * group * stride + 16 * vector);
-                    let columns = zip_words(self.load(from), self.load(from.add(stride)));
+                    let from = right.add(2 * step * stride + 16 * vector);
+                    let columns = zip_lanes(self.load(from), self.load(from.add(stride)));
                     for row in 0..ROWS {
                         let (sum, left, columns) = (sums[row][vector], left[row / 2], columns[row % 2]);
                         sums[row][vector] =
@@ -126,11 +127,11 @@ impl<const LEVEL: u8> Neon<LEVEL> {
                 }
             }
         }
-        words / 2 * 2
+        k_groups / 2 * 2
     }
 }
 
-/// `add_word` for words of two i16, on those of the vectors `first` and `first + 1` that exist.
+/// `add_k_group` for KR groups of two i16, on those of the vectors `first` and `first + 1` that exist.
 ///
 /// # Safety
 /// The vectors are readable, and the CPU has NEON.

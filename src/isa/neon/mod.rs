@@ -70,7 +70,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     const REGISTERS: usize = 32;
     const BY_ELEMENT: bool = true;
     const FIRST_UNSIGNED: bool = LEVEL == I8MM;
-    const HAS_SQUARES: bool = LEVEL == I8MM;
+    const HAS_MMLA: bool = LEVEL == I8MM;
     const BYTE_DOT: ByteDot = [ByteDot::None, ByteDot::Signed, ByteDot::UnsignedBySigned][LEVEL as usize];
 
     fn is_detected() -> bool {
@@ -96,12 +96,12 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     }
 
     intrinsics! {
-        fn splat(word: u32) -> V = vdupq_n_u32(word).cast();
+        fn splat(bits: u32) -> V = vdupq_n_u32(bits).cast();
         fn splat_u16(half: u16) -> V = vdupq_n_u16(half).cast();
         fn and(a: V, b: V) -> V = vandq_s32(a, b);
         fn or(a: V, b: V) -> V = vorrq_s32(a, b);
         fn pin(a: V) -> V = pinned(a);
-        fn to_squares(v: [V; 2]) -> [V; 2] = if LEVEL == I8MM { zip_words(v[0], v[1]) } else { v };
+        fn interleave_for_mmla(v: [V; 2]) -> [V; 2] = if LEVEL == I8MM { zip_lanes(v[0], v[1]) } else { v };
         fn xor(a: V, b: V) -> V = veorq_s32(a, b);
         fn add_i16(a: V, b: V) -> V = vaddq_s16(a.cast(), b.cast()).cast();
         fn add_i32(a: V, b: V) -> V = vaddq_s32(a, b);
@@ -118,13 +118,13 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         };
         fn dot_pairs_across(sum: V, a: V, b: V) -> V =
             mul_add_half(mul_add_half(sum, a.cast(), b.cast(), 0), a.cast(), b.cast(), 1);
-        fn dot_line_pair(sum: V, lines: [V; 2], quarter: usize, word: V) -> V = {
+        fn dot_line_pair(sum: V, lines: [V; 2], quarter: usize, k_group: V) -> V = {
             let widen = |line: V| if quarter < 2 { vmovl_u8(vget_low_u8(line.cast())) } else { vmovl_high_u8(line.cast()) };
-            let (a, b, word) = (widen(lines[0]).cast(), widen(lines[1]).cast(), word.cast());
+            let (a, b, k_group) = (widen(lines[0]).cast(), widen(lines[1]).cast(), k_group.cast());
             if quarter.is_multiple_of(2) {
-                vmlal_laneq_s16::<1>(vmlal_laneq_s16::<0>(sum, vget_low_s16(a), word), vget_low_s16(b), word)
+                vmlal_laneq_s16::<1>(vmlal_laneq_s16::<0>(sum, vget_low_s16(a), k_group), vget_low_s16(b), k_group)
             } else {
-                vmlal_high_laneq_s16::<1>(vmlal_high_laneq_s16::<0>(sum, a, word), b, word)
+                vmlal_high_laneq_s16::<1>(vmlal_high_laneq_s16::<0>(sum, a, k_group), b, k_group)
             }
         };
         fn dot_quads(sum: V, a: V, b: V) -> V = match LEVEL {
@@ -185,14 +185,14 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         sums: &mut [[V; VECTORS]; ROWS],
         rows: [*const u8; ROWS],
         right: (*const u8, usize),
-        words: usize,
+        k_groups: usize,
     ) -> usize {
-        // SAFETY: both loops take the same operands as this, and the squares' further terms were just tested.
+        // SAFETY: both loops take the same operands as this, and the further terms of `usmmla` were just tested.
         unsafe {
             if const { LEVEL == I8MM && A::KR == 4 && ROWS.is_multiple_of(2) } {
-                self.multiply_by_squares::<A, ROWS, VECTORS>(sums, rows, right, words)
+                self.multiply_by_mmla::<A, ROWS, VECTORS>(sums, rows, right, k_groups)
             } else {
-                self.multiply_by_elements::<A, ROWS, VECTORS>(sums, rows, right, words)
+                self.multiply_by_elements::<A, ROWS, VECTORS>(sums, rows, right, k_groups)
             }
         }
     }
@@ -225,37 +225,37 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
     }
 
     #[inline(always)]
-    unsafe fn dot_quants<const WORD: i32>(self, sum: V, quants: V, words: *const u8) -> V {
-        // SAFETY: the token proves the instructions, and the four words are readable.
+    unsafe fn dot_quants<const INDEX: i32>(self, sum: V, quants: V, k_groups: *const u8) -> V {
+        // SAFETY: the token proves the instructions, and the four KR groups are readable.
         unsafe {
             match LEVEL {
-                PLAIN => self.dot_bytes(sum, quants, self.splat_word::<WORD>(words)),
-                DOTPROD => sdot_lane::<WORD>(sum, quants, self.load(words)),
-                _ => usdot_lane::<WORD>(sum, quants, self.load(words)),
+                PLAIN => self.dot_bytes(sum, quants, self.splat_kr_group::<INDEX>(k_groups)),
+                DOTPROD => sdot_lane::<INDEX>(sum, quants, self.load(k_groups)),
+                _ => usdot_lane::<INDEX>(sum, quants, self.load(k_groups)),
             }
         }
     }
 
-    // `usmmla` multiplies two channels by two rows, each two words deep. An odd row is paired with itself.
+    // `usmmla` multiplies two channels by two rows, each two KR groups deep. An odd row is paired with itself.
     #[inline(always)]
-    unsafe fn dot_squares<const ROWS: usize>(
+    unsafe fn mmla_quants<const ROWS: usize>(
         self,
         sums: &mut [[V; 4]; ROWS],
         rows: [*const u8; ROWS],
         panels: [*const u8; 4],
-        words: usize,
+        k_groups: usize,
     ) {
         assert!(LEVEL == I8MM);
         let lower = |pair: usize| (2 * pair + 1).min(ROWS - 1);
         let mut squares = [[[self.zero(); 2]; 4]; ROWS];
-        // SAFETY: the token proves i8mm, and each four words are below `words`.
+        // SAFETY: the token proves i8mm, and each four KR groups are below `k_groups`.
         unsafe {
             for pair in 0..ROWS.div_ceil(2) {
                 for panel in 0..4 {
-                    squares[pair][panel] = zip_words(sums[2 * pair][panel], sums[lower(pair)][panel]);
+                    squares[pair][panel] = zip_lanes(sums[2 * pair][panel], sums[lower(pair)][panel]);
                 }
             }
-            for four in 0..words / 4 {
+            for four in 0..k_groups / 4 {
                 let mut inputs = [[self.zero(); 2]; ROWS];
                 for pair in 0..ROWS.div_ceil(2) {
                     let (top, bottom) = (rows[2 * pair].add(16 * four), rows[lower(pair)].add(16 * four));
@@ -383,6 +383,6 @@ fn zip_halves(a: V, b: V) -> [V; 2] {
 
 #[inline]
 #[target_feature(enable = "neon")]
-fn zip_words(a: V, b: V) -> [V; 2] {
+fn zip_lanes(a: V, b: V) -> [V; 2] {
     [vzip1q_s32(a, b), vzip2q_s32(a, b)]
 }

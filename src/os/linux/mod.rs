@@ -52,7 +52,8 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     }
 }
 
-/// The tiles add 8 KiB to each signal frame, so Linux refuses if some thread has a signal stack that is too small for that.
+/// The tiles add 8 KiB to each signal frame, so Linux refuses if some thread has a signal stack that is too small for
+/// that.
 #[cfg(target_arch = "x86_64")]
 pub fn request_tiles() -> bool {
     const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;

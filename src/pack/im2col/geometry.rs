@@ -203,8 +203,8 @@ impl Sizes {
 
 /// An input tensor, with its sizes and strides.
 ///
-/// Kernels like to load whole vectors and discard the lanes that they do not need. Another thread may be writing the gaps
-/// of a strided tensor, so such a load must first be checked, with [`Geometry::holds`] or against a [`Segment`].
+/// Kernels like to load whole vectors and discard the lanes that they do not need. Another thread may be writing the
+/// gaps of a strided tensor, so such a load must first be checked, with [`Geometry::holds`] or against a [`Segment`].
 #[derive(Clone, Copy)]
 pub struct Geometry<'a> {
     sizes: Sizes,

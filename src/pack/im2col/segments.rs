@@ -1,4 +1,5 @@
-//! A strided tensor is made of *segments*, whose elements adjoin. The gaps between them must be neither read nor written.
+//! A strided tensor is made of *segments*, whose elements adjoin. The gaps between them must be neither read nor
+//! written.
 
 use super::Strides;
 use crate::isa::{Isa, MAX_LANES};
