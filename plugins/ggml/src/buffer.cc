@@ -83,7 +83,7 @@ void clear(ggml_backend_buffer_t buffer, uint8_t value) {
 
 ggml_backend_buffer_t allocate(size_t size) {
   // The system would grant the address space, and then kill the process without a word.
-  if (size > memory_limit()) return nullptr;
+  if (size > memory_left()) return nullptr;
   auto state = std::make_unique<Buffer>();
   state->storage = host.ggml_backend_buft_alloc_buffer(host.ggml_backend_cpu_buffer_type(), size);
   if (!state->storage) return nullptr;

@@ -5,6 +5,7 @@
 #ifdef __linux__
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -56,6 +57,36 @@ size_t least_limit(const std::string& mount, std::string group, const char* file
   }
 }
 
+// The memory and the swap space of the machine, as far as the process's control group may use them.
+size_t memory_limit() {
+  struct sysinfo machine;
+  if (sysinfo(&machine) != 0) return SIZE_MAX;
+  size_t memory = machine.totalram * machine.mem_unit;
+  size_t swap = machine.totalswap * machine.mem_unit;
+  size_t both = SIZE_MAX;
+
+  std::ifstream groups("/proc/self/cgroup");
+  // A line is "id:controllers:group", where version 2 names no controller.
+  std::string id, controllers, group;
+  while (getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, group)) {
+    if (controllers.empty()) {
+      memory = std::min(memory, least_limit("/sys/fs/cgroup", group, "memory.max"));
+      swap = std::min(swap, least_limit("/sys/fs/cgroup", group, "memory.swap.max"));
+    } else if (controllers == "memory") {
+      memory = std::min(memory, least_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+      both = least_limit("/sys/fs/cgroup/memory", group, "memory.memsw.limit_in_bytes");
+    }
+  }
+  return std::min(memory + swap, both);
+}
+
+// What the process holds that no file backs, such as the weights of another model. The system cannot drop it.
+size_t anonymous_memory() {
+  size_t mapped = 0, resident = 0, shared = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
+  return (resident - shared) * sysconf(_SC_PAGESIZE);
+}
+
 }  // namespace
 
 void release_pages(const void* start, size_t bytes) {
@@ -67,24 +98,14 @@ void release_mapped_file(const void* start, size_t bytes) {
   if (all_belong_to_files(Pages(start, bytes))) release_pages(start, bytes);
 }
 
-size_t memory_limit() {
-  size_t limit = SIZE_MAX;
-  std::ifstream groups("/proc/self/cgroup");
-  // A line is "id:controllers:group", where version 2 names no controller.
-  std::string id, controllers, group;
-  while (getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, group)) {
-    if (controllers.empty()) {
-      limit = std::min(limit, least_limit("/sys/fs/cgroup", group, "memory.max"));
-    } else if (controllers == "memory") {
-      limit = std::min(limit, least_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
-    }
-  }
-  return limit;
+size_t memory_left() {
+  const size_t limit = memory_limit();
+  return limit - std::min(limit, anonymous_memory());
 }
 #else
 void release_pages(const void*, size_t) {}
 void release_mapped_file(const void*, size_t) {}
-size_t memory_limit() { return SIZE_MAX; }
+size_t memory_left() { return SIZE_MAX; }
 #endif
 
 }  // namespace sparq_ggml

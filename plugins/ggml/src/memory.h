@@ -13,7 +13,8 @@ void release_pages(const void* start, size_t bytes);
 // back when they are read.
 void release_mapped_file(const void* start, size_t bytes);
 
-// The memory past which the process's control group kills it, or SIZE_MAX.
-size_t memory_limit();
+// An upper bound on the memory that the process can still fill before the system or its control group kills it, or
+// SIZE_MAX.
+size_t memory_left();
 
 }  // namespace sparq_ggml

@@ -3,6 +3,7 @@
 
 #include <ggml-alloc.h>
 #include <ggml-cpp.h>
+#include <sys/sysinfo.h>
 
 #include <cmath>
 #include <cstdio>
@@ -226,6 +227,17 @@ void test_graphs_at_once(ggml_type type) {
   for (int i = 0; i < 4; i++) expect(runs[i].get() == (i == 1 ? use(true) : expected), "graphs at once");
 }
 
+// The system would grant this much address space, and kill the process once the weights had filled it.
+void test_a_second_model_that_cannot_fit() {
+  constexpr size_t kFirstBytes = 64 << 20;
+  const ggml_backend_buffer_ptr first(ggml_backend_buft_alloc_buffer(sparq_buffer_type(), kFirstBytes));
+  ggml_backend_buffer_clear(first.get(), 1);
+  struct sysinfo machine;
+  expect(sysinfo(&machine) == 0, "reading the machine's memory");
+  const size_t bytes = (machine.totalram + machine.totalswap) * machine.mem_unit - kFirstBytes / 2;
+  expect(!ggml_backend_buft_alloc_buffer(sparq_buffer_type(), bytes), "refusing weights that cannot fit");
+}
+
 }  // namespace
 
 int main([[maybe_unused]] int count, [[maybe_unused]] char** words) {
@@ -260,5 +272,6 @@ int main([[maybe_unused]] int count, [[maybe_unused]] char** words) {
     test_graphs_at_once(types[t]);
   }
   for (const int threads : {1, 2, 7}) expect(close(run_attention(threads), stock_attention), "attention");
+  test_a_second_model_that_cannot_fit();
   std::puts("sparq");
 }
