@@ -48,6 +48,15 @@ bool layouts_agree(const Host& ggml) {
          ggml.ggml_backend_buft_get_device(type) == &device;
 }
 
+// An engine may compile ggml with its own GGML_MAX_NAME, which moves the fields after a tensor's name. The host's value
+// shows in where it cuts a long name.
+size_t name_size(const Host& ggml) {
+  constexpr size_t kLongest = 1024;
+  ggml_tensor room[2 + kLongest / sizeof(ggml_tensor)] = {};
+  ggml.ggml_set_name(room, std::string(kLongest, 'x').c_str());
+  return std::string_view(ggml.ggml_get_name(room)).size() + 1;
+}
+
 }  // namespace
 
 void Host::check_abi() const {
@@ -66,11 +75,16 @@ void Host::check_abi() const {
 #undef SPARQ_GGML_CHECK
 
   const bool same_release = version == built_version && commits_agree(commit, built_commit);
-  if (same_release && complete && names_agree(*this) && layouts_agree(*this)) return;
-  throw std::runtime_error("the plug-in was built for ggml " + built_version + " (commit " + built_commit +
-                           "), but this program has " + (same_release ? "a different " : "") + "ggml " + version +
-                           " (commit " + commit + "). Rebuild it: cmake -S plugins/ggml -B DIR " +
-                           "-DSPARQ_GGML_SOURCE=<this program's ggml source> && cmake --build DIR");
+  if (!same_release || !complete || !names_agree(*this) || !layouts_agree(*this)) {
+    throw std::runtime_error("the plug-in was built for ggml " + built_version + " (commit " + built_commit +
+                             "), but this program has " + (same_release ? "a different " : "") + "ggml " + version +
+                             " (commit " + commit + "). Rebuild it: cmake -S plugins/ggml -B DIR " +
+                             "-DSPARQ_GGML_SOURCE=<this program's ggml source> && cmake --build DIR");
+  }
+  if (const size_t size = name_size(*this); size != GGML_MAX_NAME) {
+    const std::string flag = "-DCMAKE_CXX_FLAGS=-DGGML_MAX_NAME=" + std::to_string(size);
+    throw std::runtime_error("this program's ggml has another GGML_MAX_NAME. Rebuild the plug-in with " + flag);
+  }
 }
 
 ggml_backend_dev_t Host::cpu_device() const {

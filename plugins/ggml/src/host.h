@@ -16,6 +16,7 @@
   X(ggml_blck_size)                    \
   X(ggml_is_contiguous)                \
   X(ggml_get_name)                     \
+  X(ggml_set_name)                     \
   X(ggml_backend_buffer_free)          \
   X(ggml_backend_buffer_get_base)      \
   X(ggml_backend_buffer_get_size)      \

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -34,19 +35,27 @@ bool join(Host ggml) noexcept {
     join_cpu_backend(ggml);
     return true;
   } catch (const std::exception& error) {
-    // Many programs silence ggml's log, and whoever asked for the plug-in must learn that it is not there.
-    std::fprintf(stderr, "sparq is off: %s.\n", error.what());
+    // Many programs silence ggml's log, and whoever asked for the plug-in must learn that it is not there. A program
+    // may try to load it several times.
+    static std::atomic<bool> told{false};
+    if (!told.exchange(true)) std::fprintf(stderr, "sparq is off: %s.\n", error.what());
     return false;
   }
+}
+
+// Whether LD_PRELOAD names this library, whose file the user may have renamed.
+bool is_preloaded() {
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  Dl_info self;
+  if (!preloaded || !dladdr(reinterpret_cast<const void*>(is_preloaded), &self)) return false;
+  const char* slash = std::strrchr(self.dli_fname, '/');
+  return std::strstr(preloaded, slash ? slash + 1 : self.dli_fname);
 }
 
 // A program whose backends are linked in may never read GGML_BACKEND_PATH, so LD_PRELOAD serves too. Other programs
 // inherit that variable, and are left alone.
 __attribute__((constructor)) void join_if_preloaded() {
-  const char* preloaded = std::getenv("LD_PRELOAD");
-  if (preloaded && std::strstr(preloaded, "libggml-sparq") && dlsym(RTLD_DEFAULT, "ggml_backend_cpu_reg")) {
-    join(look_up(RTLD_DEFAULT));
-  }
+  if (is_preloaded() && dlsym(RTLD_DEFAULT, "ggml_backend_cpu_reg")) join(look_up(RTLD_DEFAULT));
 }
 
 // A backend without a device, since the work is done inside the CPU's.

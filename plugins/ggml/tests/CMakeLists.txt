@@ -1,5 +1,6 @@
-# An outside project, on all of llama.cpp (LLAMA_SOURCE) or on ggml alone (GGML_SOURCE). It takes sparq from a checkout
-# (SPARQ_SOURCE) or else from an installed package. .ci/steps/61-ggml.sh builds it in several ways.
+# An outside project, on all of llama.cpp (LLAMA_SOURCE), on ggml alone (GGML_SOURCE), or else on an installed ggml. It
+# takes sparq from a checkout (SPARQ_SOURCE) or else from an installed package. .ci/steps/61-ggml.sh builds it in several
+# ways.
 cmake_minimum_required(VERSION 3.23)
 project(ggml_tests LANGUAGES C CXX)
 
@@ -15,8 +16,10 @@ else()
 endif()
 if(LLAMA_SOURCE)
   add_subdirectory("${LLAMA_SOURCE}" llama)
-else()
+elseif(GGML_SOURCE)
   add_subdirectory("${GGML_SOURCE}" ggml)
+else()
+  find_package(ggml REQUIRED)
 endif()
 
 function(add_test_program name source)
@@ -25,15 +28,20 @@ function(add_test_program name source)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Werror -Wno-deprecated-declarations)
 endfunction()
 
-add_test_program(engine engine.cc ggml)
 add_test_program(linked_engine engine.cc sparq::ggml)
 target_compile_definitions(linked_engine PRIVATE LINKED)
+if(TARGET ggml)
+  add_test_program(engine engine.cc ggml)
+endif()
 
 if(LLAMA_SOURCE)
   include_directories(SYSTEM "${LLAMA_SOURCE}/ggml/src")
   add_test_program(scenario scenario.cc llama)
   add_test_program(runner ../compare/runner.cc llama)
   add_test_program(order order.cc ggml)
+  add_test_program(short_names short_names.cc ggml sparq::static)
+  target_sources(short_names PRIVATE ../src/host.cc)
+  target_compile_definitions(short_names PRIVATE GGML_MAX_NAME=16)
   add_executable(test-backend-ops "${LLAMA_SOURCE}/tests/test-backend-ops.cpp")
   target_link_libraries(test-backend-ops PRIVATE ggml Threads::Threads)
   add_library(backend_ops_shim MODULE backend_ops_shim.cc)

@@ -34,6 +34,15 @@ def test_another_version_is_told_and_stock_runs(build, plugin, versions):
     assert re.search("built for ggml {} .* has ggml {} .*-DSPARQ_GGML_SOURCE".format(*versions), line)
 
 
+def test_another_version_is_told_once():
+    """The program loads its backends twice, after the plug-in has been preloaded."""
+    assert run("order", GGML_BACKEND_PATH=PLUGINS["old"], LD_PRELOAD=PLUGINS["old"]).log.count("sparq is off") == 1
+
+
+def test_another_length_of_names_is_told():
+    assert b"-DGGML_MAX_NAME=64" in run("short_names").stdout
+
+
 def test_a_static_program_is_told_to_link():
     result = run("engine", PLUGINS["llama"], build="static")
     assert result.stdout == b"stock\n"
