@@ -31,6 +31,12 @@ function(_sparq_use_ggml_source target)
   if(NOT untracked)
     execute_process(COMMAND git rev-parse --short HEAD
       WORKING_DIRECTORY "${source}" OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE)
+    # A pull or a checkout rewrites the index, so the next build reads the commit again, as llama.cpp's own does.
+    execute_process(COMMAND git rev-parse --git-path index
+      WORKING_DIRECTORY "${source}" OUTPUT_VARIABLE index OUTPUT_STRIP_TRAILING_WHITESPACE)
+    file(REAL_PATH "${source}" real_source)
+    file(REAL_PATH "${index}" index BASE_DIRECTORY "${real_source}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${index}")
   endif()
 
   target_include_directories(${target} INTERFACE "${source}/include" "${source}/src")
@@ -52,6 +58,9 @@ target_include_directories(sparq::ggml INTERFACE "${sparq_GGML_DIR}/include")
 if(SPARQ_GGML_SOURCE)
   _sparq_use_ggml_source(sparq::ggml_core)
   target_link_libraries(sparq::ggml INTERFACE $<TARGET_NAME_IF_EXISTS:ggml> $<TARGET_NAME_IF_EXISTS:ggml::ggml>)
+  # An installed ggml does not pass this definition on. If its backends are loaded at run time, it has no target for them.
+  target_compile_definitions(sparq::ggml INTERFACE
+    $<$<AND:$<TARGET_EXISTS:ggml::ggml-base>,$<NOT:$<TARGET_EXISTS:ggml::ggml-cpu>>>:GGML_BACKEND_DL>)
 else()
   target_include_directories(sparq::ggml INTERFACE $<TARGET_PROPERTY:ggml-base,SOURCE_DIR>)
   target_link_libraries(sparq::ggml INTERFACE ggml)
