@@ -71,7 +71,10 @@ class Side:
     timings: list[list[float]] = field(default_factory=list)
 
     def start(self, log: IO[bytes], *arguments: str) -> subprocess.Popen[bytes]:
-        environment = {name: value for name, value in os.environ.items() if name != "GGML_BACKEND_PATH"}
+        # Either variable could bring a plug-in into the stock side.
+        environment = {
+            name: value for name, value in os.environ.items() if name not in ("GGML_BACKEND_PATH", "LD_PRELOAD")
+        }
         if self.plugin:
             environment["GGML_BACKEND_PATH"] = str(self.build / "plugin" / "libggml-sparq.so")
         command = [str(self.build / "runner"), *self.arguments, *arguments]
@@ -106,9 +109,10 @@ def start_at_depth(sides: list[Side], model: Path, depth: int) -> None:
         path = sides[-1].build / f"{key:08x}-{flash}.state"
         return made(path, lambda partial: sides[-1].run(f"flash={flash}", f"depth={depth}", f"state={partial}"))
 
-    states = [state(0), state(1)]
+    without_flash, with_flash = state(0), state(1)
     for side in sides:
-        side.arguments += [f"depth={depth}", f"state={states['flash=0' not in side.arguments]}"]
+        path = without_flash if "flash=0" in side.arguments else with_flash
+        side.arguments += [f"depth={depth}", f"state={path}"]
 
 
 def print_speed(sides: list[Side], options: argparse.Namespace) -> None:

@@ -8,8 +8,9 @@ import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from programs import PLUGINS, run
+from programs import BUILDS, PLUGINS, run
 from random_models import RandomModel, Shape, finish, mix_of, random_matrix, write_llama
+from side_by_side import Side
 
 PLUGIN = {"GGML_BACKEND_PATH": PLUGINS["llama"]}
 # The vocabulary is as large as the width, so that rows of logits and of embeddings have one length.
@@ -124,7 +125,9 @@ def test_the_adapter_matters():
 
 
 def test_the_bits_do_not_depend_on_the_threads():
-    results = {run("scenario", "model=experts", f"threads={threads}", **PLUGIN).stdout for threads in (1, 2, 6)}
+    results = {run("scenario", "model=experts", f"threads={threads}", **PLUGIN).stdout for threads in (1, 2, 6, 64)}
+    # OpenMP may give a smaller team than ggml asks for.
+    results.add(run("scenario", "model=experts", "threads=16", OMP_THREAD_LIMIT=3, **PLUGIN).stdout)
     assert len(results) == 1
 
 
@@ -149,8 +152,17 @@ def test_joining_after_a_model_has_loaded():
     assert_as_close_as_stock(sparq, arguments)
 
 
-def test_preloading():
-    assert "took 14 weights" in run("scenario", "model=untied", LD_PRELOAD=PLUGINS["llama"]).log
+@pytest.mark.parametrize("name", ["libggml-sparq.so", "renamed.so"])
+def test_preloading(name, tmp_path):
+    (tmp_path / name).symlink_to(PLUGINS["llama"])
+    assert "took 14 weights" in run("scenario", "model=untied", LD_PRELOAD=tmp_path / name).log
+
+
+@pytest.mark.parametrize("variable", ["GGML_BACKEND_PATH", "LD_PRELOAD"])
+def test_the_comparison_keeps_the_plugin_out_of_stock(variable, monkeypatch):
+    monkeypatch.setenv(variable, str(PLUGINS["llama"]))
+    _, lines_of_sparq = Side("stock", BUILDS / "llama" / "bin", ["model=untied"]).run()
+    assert lines_of_sparq == []
 
 
 @pytest.mark.parametrize("layers", [0, 1, 99])
