@@ -1,16 +1,20 @@
 //! Owned memory whose allocation can fail without aborting.
 
 use crate::error::Result;
-use crate::os::{CACHE_LINE, OutOfMemory, prefer_huge_pages};
+use crate::os::{self, CACHE_LINE, OutOfMemory};
 use crate::view::{Memory, Number, Unaligned};
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A fixed-size array that is aligned and padded to cache lines.
 pub struct Buffer<T: Number> {
     data: NonNull<T>,
     count: usize,
+    /// Whether it is a mapping of its own, and not from the allocator.
+    is_mapped: bool,
 }
 
 // SAFETY: it owns its numbers, like a `Box`.
@@ -21,14 +25,15 @@ unsafe impl<T: Number> Sync for Buffer<T> {}
 impl<T: Number> Buffer<T> {
     pub fn zeroed(count: usize) -> Result<Self> {
         if count == 0 {
-            return Ok(Buffer { data: NonNull::dangling(), count });
+            return Ok(Buffer { data: NonNull::dangling(), count, is_mapped: false });
         }
         // SAFETY: the size is not zero.
         let data = unsafe { alloc_zeroed(Self::layout(count)?) };
-        Ok(Buffer { data: NonNull::new(data.cast()).ok_or(OutOfMemory)?, count })
+        Ok(Buffer { data: NonNull::new(data.cast()).ok_or(OutOfMemory)?, count, is_mapped: false })
     }
 
-    /// A buffer that is not zeroed first, so that the threads that fill it are the first to touch its pages.
+    /// A buffer that is not zeroed first, so that the threads that fill it are the first to touch its pages. A large one
+    /// gets huge pages.
     ///
     /// # Safety
     /// Unless it fails, `fill` writes every element.
@@ -36,12 +41,16 @@ impl<T: Number> Buffer<T> {
         if count == 0 {
             return Self::zeroed(0);
         }
-        // SAFETY: the size is not zero.
-        let data = unsafe { alloc(Self::layout(count)?) };
-        let buffer = Buffer { data: NonNull::new(data.cast()).ok_or(OutOfMemory)?, count };
-        prefer_huge_pages(data, buffer.bytes());
+        let layout = Self::layout(count)?;
+        let is_mapped = layout.size() >= HUGE_PAGE;
+        let data = match is_mapped {
+            true => os::map_huge(layout.size())?,
+            // SAFETY: the size is not zero.
+            false => NonNull::new(unsafe { alloc(layout) }).ok_or(OutOfMemory)?,
+        };
+        let buffer = Buffer { data: data.cast(), count, is_mapped };
         // SAFETY: the memory has these elements, and nothing else reaches it yet.
-        fill(unsafe { Memory::of_caller(data) })?;
+        fill(unsafe { Memory::of_caller(data.as_ptr()) })?;
         Ok(buffer)
     }
 
@@ -80,9 +89,14 @@ impl<T: Number> DerefMut for Buffer<T> {
 
 impl<T: Number> Drop for Buffer<T> {
     fn drop(&mut self) {
-        if let (1.., Ok(layout)) = (self.count, Self::layout(self.count)) {
-            // SAFETY: `zeroed` allocated it with this layout.
-            unsafe { dealloc(self.data.as_ptr().cast(), layout) };
+        let (1.., Ok(layout)) = (self.count, Self::layout(self.count)) else { return };
+        // SAFETY: it was mapped or allocated with this layout.
+        unsafe {
+            if self.is_mapped {
+                os::release(self.data.cast(), layout.size())
+            } else {
+                dealloc(self.data.as_ptr().cast(), layout)
+            }
         }
     }
 }

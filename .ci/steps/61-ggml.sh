@@ -1,5 +1,5 @@
 # The ggml plug-in, in unmodified llama.cpp and in other builds and versions of ggml.
-apt_install g++ ccache python3-venv
+apt_install g++ ccache git python3-venv
 install_release
 plugin=$PWD/plugins/ggml
 python3 -m venv "$WORK/venv"

@@ -75,9 +75,34 @@ static void check_working_memory(const job* j) {
   release(&p.operator);
 }
 
+static int count_mappings(void) {
+  FILE* maps = fopen("/proc/self/maps", "r");
+  CHECK(maps);
+  int count = 0;
+  for (int c; (c = getc(maps)) != EOF;) count += c == '\n';
+  fclose(maps);
+  return count;
+}
+
+/* Linux allows 65,530 mappings, and a model may have more experts. So layers must merge as plain mappings do. */
+static void check_mappings_merge(void) {
+  enum { LAYERS = 24, SIDE = 2048, BYTES = SIDE * SIDE / 32 * 18 };
+  const sparq_layer layer = {
+      .struct_size = sizeof layer, .weight_type = SPARQ_Q4_0, .weights = guarded_alloc(BYTES, GUARD_AFTER)};
+  sparq_linear* layers[LAYERS];
+  const int before = count_mappings();
+  for (int i = 0; i < LAYERS; i++) CHECK(sparq_linear_create(&layer, SIDE, SIDE, &layers[i]) == SPARQ_OK);
+  const int between = count_mappings();
+  for (int i = 0; i < LAYERS; i++)
+    CHECK(mmap(NULL, BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+  CHECK_MSG(between - before < count_mappings() - between + LAYERS / 2, "%d more mappings", between - before);
+  for (int i = 0; i < LAYERS; i++) sparq_linear_destroy(layers[i]);
+}
+
 int main(void) {
   FOR_EACH_JOB(j, odd, check_working_memory(&j));
   if (is_emulated()) return 0; /* An emulator keeps a table of all mapped pages. */
+  check_mappings_merge();
   FOR_EACH_JOB(j, far, CHECK(j.input.bytes + j.output.bytes + j.weights.bytes > UINT32_MAX); check_working_memory(&j));
   return 0;
 }

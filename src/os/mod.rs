@@ -53,13 +53,13 @@ pub fn reports_i8mm() -> bool {
     false
 }
 
-/// Asks for huge pages behind memory that is about to be filled, and then streamed again and again. That saves faults,
+/// Maps memory that will be streamed again and again, with huge pages where the system gives them. That saves faults,
 /// and a tenth of the time of a loop that waits for memory.
-pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+pub fn map_huge(bytes: usize) -> Result<std::ptr::NonNull<u8>, OutOfMemory> {
+    let mapping = system::map(bytes)?;
     #[cfg(target_os = "linux")]
-    system::prefer_huge_pages(start, bytes);
-    #[cfg(not(target_os = "linux"))]
-    let _ = (start, bytes);
+    system::prefer_huge_pages(mapping, bytes);
+    Ok(mapping)
 }
 
 /// Asks the system to let this process use AMX's tiles. Only Linux needs asking, and a child of `fork` inherits the

@@ -39,17 +39,11 @@ pub fn reserve(bytes: usize) -> Result<NonNull<u8>, OutOfMemory> {
     Ok(mapping)
 }
 
-/// The advice covers the pages at both ends too. The kernel can then merge neighbouring allocations, where it would
-/// otherwise split each, and a model of many experts would run out of mappings.
-pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    if bytes >= HUGE_PAGE {
-        // SAFETY: neither call changes any memory's contents.
-        unsafe {
-            let before = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
-            libc::madvise(start.wrapping_sub(before).cast(), before + bytes, libc::MADV_HUGEPAGE);
-        }
-    }
+/// The advice comes before the first touch, so that the kernel merges neighbouring mappings. It would keep touched ones
+/// apart, and a model of many experts would run out of mappings.
+pub fn prefer_huge_pages(mapping: NonNull<u8>, bytes: usize) {
+    // SAFETY: this advice changes no memory's contents.
+    unsafe { libc::madvise(mapping.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
 }
 
 /// The tiles add 8 KiB to each signal frame, so Linux refuses if some thread has a signal stack that is too small for
