@@ -174,12 +174,6 @@ def losses(rows: list[Row]) -> str:
     return table(["Family and mode", "Rows", "The worst"], body) or "None."
 
 
-def against_fbgemm(rows: list[Row], family: str) -> str:
-    return mean_and_worst(
-        [float(row["fbgemm_us"]) / float(row["us"]) for row in select(rows, family=family, mode="call")]
-    )
-
-
 def draw_ratios(figure: Figure, races: Races) -> None:
     axes = figure.subplots()
     names = list(by_family_and_mode(races["tuned"]))
@@ -249,8 +243,6 @@ def main() -> None:
         "four_bit": (source / "four-bit.md").read_text().strip(),
         "features": features_table(races["features"]),
         "drop_ins": drop_in_table(races),
-        "fbgemm_csc": against_fbgemm(races["fbgemm"], "csc"),
-        "fbgemm_sparseconv": against_fbgemm(races["fbgemm"], "sparseconv"),
         "loss": LOSS,
         "losses": losses(peer_rows(races)),
         "long_call_us": LONG_CALL_US,

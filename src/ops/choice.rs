@@ -90,20 +90,23 @@ pub struct Candidate {
     is_exact: bool,
 }
 
+/// The dense format's time for each column of the table, as a multiple of what the table assumes.
+type DenseTime = [f32; size_of::<Crossovers>()];
+
 type Candidates = [Option<Candidate>; FORMATS];
 
 impl Candidate {
-    /// `dense_time` is the dense format's time, as a multiple of what the table assumes.
     fn sparse(
-        (level, dense_time): (&Level, f32),
+        (level, dense_time): (&Level, &DenseTime),
         request: &Request,
         format: &'static dyn SparseFormat,
         is_exact: bool,
     ) -> Result<Option<Self>> {
-        let crossovers = crossovers::of(level, &request.weights.layout(), format.format());
+        let listed = crossovers::of(level, &request.weights.layout(), format.format());
+        let crossovers = std::array::from_fn(|column| (f32::from(listed[column]) * dense_time[column]) as u8);
         let row_unit = format.lanes_along_m().unwrap_or(1);
         Ok(format.size(request, is_exact)?.map(|size| {
-            let time = Time { load: load(request, format, size.bytes) / dense_time, crossovers, row_unit };
+            let time = Time { load: load(request, format, size.bytes), crossovers, row_unit };
             Candidate { sparse: Some(format), size, time, is_exact }
         }))
     }
@@ -137,11 +140,12 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
     let size = Size { entries: 0, bytes: layout.extent() };
     let mut candidates = [None; FORMATS];
     candidates[0] = Some(Candidate { sparse: None, size, time: Time::DENSE, is_exact: true });
-    let mut dense_time = 1.0;
+    let mut dense_time: DenseTime = [1.0; _];
     if !layout.is_empty() && strategy != Strategy::Dense {
-        dense_time = dense::relative_time(&level.dense, request)?;
+        let time = dense::relative_time(&level.dense, request)?;
+        dense_time = std::array::from_fn(|column| time(1 << column));
         for (candidate, &format) in candidates[1..].iter_mut().zip(level.sparse_formats) {
-            *candidate = Candidate::sparse((level, dense_time), request, format, false)?;
+            *candidate = Candidate::sparse((level, &dense_time), request, format, false)?;
         }
     }
     // An exact size takes a pass over the weights, so a lower bound serves for as long as it rules a format out.
@@ -150,7 +154,7 @@ pub fn choose(level: &'static Level, request: &Request, strategy: Strategy) -> R
         let Some(place) = kept.iter().position(|candidate| candidate.is_some_and(|it| !it.is_exact)) else {
             return Ok(kept);
         };
-        candidates[place] = Candidate::sparse((level, dense_time), request, level.sparse_formats[place - 1], true)?;
+        candidates[place] = Candidate::sparse((level, &dense_time), request, level.sparse_formats[place - 1], true)?;
     }
 }
 

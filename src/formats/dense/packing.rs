@@ -32,22 +32,25 @@ pub fn pack(kernels: &'static Kernels, request: &Request) -> Result<Box<dyn Pack
     Ok(try_box(request.weights.map_dense(|weights| DenseWeights::new(kernels, request, weights))?)?)
 }
 
-/// Returns the dense time for these weights, as a multiple of what the choice table assumes. It is more than 1 for
-/// bytes that must be widened to 16 bits, because the ISA has no byte products or they do not suit clipping.
-pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<f32> {
+/// Returns the dense time for these weights and any number of rows, as a multiple of what the choice table assumes. It is
+/// more than 1 for bytes that must be widened to 16 bits, or that have a remainder (measured on Zen 3).
+pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<impl Fn(usize) -> f32 + use<>> {
     let layout = request.weights.layout();
-    if layout.element.size() != 1 {
-        return Ok(1.0);
-    }
-    if kernels.clipped.is_none() {
-        return Ok(if kernels.get(false, true).packing.kr() == 2 { 2.0 } else { 1.0 });
-    }
-    // Outside these densities the answer would change no choice, and is not worth a pass over the weights.
-    if !(layout.extent() / 5..layout.extent() / 10 * 9).contains(&request.nonzeros) {
-        return Ok(1.0);
-    }
-    let entries = request.weights.map_dense(|weights| Ok(remainder::count_entries(weights, request.groups)))?;
-    Ok(if entries.is_some() { 1.0 } else { 1.3 })
+    // Outside these densities a remainder would change no choice, and is not worth a pass over the weights.
+    let matters = (layout.extent() / 5..layout.extent() / 10 * 9).contains(&request.nonzeros);
+    let (product, remainder) = match &kernels.clipped {
+        _ if layout.element.size() != 1 => (1.0, 0.0),
+        None if kernels.get(false, true).packing.kr() == 2 => (2.0, 0.0),
+        Some(_) if matters => {
+            match request.weights.map_dense(|weights| Ok(remainder::count_entries(weights, request.groups)))? {
+                Some(entries) => (1.0, 130.0 * entries as f32 / layout.extent() as f32),
+                None => (1.3, 0.0),
+            }
+        }
+        _ => (1.0, 0.0),
+    };
+    // A remainder's lanes run along M, so a few rows take as long as one.
+    Ok(move |rows: usize| product + remainder / rows.min(10) as f32)
 }
 
 impl DenseWeights {
