@@ -188,22 +188,26 @@ static void check_random(uint64_t* state, format f, sizes s) {
   check_product(&w, s, input, stages & 1 ? bias : NULL, stages & 2 ? residual : NULL, stages & 4);
 }
 
-static void check_extremes(uint64_t* state, format f) {
-  sizes s = fitted(f, (sizes){2 * ROW_KINDS, 19, 150, 1});
-  name_case("extreme rows", f, s);
-  weights w = draw_weights(state, f, s);
-  check_product(&w, s, extreme_rows(state, s.rows, s.depth), NULL, NULL, false);
-
-  /* The largest products of either sign, which would saturate a 16-bit sum. */
-  s.rows = 4;
+/* The largest products of either sign, which would saturate a 16-bit sum. */
+static void check_largest_products(uint64_t* state, format f, int64_t rows) {
+  const sizes s = fitted(f, (sizes){rows, 19, 150, 1});
   name_case("largest products", f, s);
-  w = draw_weights(state, f, s);
+  weights w = draw_weights(state, f, s);
   const size_t row_bytes = w.blocks * block_bytes(f);
   for (int64_t o = 0; o < s.outputs; o++) memset(w.data + o * row_bytes, "\xFF\x00\x80\x7F\x77"[o % 5], row_bytes);
   draw_scales(state, &w);
   float* input = hold(s.rows * s.depth * sizeof *input);
   for (int64_t i = 0; i < s.rows * s.depth; i++) input[i] = i / s.depth % 2 ? 1 : -1;
   check_product(&w, s, input, NULL, NULL, false);
+}
+
+static void check_extremes(uint64_t* state, format f) {
+  const sizes s = fitted(f, (sizes){4 * ROW_KINDS, 19, 150, 1});
+  name_case("extreme rows", f, s);
+  const weights w = draw_weights(state, f, s);
+  check_product(&w, s, extreme_rows(state, s.rows, s.depth), NULL, NULL, false);
+  check_largest_products(state, f, 4);
+  check_largest_products(state, f, 33);
 }
 
 static void check_info(uint64_t* state, format f) {
@@ -326,6 +330,7 @@ int main(void) {
     const format f = i < COUNT(gguf_types) ? gguf_format(i) : some_nbits[i - COUNT(gguf_types)];
     for (size_t shape = 0; shape < COUNT(shapes); shape++) check_random(&state, f, shapes[shape]);
     for (int rows = 1; rows <= 14; rows++) check_random(&state, f, (sizes){rows, 71 - 5 * rows, 290, rows % 2});
+    for (int rows = 32; rows <= 35; rows++) check_random(&state, f, (sizes){rows, 17, 290, 0});
     check_info(&state, f);
     check_round_trip(&state, f, (sizes){0, 299, 1024, 0});
     check_round_trip(&state, f, (sizes){0, 1, 256, 0});

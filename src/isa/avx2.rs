@@ -82,6 +82,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn pin(a: V) -> V = pinned(a);
         fn xor(a: V, b: V) -> V = _mm256_xor_si256(a, b);
         fn add_i16(a: V, b: V) -> V = _mm256_add_epi16(a, b);
+        fn mul_i16(a: V, b: V) -> V = _mm256_mullo_epi16(a, b);
         fn add_i32(a: V, b: V) -> V = _mm256_add_epi32(a, b);
         fn mul_i32(a: V, b: V) -> V = _mm256_mullo_epi32(a, b);
         fn min_i32(a: V, b: V) -> V = _mm256_min_epi32(a, b);

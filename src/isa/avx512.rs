@@ -103,6 +103,7 @@ impl<const VNNI: bool, const VBMI: bool> Isa for Avx512<VNNI, VBMI> {
         fn pin(a: V) -> V = pinned(a);
         fn xor(a: V, b: V) -> V = _mm512_xor_si512(a, b);
         fn add_i16(a: V, b: V) -> V = _mm512_add_epi16(a, b);
+        fn mul_i16(a: V, b: V) -> V = _mm512_mullo_epi16(a, b);
         fn add_i32(a: V, b: V) -> V = _mm512_add_epi32(a, b);
         fn mul_i32(a: V, b: V) -> V = _mm512_mullo_epi32(a, b);
         fn min_i32(a: V, b: V) -> V = _mm512_min_epi32(a, b);

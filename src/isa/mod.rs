@@ -113,6 +113,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add_i16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_i16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn min_i32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

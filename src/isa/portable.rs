@@ -89,6 +89,7 @@ impl Isa for Portable {
         fn or(a: V, b: V) -> V = integers(a, b, |a, b| a | b);
         fn xor(a: V, b: V) -> V = integers(a, b, |a, b| a ^ b);
         fn add_i16(a: V, b: V) -> V = of_halves(from_fn(|half| halves(a)[half].wrapping_add(halves(b)[half])));
+        fn mul_i16(a: V, b: V) -> V = of_halves(from_fn(|half| halves(a)[half].wrapping_mul(halves(b)[half])));
         fn add_i32(a: V, b: V) -> V = integers(a, b, i32::wrapping_add);
         fn mul_i32(a: V, b: V) -> V = integers(a, b, i32::wrapping_mul);
         fn min_i32(a: V, b: V) -> V = integers(a, b, i32::min);

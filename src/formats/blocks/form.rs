@@ -94,10 +94,16 @@ impl Form {
         (count * self.block_bytes()) >> self.block.trailing_zeros()
     }
 
+    /// Where the masks begin in a sub-block of a quantized row.
+    #[inline(always)]
+    pub const fn masks_at(&self) -> usize {
+        self.sub_block + 8
+    }
+
     /// The bytes of a sub-block of a quantized row: its inputs, two terms, and any masks.
     #[inline(always)]
     pub const fn sub_block_input_bytes(&self) -> usize {
-        self.sub_block + 8 + if self.has_masks { self.sub_block } else { 0 }
+        self.masks_at() + if self.has_masks { self.sub_block } else { 0 }
     }
 
     /// The bytes of a quantized row, for a depth that is whole groups.

@@ -8,6 +8,7 @@ use super::micro_kernel::{Operands, Prefetch, add_product, tile_panels};
 use super::operands::{form_of, is_portable};
 use super::types::EachType;
 use super::unpacked::{Unpacked, unpack};
+use super::winograd::WinogradKernel;
 use crate::epilogue;
 use crate::isa::tiles::Tiles;
 use crate::isa::{Isa, kernel, not_unrolled, with_const};
@@ -50,6 +51,7 @@ pub struct Kernels {
     /// It takes more rows than the type's `packed_rows`, and needs no session.
     pub multiply: Multiply,
     pub amx: Option<TileKernel>,
+    pub winograd: Option<WinogradKernel>,
     pub types: EachType,
     pub epilogue: epilogue::Kernels,
 }
@@ -107,6 +109,7 @@ impl Kernels {
                 },
                 multiply: |panels, input, sums, next| multiply(S::assume(), panels, input, sums, next),
                 amx: None,
+                winograd: WinogradKernel::of::<S>(),
                 types: EachType::of::<S>(),
                 epilogue: epilogue::Kernels::of::<S::Base>(),
             }

@@ -25,7 +25,7 @@ pub unsafe trait Unpack {
 
     fn scale<S: Isa>(block: Block<S>) -> Floats<S>;
 
-    /// For a nested type. It fits in 16 bits.
+    /// For a nested type. It fits in an i8.
     #[inline(always)]
     fn multiple<S: Isa>(block: Block<S>, _sub_block: usize) -> Words<S> {
         block.constant(1)

@@ -187,8 +187,8 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                     for panel in 0..tile_panels::<S>() {
                         let (sum, inputs) = (sums[row][panel], self.input(row, sub_block, $at));
                         sums[row][panel] = isa.pin(if const { S::PAIRS_SATURATE && T::FORM.is_wide } {
-                            let quants = isa.xor(weights[panel], isa.splat_kr_group::<$index>(inputs.add(size + 8)));
-                            isa.dot_bytes(sum, quants, isa.splat_kr_group::<$index>(inputs))
+                            let masks = isa.splat_kr_group::<$index>(inputs.add(self.form.masks_at()));
+                            isa.dot_bytes(sum, isa.xor(weights[panel], masks), isa.splat_kr_group::<$index>(inputs))
                         } else {
                             isa.dot_quants::<$index>(sum, weights[panel], inputs)
                         });
@@ -225,7 +225,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
         }
     }
 
-    /// Adds a sub-block's sums, times its multiple. The totals are i32 if the sums are pairs, and otherwise f32.
+    /// Adds a sub-block's sums, times its multiple. The totals are i32 on x86 without VNNI, and otherwise f32.
     #[inline(always)]
     pub unsafe fn add_sums<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, sums: &Tile<S, ROWS>, sub_block: usize) {
         let (isa, is_nested) = (self.isa, const { T::FORM.is_nested() });
@@ -238,6 +238,8 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                     let (total, sum) = (if is_nested { totals[row][panel] } else { isa.zero() }, sums[row][panel]);
                     totals[row][panel] = isa.pin(match (const { sums_in_pairs::<S>(&T::FORM) }, is_nested) {
                         (true, _) => isa.dot_pairs(total, sum, multiple),
+                        (false, true) if S::PAIRS_SATURATE => isa.add_i32(total, isa.mul_i32(sum, multiple)),
+                        (false, false) if S::PAIRS_SATURATE => sum,
                         (false, true) => isa.mul_add_f32(total, isa.i32_to_f32(sum), multiple),
                         (false, false) => isa.i32_to_f32(sum),
                     });
@@ -285,7 +287,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
 
     /// The same, given the products of any offsets.
     #[inline(always)]
-    unsafe fn finish<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, offsets: Option<&Tile<S, ROWS>>) {
+    pub unsafe fn finish<T: Unpack>(&self, totals: &mut Tile<S, ROWS>, offsets: Option<&Tile<S, ROWS>>) {
         let (isa, [row_stride, panel_stride]) = (self.isa, self.operands.sums_strides);
         let (mut scales, end) = ([isa.zero(); MOST_PANELS], self.form.input_bytes(self.form.group));
         // SAFETY: each row's group ends with its scale, and the row has sums for each panel.
@@ -297,7 +299,7 @@ impl<S: Isa, const ROWS: usize> Group<S, ROWS> {
                 let input_scale = isa.splat_kr_group::<0>(self.input(row, 0, end - size_of::<f32>()));
                 for panel in 0..tile_panels::<S>() {
                     let total = std::mem::replace(&mut totals[row][panel], isa.zero());
-                    let total = if const { sums_in_pairs::<S>(&T::FORM) } { isa.i32_to_f32(total) } else { total };
+                    let total = if const { S::PAIRS_SATURATE } { isa.i32_to_f32(total) } else { total };
                     let real = match offsets {
                         Some(offsets) => isa.mul_add_f32(offsets[row][panel], total, scales[panel]),
                         None => isa.mul_f32(total, scales[panel]),

@@ -13,6 +13,7 @@ mod packing;
 mod product;
 mod types;
 mod unpacked;
+mod winograd;
 
 pub use driver::MOST_K;
 pub use kernels::Kernels;

@@ -2,7 +2,7 @@
 //! share.
 
 use super::form::Form;
-use super::lanes::{Block, Unpack};
+use super::lanes::{Block, Unpack, Words};
 use crate::isa::Isa;
 
 pub const fn is_portable<S: Isa>() -> bool {
@@ -43,17 +43,23 @@ pub fn quants<S: Isa, T: Unpack>(block: Block<S>, at: usize) -> S::Vector {
     if const { lowers::<S>(&T::FORM) && !T::IS_UNPACKED } { quants.flip(0x8080_8080).1 } else { quants.1 }
 }
 
-/// A sub-block's multiple: twice as i16 if the sums are pairs, and otherwise as f32.
+/// A sub-block's multiple: twice as i16 if the sums are pairs, and otherwise in the type of the totals.
 #[inline(always)]
 pub fn multiple<S: Isa, T: Unpack>(block: Block<S>, sub_block: usize) -> S::Vector {
     let multiple = T::multiple(block, sub_block);
-    if T::IS_UNPACKED {
+    if const { T::IS_UNPACKED || S::PAIRS_SATURATE && T::FORM.is_wide } {
         multiple.1
     } else if const { sums_in_pairs::<S>(&T::FORM) } {
-        (multiple.masked(0, 0xFFFF) | multiple << 16).1
+        twice(multiple)
     } else {
         multiple.to_f32().1
     }
+}
+
+/// Each lane's number in both of its i16.
+#[inline(always)]
+pub fn twice<S: Isa>(numbers: Words<S>) -> S::Vector {
+    (numbers.masked(0, 0xFFFF) | numbers << 16).1
 }
 
 /// Walks along the groups of a panel.

@@ -104,6 +104,7 @@ impl<const LEVEL: u8> Isa for Neon<LEVEL> {
         fn interleave_for_mmla(v: [V; 2]) -> [V; 2] = if LEVEL == I8MM { zip_lanes(v[0], v[1]) } else { v };
         fn xor(a: V, b: V) -> V = veorq_s32(a, b);
         fn add_i16(a: V, b: V) -> V = vaddq_s16(a.cast(), b.cast()).cast();
+        fn mul_i16(a: V, b: V) -> V = vmulq_s16(a.cast(), b.cast()).cast();
         fn add_i32(a: V, b: V) -> V = vaddq_s32(a, b);
         fn mul_i32(a: V, b: V) -> V = vmulq_s32(a, b);
         fn min_i32(a: V, b: V) -> V = vminq_s32(a, b);
