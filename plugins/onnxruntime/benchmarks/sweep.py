@@ -1,4 +1,7 @@
-"""Times seeded random patterns with the plug-in's default options against stock. No taken one should be under 0.9."""
+"""Times seeded random patterns with the plug-in's default options against stock. No taken one should be under 0.9.
+
+Where stock saturates, that limit applies to its exact mode, and the table also shows the speed-up over the wrong result.
+"""
 
 import argparse
 import json
@@ -6,9 +9,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime_ep_sparq
@@ -27,6 +31,11 @@ def pick(g: Any, *choices: Any) -> Any:
     return choices[g.rng.integers(len(choices))]
 
 
+def full_range(weights: Any, axes: tuple[int, ...]) -> Any:
+    """Like a quantizer's weights, these are bell-shaped and fill the range of each output."""
+    return np.rint(127 * weights / np.abs(weights).max(axis=axes, keepdims=True).clip(1e-9)).astype(np.int8)
+
+
 def linear(g: Any) -> tuple[str, list[int], str]:
     """A random layer: its output, the shape of that, and a description."""
     depth, outputs = (pick(g, 64, 96, 128, 256, 384, 768, 1536) for _ in range(2))
@@ -37,9 +46,7 @@ def linear(g: Any) -> tuple[str, list[int], str]:
     if form == "f32":
         y = graphs.matmul(g, x, outputs, depth, zeros)
     elif form == "dynamic":
-        # Like a quantizer's weights, these are bell-shaped and fill the range.
-        weights = g.weights((depth, outputs), zeros=zeros)
-        weights = np.rint(127 * weights / np.abs(weights).max(axis=0).clip(1e-9)).astype(np.int8)
+        weights = full_range(g.weights((depth, outputs), zeros=zeros), axes=(0,))
         y = graphs.integer_product(g, g.DynamicQuantizeLinear(x, results=3), weights, (outputs,))
     elif form == "static":
         y = graphs.qdq(g, x, shape=(depth, outputs), axis=1)
@@ -51,9 +58,16 @@ def linear(g: Any) -> tuple[str, list[int], str]:
 def convolution(g: Any) -> tuple[str, list[int], str]:
     inputs, outputs, size = pick(g, 32, 64, 256), pick(g, 64, 128, 256), pick(g, 7, 14, 28, 57)
     kernel, stride, groups, zeros = pick(g, 1, 3), pick(g, 1, 1, 2), pick(g, 1, 1, 1, 4), pick(g, 0.75, 0.85, 0.95)
+    form = pick(g, "f32", "static")
+    zeros = zeros if form == "f32" else 0
+    x = g.input((1, inputs, size, size))
     weights = g.weights((outputs, inputs // groups, kernel, kernel), zeros=zeros)
-    y = g.Conv(g.input((1, inputs, size, size)), weights, auto_pad="SAME_UPPER", strides=[stride] * 2, group=groups)
-    text = f"conv {inputs} x {size} x {size} to {outputs}, {kernel} x {kernel} / {stride}, {groups} groups"
+    if form == "static":
+        x = graphs.requantize(g, x, np.float32(0.03))
+        weights = g.DequantizeLinear(full_range(weights, axes=(1, 2, 3)), 0.001, np.int8(0))
+    y = g.Conv(x, weights, auto_pad="SAME_UPPER", strides=[stride] * 2, group=groups)
+    y = graphs.requantize(g, y, np.float32(0.1)) if form == "static" else y
+    text = f"{form} conv {inputs} x {size} x {size} to {outputs}, {kernel} x {kernel} / {stride}, {groups} groups"
     return y, [1, outputs, *[-(-size // stride)] * 2], f"{text}, {zeros:.0%} zeros"
 
 
@@ -105,21 +119,34 @@ def least_times(runs: list[Callable[[], object]], seconds: float) -> list[float]
     return least
 
 
-def measure(seed: int, threads: int, seconds: float, report: Path) -> float | None:
-    """Prints and returns the pattern's speed-up, unless the plug-in leaves it."""
+class Result(NamedTuple):
+    """Speed-ups over stock with a right result, and over stock's default if that is wrong."""
+
+    gain: float
+    over_saturated: float | None
+
+
+def measure(seed: int, threads: int, seconds: float, report: Path) -> Result | None:
+    """Prints and returns the pattern's speed-ups, unless the plug-in leaves it."""
     model, feeds, text = pattern(seed)
     onnxruntime_ep_sparq.session(model, session_options(threads), report=report)
     if not any(json.loads(line)["taken"] for line in report.read_text().splitlines()):
         return None
-    exact = session_options(threads)
+    options = session_options(threads)
     for entry in EXACT.items():
-        exact.add_session_config_entry(*entry)
+        options.add_session_config_entry(*entry)
+    exact = import_module("onnxruntime").InferenceSession(model, options)
     ours, stock = onnxruntime_ep_sparq.session(model, session_options(threads)), stock_session(model, threads)
-    [expected] = import_module("onnxruntime").InferenceSession(model, exact).run(None, feeds)
-    np.testing.assert_allclose(ours.run(None, feeds)[0], expected, atol=0.02 * np.abs(expected).max(), err_msg=text)
-    theirs, own = least_times([lambda: stock.run(None, feeds), lambda: ours.run(None, feeds)], seconds)
-    print(f"| {seed} | {text} | {theirs * 1e6:.0f} | {theirs / own:.2f} |", flush=True)
-    return theirs / own
+    [expected] = exact.run(None, feeds)
+    tolerance = 0.02 * np.abs(expected).max()
+    np.testing.assert_allclose(ours.run(None, feeds)[0], expected, atol=tolerance, err_msg=text)
+    is_right = np.allclose(stock.run(None, feeds)[0], expected, atol=tolerance)
+    sessions = [ours, stock] if is_right else [ours, exact, stock]
+    own, theirs, *saturated = least_times([partial(session.run, None, feeds) for session in sessions], seconds)
+    result = Result(theirs / own, saturated[0] / own if saturated else None)
+    wrong = f"{result.over_saturated:.2f}" if saturated else ""
+    print(f"| {seed} | {text} | {theirs * 1e6:.0f} | {result.gain:.2f} | {wrong} |", flush=True)
+    return result
 
 
 def main() -> None:
@@ -128,13 +155,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=0.1, help="the time for each pattern")
     arguments = parser.parse_args()
-    print("| Seed | Pattern | Stock, µs | Speed-up |\n|--:|---|--:|--:|")
+    print("| Seed | Pattern | Stock, µs | Speed-up | Over saturated |\n|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         results = [measure(seed, arguments.threads, arguments.seconds, Path(folder, "r")) for seed in arguments.seeds]
-    gains = [gain for gain in results if gain is not None]
-    if gains:
+    taken = {seed: result for seed, result in zip(arguments.seeds, results) if result}
+    if gains := [result.gain for result in taken.values()]:
         print(f"\n{len(gains)} of {len(results)} were taken. Least {min(gains):.2f}, median {np.median(gains):.2f}.")
-    if slow := [seed for seed, gain in zip(arguments.seeds, results) if gain is not None and gain < LEAST]:
+    if gains := [result.over_saturated for result in taken.values() if result.over_saturated]:
+        print(f"Stock saturates on {len(gains)}. Over that: least {min(gains):.2f}, median {np.median(gains):.2f}.")
+    if slow := [seed for seed, result in taken.items() if result.gain < LEAST]:
         sys.exit(f"Under {LEAST}: the seeds {' '.join(map(str, slow))}")
 
 

@@ -45,8 +45,12 @@ Graph::Graph(Ort::ConstGraph graph)
     Node& node = nodes.emplace_back();
     const std::string domain = handle.GetDomain();
     node.handle = handle;
-    node.op = (domain.empty() || domain == "ai.onnx" ? "" : domain + ".") + handle.GetOperatorType();
-    node.is_claimed = !handle.GetEpName().empty();
+    node.is_channels_last = domain == "com.ms.internal.nhwc";
+    const bool is_onnx = domain.empty() || domain == "ai.onnx" || node.is_channels_last;
+    node.op = (is_onnx ? "" : domain + ".") + handle.GetOperatorType();
+    // While it changes the layout, the runtime marks the nodes of the first claims as this provider's.
+    const std::string provider = handle.GetEpName();
+    node.is_claimed = !provider.empty() && provider != kName;
     for (const auto& input : handle.GetInputs()) {
       if (Value* value = node.inputs.emplace_back(find(input))) value->consumers.push_back(&node);
     }

@@ -51,6 +51,8 @@ struct Node {
   // The domain stands in front, unless it is ONNX's own.
   std::string op;
   std::vector<Value*> inputs, outputs;
+  // The runtime has turned this convolution's images to NHWC for this provider, so no other can run it.
+  bool is_channels_last = false;
   // Some provider has it, and `is_absorbed` tells whether that is a match in this graph.
   bool is_claimed = false, is_absorbed = false;
   // It names an attribute or an operand whose meaning the provider does not know, or else is empty.

@@ -67,7 +67,7 @@ Layer::Layer(Match match)
     prepare_floats(match, layer);
   } else {
     if (match.rounding == Rounding::kRows) require_even_channels(match);
-    const auto bytes = rows_of<int8_t>(match.weights.data, outputs, depth, match.is_transposed);
+    const auto bytes = rows_of<int8_t>(match);
     layer.weights = bytes.data();
     layer.weight_type = dtype(match.weights.type);
     prepare_bytes(match, layer, match.scales);
@@ -75,7 +75,7 @@ Layer::Layer(Match match)
 }
 
 void Layer::prepare_floats(const Match& match, sparq_layer layer) {
-  auto rows = rows_of<float>(match.weights.data, outputs, depth, match.is_transposed);
+  auto rows = rows_of<float>(match);
   if (match.alpha != 1) {
     for (float& weight : rows) weight *= match.alpha;
   }

@@ -54,10 +54,11 @@ void pad_images(const Layer& layer, Tensor& x, sparq::Size& size) {
   if (top + bottom + left + right == 0) return;
 
   const sparq::Size padded{size.height + top + bottom, size.width + left + right};
-  const int64_t planes = x.shape[0] * x.shape[1];
-  const size_t bytes = element_bytes(x.type);
-  x.count = planes * padded.height * padded.width;
-  x.storage = scratch<char>(x.count * bytes);
+  const int64_t pixel_channels = shape.layout == SPARQ_NHWC ? shape.in_channels : 1;
+  const int64_t planes = x.shape[0] * shape.in_channels / pixel_channels;
+  const size_t bytes = pixel_channels * element_bytes(x.type);
+  x.count = planes * padded.height * padded.width * pixel_channels;
+  x.storage = scratch<char>(x.count * element_bytes(x.type));
   for (int64_t plane = 0; plane < planes; plane++) {
     char* to = x.storage.get() + plane * padded.height * padded.width * bytes;
     const char* from = static_cast<const char*>(x.data) + plane * size.height * size.width * bytes;
@@ -116,15 +117,18 @@ void LayerKernel::write_output(const Call& call, const Step& step, Tensor& x, Sh
 void LayerKernel::run_conv(const Call& call, Tensor x) const {
   const Step& step = steps[0];
   const Layer& layer = step.layer;
-  const bool fits = x.shape.size() == layer.rank && x.shape[1] == layer.shape->in_channels;
+  // An image of one dimension has no axis for its height.
+  const bool is_channels_last = layer.shape->layout == SPARQ_NHWC, has_height = layer.rank == 4;
+  const size_t channel_axis = is_channels_last ? layer.rank - 1 : 1, width_axis = layer.rank - 1 - is_channels_last;
+  const bool fits = x.shape.size() == layer.rank && x.shape[channel_axis] == layer.shape->in_channels;
   check_shape(fits, "input", x.shape, "does not fit the weights");
-  sparq::Size size{layer.rank == 4 ? x.shape[2] : 1, x.shape.back()};
+  sparq::Size size{has_height ? x.shape[width_axis - 1] : 1, x.shape[width_axis]};
   if (layer.auto_pad != AutoPad::kNone && size.height > 0 && size.width > 0) pad_images(layer, x, size);
   const sparq::Size output_size = sparq::conv_output_size(*layer.shape, size.height, size.width);
   Shape product = x.shape;
-  product[1] = layer.outputs;
-  product[2] = output_size.height;
-  product.back() = output_size.width;
+  product[channel_axis] = layer.outputs;
+  product[width_axis] = output_size.width;
+  if (has_height) product[width_axis - 1] = output_size.height;
 
   const int64_t batch = x.shape[0];
   const Timer timer(*step.entry, batch * output_size.height * output_size.width, &layer);

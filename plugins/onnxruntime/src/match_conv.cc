@@ -30,7 +30,7 @@ void match_conv_shape(const Node& node, Match& match) {
   require(mode == "NOTSET" || pads == Shape(2 * axes, 0), "both auto_pad and pads are set");
 
   auto shape = sparq::sized<sparq_conv_shape>();
-  shape.layout = SPARQ_NCHW;
+  shape.layout = node.is_channels_last ? SPARQ_NHWC : SPARQ_NCHW;
   shape.groups = node.attribute<int64_t>("group", 1);
   require(shape.groups > 0 && shape.groups <= weights[0], kMisfit);
   shape.in_channels = weights[1] * shape.groups;

@@ -31,6 +31,10 @@ Provider::Provider(const OrtSessionOptions* session_options)
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     return guard([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), support); });
   };
+  GetPreferredDataLayout = [](OrtEp* self, OrtEpDataLayout* layout) noexcept -> OrtStatus* {
+    *layout = static_cast<Provider*>(self)->layout_change_.layout();
+    return nullptr;
+  };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count, OrtNodeComputeInfo** kernels,
                OrtNode**) noexcept {
     return guard([&] {
@@ -52,6 +56,8 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
   const std::string graph_name = handle.GetName();
   std::vector<Claim> claims;
   std::vector<Group> groups;
+  kernels_.clear();
+  layout_change_.start(graph);
   for (Node& node : graph.nodes) {
     if (!is_product(node) || node.is_absorbed) continue;
     // After it has inlined a function, the runtime offers the graph again, with the nodes that were left assigned.
@@ -67,7 +73,6 @@ void Provider::claim(Ort::ConstGraph handle, OrtEpGraphSupportInfo* support) {
   }
 
   for (Group& group : group_layers(std::move(claims))) groups.push_back(std::move(group));
-  kernels_.clear();
   for (Group& group : groups) {
     std::vector<const OrtNode*> nodes;
     for (const Node* node : group.nodes) nodes.push_back(node->handle);
@@ -102,9 +107,11 @@ Claim Provider::claim_layer(Node& node, Entry& entry) {
   entry.depth = match.depth;
   require_original_constants(match.nodes);
   auto attention = has_packed_product(node) ? std::make_unique<PackedAttention>(node, match.outputs) : nullptr;
-  if (!options_.claims_all) require_gain(match);
+  const bool has_choice = !options_.claims_all && !node.is_channels_last;
+  if (has_choice) require_gain(match);
   Layer layer(match);
-  if (!options_.claims_all) require_gain(match, layer);
+  if (has_choice) require_gain(match, layer);
+  layout_change_.add(match);
 
   const sparq_operator_info info = layer.info(1);
   entry.zeros = 1 - info.density;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "groups.h"
+#include "layout.h"
 #include "options.h"
 #include "report.h"
 
@@ -32,6 +33,7 @@ class Provider : public OrtEp {
   // groups before it offers the next graph. The key is the first output of one of the group's nodes.
   std::map<std::string, std::unique_ptr<Kernel>> kernels_;
   bool has_compiled_ = false;
+  LayoutChange layout_change_;
 };
 
 }  // namespace sparq_ep

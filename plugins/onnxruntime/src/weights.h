@@ -29,6 +29,22 @@ std::vector<T> rows_of(const void* data, int64_t outputs, int64_t depth, bool is
   return rows;
 }
 
+// The weights with a row for each output, in the order that the layer takes. ONNX's filters have their channels first.
+template <typename T>
+std::vector<T> rows_of(const Match& match) {
+  const bool is_channels_last = match.conv && match.conv->layout == SPARQ_NHWC;
+  if (!is_channels_last) return rows_of<T>(match.weights.data, match.outputs, match.depth, match.is_transposed);
+  const int64_t channels = match.weights.shape[1];
+  std::vector<T> rows;
+  rows.reserve(match.weights.count);
+  for (int64_t output = 0; output < match.outputs; output++) {
+    const T* filter = static_cast<const T*>(match.weights.data) + output * match.depth;
+    const auto taps = rows_of<T>(filter, match.depth / channels, channels, /*is_transposed=*/true);
+    rows.insert(rows.end(), taps.begin(), taps.end());
+  }
+  return rows;
+}
+
 // Prepares the blocks of a MatMulNBits or a DequantizeLinear.
 sparq::Linear prepare_blocks(const Match& match, sparq_layer layer);
 // Rounds rows of f32 to 8-bit blocks, and prepares those.

@@ -19,6 +19,7 @@ __all__ = ["get_ep_names", "get_library_path", "register", "session"]
 
 _PROVIDER = "SparqExecutionProvider"
 _OLDEST_RUNTIME = (1, 24)
+_LOOP_LEVEL = "session.graph_optimizations_loop_level"
 _DEFAULTS = {"quantize": "none", "threads": "0", "graph_optimization_level": "99", "claim": "faster", "report": ""}
 
 
@@ -96,6 +97,9 @@ def session(
             session_options.add_provider_for_devices(devices[:1], options)
             # Unless the stock provider is named too, the runtime warns of every node that is left to it.
             session_options.add_provider_for_devices(_devices(runtime, "CPUExecutionProvider")[:1], {})
+            # Only a second round of optimizing moves an int8 MaxPool into the layout of sparq's convolutions.
+            if _config_entry(session_options, _LOOP_LEVEL) is None:
+                session_options.add_session_config_entry(_LOOP_LEVEL, "2")
         else:
             # A provider can be added only once and never removed, but it reads its options from these entries.
             for name, value in options.items() - use.options.items():
@@ -105,13 +109,18 @@ def session(
         return runtime.InferenceSession(source, session_options, enable_fallback=False)
 
 
+def _config_entry(session_options: SessionOptions, name: str) -> str | None:
+    try:
+        return str(session_options.get_session_config_entry(name))
+    except RuntimeError:
+        return None
+
+
 def _check_saved_format(session_options: SessionOptions) -> None:
     """The runtime would refuse only after the whole model has loaded, and without saying what to do."""
     path = session_options.optimized_model_filepath
-    try:
-        saved_format = session_options.get_session_config_entry("session.save_model_format")
-    except RuntimeError:
-        saved_format = "ORT" if path.lower().endswith(".ort") else "ONNX"
+    by_suffix = "ORT" if path.lower().endswith(".ort") else "ONNX"
+    saved_format = _config_entry(session_options, "session.save_model_format") or by_suffix
     if path and saved_format != "ORT":
         raise ValueError(
             f"ONNX Runtime cannot save sparq's layers in {path}: give optimized_model_filepath the suffix .ort, "
