@@ -156,7 +156,8 @@ mod tests {
             (rows, outputs, inputs) in prop_oneof![
                 8 => (0..150usize, 0..80usize, 0..100usize),
                 4 => (1..10usize, 1..100usize, 1..700usize),
-                1 => (1..70usize, 1..40usize, 2000..4500usize),
+                1 => (1..90usize, 1..40usize, 2000..4500usize),
+                1 => (64..90usize, 257..290usize, 50..100usize),
                 1 => (1..40usize, 1100..1300usize, 100..200usize),
                 1 => (1..70usize, select(vec![1019, 1024usize]), 1..100usize),
                 1 => (1..7usize, 1..4usize, 65_000..70_000usize),

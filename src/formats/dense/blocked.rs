@@ -19,7 +19,7 @@ use crate::isa::Caches;
 use crate::os::{CACHE_LINE, Scratch};
 use crate::pack::{Operand, row_stride};
 use crate::tasks::{Axis, Part};
-use crate::view::{Element, Matrix, MatrixMut, blocks, even_block_size, shifted};
+use crate::view::{Element, Layout, Matrix, MatrixMut, blocks, even_block_size, shifted};
 use std::ops::Range;
 
 /// The scratch for a packed band. The unfinished sums and a gathered block may each take as much again.
@@ -69,7 +69,11 @@ impl Blocking {
         Blocking {
             k,
             tile,
-            columns: in_l2.max(TILE[1]) / TILE[1] * TILE[1],
+            // AMX prefetches each block of prepared weights but the first, so that one should be small.
+            columns: match problem.amx.is_some() && is_prepacked {
+                true => FUSED_SIZES[1],
+                false => in_l2.max(TILE[1]) / TILE[1] * TILE[1],
+            },
             band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
             reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
             line_bytes,
@@ -182,17 +186,27 @@ struct Sweep<'a, 'o> {
 }
 
 impl Sweep<'_, '_> {
+    /// Returns what AMX prefetches while it multiplies these panels, which start at the column `left`.
+    fn ahead(&self, panels: &Right, left: usize, k: &Range<usize>) -> Option<amx::Ahead> {
+        let Layout { rows, columns, .. } = *self.output.matrix;
+        let right = left + panels.columns();
+        let (column, k) = if right < columns { (right, k.start) } else { (0, k.end) };
+        (rows >= amx::Ahead::LEAST_ROWS && k < self.problem.k).then_some(())?;
+        Some(amx::Ahead { distance: panels.distance_to(&self.right.prepared_at(column, k)?), top: 0, rows })
+    }
+
     /// Multiplies a band by a block of panels. Their product starts at `[top, left]` in the part.
     fn tiles(&mut self, band: &Left, panels: &Right, [top, left]: [usize; 2], k: &Range<usize>) {
         let GemmProblem { kernels, dense, .. } = *self.problem;
         let width = self.width;
         let is_first = k.start == 0 && !self.has_remainder;
         let is_last = k.end == self.problem.k;
-        let mut run = |mut micro_kernel: MicroKernel| match &mut self.amx {
-            Some(amx) => amx.multiply(&micro_kernel),
-            None => (dense.multiply)(&mut micro_kernel),
-        };
+        let ahead = self.amx.as_ref().and_then(|_| self.ahead(panels, left, k));
         for rows in blocks(0..band.rows(), self.tile[0]) {
+            let mut run = |mut micro_kernel: MicroKernel| match &mut self.amx {
+                Some(amx) => amx.multiply(&micro_kernel, ahead.map(|it| amx::Ahead { top: top + rows.start, ..it })),
+                None => (dense.multiply)(&mut micro_kernel),
+            };
             let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.tile[1]) {
                 let panels = panels.block(columns.clone(), 0..panels.k_groups());

@@ -218,6 +218,14 @@ impl<'a> Side<'a> {
         band
     }
 
+    /// Returns an empty block of the right factor's prepared panels, at this row and this index of K.
+    #[inline(always)]
+    pub fn prepared_at(&self, row: usize, k: usize) -> Option<Right<'a>> {
+        let FactorData::Panels(panels, _) = self.values else { return None };
+        let (row, k_group) = (self.first + row, self.dense.packing.k_groups(k));
+        Some(panels.block(row..row, k_group..k_group))
+    }
+
     /// Returns some rows of the right factor as NR panels. `rows` starts a panel.
     #[inline(always)]
     pub fn panels<'s>(

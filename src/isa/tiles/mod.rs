@@ -61,7 +61,7 @@ pub enum OperandTypes {
     Bf16,
 }
 
-/// The tile instructions. All but the first two need the system's permission, and all from `zero` on need a
+/// The tile instructions. All but the first three need the system's permission, and all from `zero` on need a
 /// [`Session`].
 pub trait Tiles: 'static {
     fn is_detected() -> bool;
@@ -69,6 +69,10 @@ pub trait Tiles: 'static {
     /// Whether the process may use the tiles. The first call asks the system, so it should come only when they are
     /// needed.
     fn is_permitted() -> bool;
+
+    /// Asks for a cache line in L2, from where the tiles stream their operands. The address need not be valid.
+    #[inline(always)]
+    fn prefetch(_address: *const u8) {}
 
     /// # Safety
     /// The tiles are permitted.

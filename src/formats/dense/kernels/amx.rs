@@ -6,15 +6,18 @@
 //!     for each 64 bytes of K               four tile loads and four products, then some rows of the previous block's epilogue
 //! ```
 //!
-//! So the vector units finish one block while the tiles multiply the next. The panels are those of the VNNI
-//! micro-kernel, which serves a few rows from the same packed weights. A tile load always reads whole rows, so operands
-//! that do not fill their tiles are first copied to scratch and padded with zeros.
+//! So the vector units finish one block while the tiles multiply the next. With many rows, each step also prefetches a
+//! few lines of the panels that come next, so that prepared weights arrive in L2 while the tiles are busy.
+//!
+//! The panels are those of the VNNI micro-kernel, which serves a few rows from the same packed weights. A tile load
+//! always reads whole rows, so operands that do not fill their tiles are first copied to scratch and padded with zeros.
 
 use super::MicroKernel;
 use crate::epilogue::FUSED_SIZES;
 use crate::isa::tiles::{OperandTypes, Session, TILE_ROWS, TileUnit, Tiles};
 use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel};
-use crate::os::Scratch;
+use crate::os::{CACHE_LINE, Scratch};
+use std::ops::Range;
 
 /// The rows of a block.
 pub const MR: usize = 2 * TILE_ROWS;
@@ -37,10 +40,32 @@ struct Room {
     sums: [[u32; PANEL_VECTORS * MAX_LANES]; MR],
 }
 
+/// The prepared panels to prefetch. All the rows that pass over the current panels share that work.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    /// The bytes from the current panels to those, modulo the address space.
+    pub distance: usize,
+    /// The product's first row, among so many.
+    pub top: usize,
+    pub rows: usize,
+}
+
+impl Ahead {
+    /// With fewer rows there is little work to hide a wait behind, and prefetching slows weights that are in L2.
+    pub const LEAST_ROWS: usize = 2 * MR;
+
+    /// Returns the offsets, from a step of the current panel, that some of the product's rows prefetch.
+    #[inline(always)]
+    fn share(&self, rows: Range<usize>, step_bytes: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+        let (distance, line) = (self.distance, |row| (self.top + row) * (step_bytes / CACHE_LINE) / self.rows);
+        (line(rows.start)..line(rows.end)).map(move |line| distance.wrapping_add(line * CACHE_LINE))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct TileKernel {
     pub unit: TileUnit,
-    multiply: unsafe fn(&MicroKernel, *mut Room),
+    multiply: unsafe fn(&MicroKernel, Option<Ahead>, *mut Room),
 }
 
 impl TileKernel {
@@ -53,7 +78,9 @@ impl TileKernel {
         unsafe {
             TileKernel {
                 unit: TileUnit::of::<S, T>(),
-                multiply: |product, room| kernel!(S::assume(), multiply::<S, T, A>(S::assume(), product, room)),
+                multiply: |product, ahead, room| {
+                    kernel!(S::assume(), multiply::<S, T, A>(S::assume(), product, ahead, room))
+                },
             }
         }
     }
@@ -66,15 +93,15 @@ impl TileKernel {
 }
 
 pub struct Running<'a> {
-    multiply: unsafe fn(&MicroKernel, *mut Room),
+    multiply: unsafe fn(&MicroKernel, Option<Ahead>, *mut Room),
     room: &'a mut [u8],
     _session: Session,
 }
 
 impl Running<'_> {
-    pub fn multiply(&mut self, product: &MicroKernel) {
+    pub fn multiply(&mut self, product: &MicroKernel, ahead: Option<Ahead>) {
         // SAFETY: the session lasts, and the room is aligned scratch of the right size, in which any bytes are valid.
-        unsafe { (self.multiply)(product, self.room.as_mut_ptr().cast()) }
+        unsafe { (self.multiply)(product, ahead, self.room.as_mut_ptr().cast()) }
     }
 }
 
@@ -84,13 +111,18 @@ struct Pending {
     top: usize,
     first: usize,
     vectors: usize,
-    rows: std::ops::Range<usize>,
+    rows: Range<usize>,
 }
 
 /// # Safety
 /// This thread is in a session for `S` and `T`, and the room is its own.
 #[inline(always)]
-unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKernel, room: *mut Room) {
+unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(
+    isa: S,
+    product: &MicroKernel,
+    ahead: Option<Ahead>,
+    room: *mut Room,
+) {
     let right = product.right;
     assert!(right.element.size() == 4 && 1 << right.panel_columns == PANEL_VECTORS * S::LANES);
     assert!((1..=KC_GROUPS).contains(&right.k_groups) && right.columns <= FUSED_SIZES[1]);
@@ -133,6 +165,7 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
                 Some(in_place) => in_place,
                 None => copy_left(isa, product, top, rows, (&raw mut (*room).left).cast()),
             };
+            let prefetched = ahead.map(|ahead| ahead.share(top..top + rows, step_bytes));
             for first in (0..all_vectors).step_by(PANEL_VECTORS) {
                 let panel = first / PANEL_VECTORS;
                 let vectors = PANEL_VECTORS.min(all_vectors - first);
@@ -145,10 +178,8 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
                 // This paces the previous block's epilogue, so that it ends with this block's steps.
                 let mut credit = 0;
                 for step in 0..steps {
-                    let from = match step < whole_steps {
-                        true => right.data.add(panel * right.panel_stride + step * step_bytes),
-                        false => short_steps.add(panel * step_bytes),
-                    };
+                    let in_place = right.data.add(panel * right.panel_stride + step * step_bytes);
+                    let from = if step < whole_steps { in_place } else { short_steps.add(panel * step_bytes) };
                     T::load::<6>(from, right.group_stride, true);
                     T::load::<4>(left.add(step * S::BYTES), stride, false);
                     T::dot::<0, 4, 6>(operands);
@@ -161,6 +192,11 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(isa: S, product: &MicroKerne
                         T::dot::<1, 4, 7>(operands);
                         if is_tall {
                             T::dot::<3, 5, 7>(operands);
+                        }
+                    }
+                    if let Some(offsets) = &prefetched {
+                        for offset in offsets.clone() {
+                            T::prefetch(in_place.wrapping_add(offset));
                         }
                     }
                     credit += MR / EPILOGUE_ROWS;
@@ -254,4 +290,18 @@ unsafe fn finish_some<S: Isa, A: Arithmetic>(isa: S, product: &MicroKernel, pend
             }
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rows_prefetch_each_line_of_a_step_once() {
+        for rows in [Ahead::LEAST_ROWS, 100, 2000] {
+            let offsets = crate::view::blocks(0..rows, MR)
+                .flat_map(|own| Ahead { distance: 1 << 20, top: own.start, rows }.share(0..own.len(), 2048));
+            assert!(offsets.eq((0..2048).step_by(CACHE_LINE).map(|offset| (1 << 20) + offset)), "{rows} rows");
+        }
+    }
 }

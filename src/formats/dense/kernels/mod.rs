@@ -216,6 +216,12 @@ impl<'a> Right<'a> {
         self.k_groups
     }
 
+    /// Returns the bytes from these panels to others, modulo the address space.
+    #[inline(always)]
+    pub fn distance_to(&self, other: &Right) -> usize {
+        other.data.addr().wrapping_sub(self.data.addr())
+    }
+
     /// Returns a block of the operand. `columns` must start a panel.
     #[inline(always)]
     pub fn block(&self, columns: Range<usize>, k_groups: Range<usize>) -> Self {
