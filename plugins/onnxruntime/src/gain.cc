@@ -37,8 +37,8 @@ bool is_depthwise(const sparq_conv_shape& shape) {
 bool stock_may_saturate(const Match& match) {
   const std::string_view isa = sparq_isa();
   if ((isa != "avx2" && isa != "avx512") || !is_byte(match.input->type) || match.weights.type != kI8) return false;
-  // It widens the bytes of a depthwise convolution, and runs one with a float output in f32.
-  if (match.conv && (is_depthwise(*match.conv) || !is_byte(match.output->type))) return false;
+  // It widens the bytes of a depthwise convolution, and runs one whose output is not quantized in f32.
+  if (match.conv && (is_depthwise(*match.conv) || match.residual || !is_requantized(*match.output))) return false;
   const Tensor weights = match.weights.loaded();
   const auto* first = static_cast<const int8_t*>(weights.data);
   return std::any_of(first, first + weights.count, [](int8_t weight) { return weight < -64 || weight > 64; });

@@ -35,7 +35,8 @@ Group make_group(const std::vector<Claim*>& members, Node* quantizer) {
   const Match& first = members[0]->match;
   auto kernel = std::make_unique<LayerKernel>(first.core->name);
   std::vector<Node*> nodes;
-  const bool drops_constants = !members[0]->attention || !members[0]->attention->reads_constants();
+  const auto& attention = members[0]->attention;
+  const bool drops_constants = !first.input->is_constant && !(attention && attention->reads_constants());
   kernel->residual = first.residual;
   if (quantizer) {
     kernel->quantization = SPARQ_INPUT_PER_TENSOR;

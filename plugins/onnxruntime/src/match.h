@@ -85,6 +85,8 @@ struct Match {
 bool is_product(const Node& node);
 // Whether it is one of the products that the runtime writes into an optimized model.
 bool is_fused(const Node& node);
+// Whether the value is bytes, or becomes bytes after at most a clamp, which the runtime may drop.
+bool is_requantized(const Value& value);
 // Whether it is an attention that makes its own Q, K and V.
 bool has_packed_product(const Node& node);
 // Throws the reason if the product cannot be taken.

@@ -73,6 +73,16 @@ void match_integer_bias(const Value* value, Match& match) {
                             static_cast<const int32_t*>(bias.data) + bias.count);
 }
 
+// A convolution of integers cannot add floats, so its bias is rounded to the scale of the sums, as quantizers do.
+void round_bias(Match& match) {
+  for (size_t index = 0; index < match.bias.size(); index++) {
+    const float bias = std::rint(match.bias[index] / (match.input_scale * match.scales[index % match.scales.size()]));
+    require(std::abs(bias) < 1 << 30, "the bias is too large for the scale of the sums");
+    match.integer_bias.push_back(static_cast<int32_t>(bias));
+  }
+  match.bias.clear();
+}
+
 // The third input of a Gemm or a Conv.
 void match_addend(const Node& node, Match& match) {
   Value* addend = node.input(2);
@@ -117,12 +127,21 @@ void match_dequantized_blocks(const Node& dequantizer, int64_t size, const Optio
   match.blocks = blocks;
 }
 
+// Whether the value is i8 that another product dequantizes as its second operand. Stock saturates on that, unless it
+// also has the QuantizeLinear, and so can turn the pair to u8.
+bool is_signed_factor(const Value& value) {
+  const Node* dequantizer = value.only_consumer({"DequantizeLinear", "com.microsoft.DequantizeLinear"});
+  const Node* product = dequantizer ? dequantizer->output()->only_consumer({"MatMul", "Gemm", "Conv"}) : nullptr;
+  return value.type == kI8 && product && product->input(1) == dequantizer->output();
+}
+
 // Absorbs an activation and a QuantizeLinear, or nothing.
 bool match_quantized_output(Match& match) {
   Match extended = match;
   match_activation(extended);
   Node* quantizer = extended.output->only_consumer({"QuantizeLinear", "com.microsoft.QuantizeLinear"});
   if (!quantizer || !is_byte(quantizer->output()->type) || !match.bias.empty() || match.residual) return false;
+  if (is_signed_factor(*quantizer->output())) return false;
   for (const Value* operand : {quantizer->input(1), quantizer->input(2)}) {
     if (operand && (!operand->is_constant || operand->constant().value().count != 1)) return false;
   }
@@ -173,6 +192,10 @@ void match_float(const Node& node, const Options& options, Match& match) {
     match.rounding = choose_rounding(match);
   }
   match_addend(node, match);
+  // The change of layout may have put a Transpose before the QuantizeLinear.
+  if (match.conv && is_byte(match.input->type) && (node.is_channels_last || is_requantized(*match.output))) {
+    round_bias(match);
+  }
   if (!is_byte(match.input->type) || !match_quantized_output(match)) match_float_epilogue(match);
 }
 
@@ -273,6 +296,13 @@ bool is_fused(const Node& node) {
                   "com.microsoft.nchwc.Conv", "com.microsoft.QLinearConv"});
 }
 
+bool is_requantized(const Value& value) {
+  const Node* clip = value.only_consumer({"Relu", "Clip"});
+  const Node* quantizer =
+      (clip ? clip->output() : &value)->only_consumer({"QuantizeLinear", "com.microsoft.QuantizeLinear"});
+  return is_byte((quantizer ? quantizer->output() : &value)->type);
+}
+
 bool has_packed_product(const Node& node) { return node.is({"com.microsoft.Attention", "com.microsoft.QAttention"}); }
 
 bool is_product(const Node& node) {
@@ -292,7 +322,7 @@ Match match_product(Node& node, const Options& options) {
   else if (node.op == "com.microsoft.MatMulNBits") match_nbits(node, options, match);
   else if (has_packed_product(node)) match_packed(node, options, match);
   else match_float(node, options, match);
-  require(!match.input->is_constant, "the input is constant");
+  require(!match.input->is_constant || node.is_channels_last, "the input is constant");
   return match;
 }
 

@@ -1,6 +1,7 @@
 #include "provider.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "gain.h"
 #include "pool.h"
@@ -101,7 +102,7 @@ std::optional<Group> Provider::claim_attention(Node& node, Entry& entry) {
   return group;
 }
 
-Claim Provider::claim_layer(Node& node, Entry& entry) {
+Claim Provider::claim_layer(Node& node, Entry& entry) try {
   Match match = match_product(node, options_);
   entry.outputs = match.outputs;
   entry.depth = match.depth;
@@ -119,6 +120,11 @@ Claim Provider::claim_layer(Node& node, Entry& entry) {
   entry.weights = layer.weights;
   take(match.nodes, entry);
   return {std::move(match), std::move(layer), &entry, std::move(attention)};
+} catch (const std::exception&) {
+  // No other provider can run a replaced convolution. The runtime may have removed a Transpose that kept it from an
+  // epilogue that cannot be taken, so it is matched again as if its output were needed.
+  if (!node.is_channels_last || std::exchange(node.output()->escapes, true)) throw;
+  return claim_layer(node, entry);
 }
 
 void Provider::require_original_constants(const std::vector<Node*>& nodes) {

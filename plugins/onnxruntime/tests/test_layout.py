@@ -8,7 +8,7 @@ import onnxruntime as ort
 import onnxruntime_ep_sparq
 import pytest
 from conftest import RUNTIME
-from graphs import MICROSOFT, Graph, branches, qlinear
+from graphs import MICROSOFT, Graph, branches, qlinear, requantize
 from onnx.reference import ReferenceEvaluator
 
 each = pytest.mark.parametrize
@@ -136,9 +136,63 @@ def test_weights_of_the_whole_range_are_exact_by_default(g, providers, form, gro
         y = quantize(g, g.Conv(dequantize(g, x), g.DequantizeLinear(weights, 0.001, I8(0)), group=groups))
     else:
         y = g.QLinearConv(x, 0.05, U8(128), weights, 0.001, I8(0), 0.05, U8(128), group=groups)
+    check_exact(g, providers, y)
+
+
+def whole_range_conv(g, x, *bias):
+    return g.Conv(x, g.DequantizeLinear(g.random((CHANNELS, CHANNELS, 3, 3), I8), 0.001, I8(0)), *bias, pads=[1] * 4)
+
+
+def check_exact(g, providers, y):
+    """Compares the default options with the model's own arithmetic."""
     model = g.model(y)
     [actual], _ = providers.run(model, [g.feeds], claim=None)
     providers.agree(actual, ReferenceEvaluator(model).run(None, g.feeds))
+
+
+@each("high", [None, 5.1])
+def test_clip_that_the_runtime_drops(g, providers, high):
+    y = g.Clip(whole_range_conv(g, dequantize(g, g.input((1, CHANNELS, 9, 9), U8))), 0.0, high)
+    check_exact(g, providers, g.QuantizeLinear(y, 0.02, U8(0)))
+
+
+@each("form", ["f32", "another scale"])
+def test_bias_without_the_scale_of_the_sums(g, providers, form):
+    """The runtime's quantizer writes another scale for a layer that is used twice."""
+    integers = g.rng.integers(-9000, 9000, CHANNELS, np.int32)
+    bias = g.random(CHANNELS) if form == "f32" else g.DequantizeLinear(integers, 5.02e-5, np.int32(0))
+    check_exact(g, providers, quantize(g, whole_range_conv(g, dequantize(g, g.input((1, CHANNELS, 9, 9), U8)), bias)))
+
+
+@each("layer", ["MatMul", "Conv", "Conv and Transpose"])
+def test_signed_output_that_stock_multiplies(g, providers, layer):
+    """Stock saturates on the product of two activations, unless it can turn the second to u8."""
+    x, other = (requantize(g, g.input((1, *[CHANNELS] * 3)), np.float32(0.02), I8) for _ in range(2))
+    if layer == "MatMul":
+        y = g.MatMul(x, g.DequantizeLinear(g.random((CHANNELS, CHANNELS), I8), 0.003, I8(0)))
+    else:
+        y = whole_range_conv(g, x)
+    if layer == "Conv and Transpose":
+        y = g.Transpose(y, perm=[0, 2, 3, 1])
+    check_exact(g, providers, quantize(g, g.MatMul(other, requantize(g, y, np.float32(0.01), I8))))
+
+
+@each("form", ["int8", "f32"])
+def test_epilogue_that_appears_and_cannot_be_taken(g, check, form):
+    """The Transpose goes in the change of layout, and the constant after it is replaced."""
+    x, number = dequantize(g, quantize(g, conv(g, dequantize(g, g.input((1, CHANNELS, 5, 7), U8))))), g.constant(6.0)
+    y = conv(g, x) if form == "int8" else g.Conv(x, g.weights((CHANNELS, CHANNELS, 1, 1)))
+    y = g.Clip(g.Transpose(y, perm=[0, 2, 3, 1]), 0.0, number)
+    check(g, y, initializers={number: np.array(1, np.float32)}, tolerance=0.02).expect(taken=2)
+
+
+def test_input_that_becomes_constant(g, providers):
+    x = g.Transpose(g.random((1, 5, 7, CHANNELS), U8), perm=[0, 3, 1, 2])
+    model = g.model(quantize(g, conv(g, dequantize(g, x))))
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime_ep_sparq.session(model.SerializeToString(), options, claim="all")
+    providers.agree(session.run(None, {}), ReferenceEvaluator(model).run(None, {}))
 
 
 @pytest.mark.skipif(RUNTIME < (1, 28), reason="older runtimes keep the layout")
