@@ -10,7 +10,7 @@ from commands import COMPARE, FLOAT, INT64, Capture, node, normal, run, save_mod
 from onnxruntime_ep_sparq.errors import CommandError
 from onnxruntime_ep_sparq.graph import Graph
 from onnxruntime_ep_sparq.made_up import make_up
-from onnxruntime_ep_sparq.rival import quantize_dynamic
+from onnxruntime_ep_sparq.rival import quantize_dynamic, saturates
 from onnxruntime_ep_sparq.runtime import stock_session
 
 __all__ = ["workplace"]
@@ -146,3 +146,13 @@ def test_a_cache_gets_the_head_size_of_its_attention() -> None:
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", FLOAT, [1, 5, 96]))
     onnx.save(model, "model.onnx")
     assert made_up(1, 5)["past.0.value"].shape == (1, 2, 0, 16)
+
+
+@pytest.mark.parametrize("weight", [63, 127])
+def test_saturation_is_told(weight: int, capfd: Capture) -> None:
+    weights = np.random.default_rng(0).integers(-weight, weight, (64, 64), np.int8)
+    nodes = [node("MatMulInteger", ["x", "w"], ["sums"]), node("Cast", ["sums"], ["y"], to=FLOAT)]
+    save_model(nodes, {"x": (onnx.TensorProto.UINT8, ["batch", 64])}, {"w": weights})
+    np.savez("samples.npz", x=np.full((2, 64), 255, np.uint8))
+    output = compare(capfd, "--claim all --inputs samples.npz --measure values")
+    assert ("sums can saturate" in output) == (weight > 64 and saturates())

@@ -21,7 +21,7 @@ from .graph import Graph
 from .made_up import make_up
 from .outputs import Outputs
 from .report import Entry, count_taken, layer_table, read_report
-from .rival import has_float_products, quantize_dynamic
+from .rival import has_float_products, quantize_dynamic, saturates
 from .runtime import session_options, stock_session
 from .samples import Feed, read_samples
 from .signature import format_shape, required_inputs
@@ -141,6 +141,7 @@ class _Comparison:
         lines = [
             *verdict(before, ours, rivals[0] if rivals else None, request.inputs is None, max(map(spread, times))),
             *excuse,
+            *self.saturation_warning(ours, layers),
             *self.quantizing_advice(layers),
             "",
             *summary_table(before, contenders),
@@ -154,6 +155,11 @@ class _Comparison:
         if len(ours.outputs.named) > 1 or agreement.remark:
             lines += [*agreement_table(list(ours.outputs.named.items())), ""]
         return lines + layer_table(layers)
+
+    def saturation_warning(self, ours: Contender, layers: list[Entry]) -> list[str]:
+        has_int8 = not self.request.quantize and any(layer.get("weights") == "int8" for layer in layers)
+        warning = "The difference may be stock's error: on this CPU its int8 sums can saturate, and sparq's cannot."
+        return [warning] if has_int8 and ours.error() > ROUNDING and saturates() else []
 
     def open_rival(self, feed: Feed) -> tuple[dict[str, Any], list[str]]:
         """The session of the runtime's own int8 by name, if it is called for, or else why it could not be made."""

@@ -33,13 +33,13 @@ def quantize_dynamic(source: Path, path: Path) -> None:
     logging.disable(logging.WARNING)
     try:
         quantization.quantize_dynamic(
-            model, path, QUANTIZED_OPS, per_channel=True, reduce_range=_saturates(), extra_options=options
+            model, path, QUANTIZED_OPS, per_channel=True, reduce_range=saturates(), extra_options=options
         )
     finally:
         logging.disable(logging.NOTSET)
 
 
-def _saturates() -> bool:
+def saturates() -> bool:
     """Whether the runtime adds pairs of 8-bit products in 16 bits, as it does on x86-64 without VNNI."""
     depth = 64
     graph = onnx.helper.make_graph(
