@@ -93,6 +93,7 @@ def recipes(threads: int) -> dict[str, tuple[Callable[..., None], *tuple[str, ..
         "images.npz": (partial(save, images),),
         "resnet18.onnx": (partial(export.resnet, "timm/resnet18.a1_in1k"),),
         "resnet18-qdq.onnx": (quantize.static, "resnet18.onnx", "images.npz"),
+        "resnet18-qdq-i8.onnx": (quantize.static_by_default, "resnet18.onnx", "images.npz"),
         "smollm2.onnx": (partial(export.language_model, SMOLLM2),),
         "smollm2-test.npz": (partial(save, partial(text_inputs, SMOLLM2, True, 16, max(LENGTHS))),),
         "smollm2-4bit.onnx": (quantize.four_bits, "smollm2.onnx"),

@@ -22,19 +22,28 @@ def fuse(source: Path, path: Path) -> None:
     optimizer.optimize_model(str(source), "bert", opt_level=0).save_model_to_file(str(path))
 
 
-def static(source: Path, inputs: Path, path: Path) -> None:
-    """The QDQ form, with u8 activations and i8 weights."""
+def _calibration(source: Path, inputs: Path) -> SimpleNamespace:
     samples = read_samples(inputs, required_inputs(onnx.load(source)))
     feeds = (samples.feed([index]) for index in range(min(samples.count, CALIBRATION_SAMPLES)))
+    return SimpleNamespace(get_next=lambda: next(feeds, None))
+
+
+def static(source: Path, inputs: Path, path: Path) -> None:
+    """The QDQ form, with u8 activations and i8 weights."""
     quantization.quantize_static(
         source,
         path,
-        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        _calibration(source, inputs),
         quant_format=quantization.QuantFormat.QDQ,
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
     )
+
+
+def static_by_default(source: Path, inputs: Path, path: Path) -> None:
+    """The quantizer's defaults: the QDQ form, with i8 activations and one scale for each layer's weights."""
+    quantization.quantize_static(source, path, _calibration(source, inputs))
 
 
 def four_bits(source: Path, path: Path) -> None:

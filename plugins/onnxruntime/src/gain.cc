@@ -29,16 +29,13 @@ double share_of_zeros(const Tensor& weights) {
   return static_cast<double>(std::count(sample.begin(), sample.end(), 0.f)) / sample.size();
 }
 
-bool is_depthwise(const sparq_conv_shape& shape) {
-  return shape.groups > 1 && shape.groups == shape.in_channels && shape.groups == shape.out_channels;
-}
-
 // On x86-64 without VNNI, the runtime adds pairs of byte products in 16 bits, which i8 weights beyond 64 can overflow.
 bool stock_may_saturate(const Match& match) {
   const std::string_view isa = sparq_isa();
   if ((isa != "avx2" && isa != "avx512") || !is_byte(match.input->type) || match.weights.type != kI8) return false;
-  // It widens the bytes of a depthwise convolution, and runs one whose output is not quantized in f32.
-  if (match.conv && (is_depthwise(*match.conv) || match.residual || !is_requantized(*match.output))) return false;
+  // It runs a convolution whose output is not quantized in f32. A depthwise one is exact, but counts too: between two
+  // of sparq's layers, the runtime would often run it in f32.
+  if (match.conv && (match.residual || !is_requantized(*match.output))) return false;
   const Tensor weights = match.weights.loaded();
   const auto* first = static_cast<const int8_t*>(weights.data);
   return std::any_of(first, first + weights.count, [](int8_t weight) { return weight < -64 || weight > 64; });
@@ -61,7 +58,7 @@ void require_gain(const Match& match) {
   if (stock_may_saturate(match)) return;
   require(match.outputs * match.depth >= kFewestWeights, "it is too small to gain");
   if (match.conv) {
-    require(match.weights.type == kF32, "the runtime's int8 convolution is faster, in its own layout");
+    require(match.weights.type == kF32, "the runtime computes this int8 convolution exactly; see claim=all");
     require(match.conv->groups == 1 || match.depth >= kLeastDepthOfGroup, "its groups are too small to gain");
     require(share_of_zeros(match.weights) >= kZerosForConvolution, "an f32 convolution needs 70% zeros to gain");
   } else if (match.weights.type == kF32 && match.rounding == Rounding::kNone && !has_packed_product(*match.core)) {

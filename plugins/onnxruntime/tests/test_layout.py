@@ -130,7 +130,7 @@ def test_saved_session(g, providers, tmp_path):
 @each("groups", [1, 2, CHANNELS])
 @each("form", ["QDQ", "QLinearConv"])
 def test_weights_of_the_whole_range_are_exact_by_default(g, providers, form, groups):
-    """Without VNNI the stock provider saturates on these, unless they are depthwise."""
+    """Without VNNI the stock provider saturates on these, except on depthwise ones."""
     x, weights = g.input((1, CHANNELS, 9, 9), U8), g.random((CHANNELS, CHANNELS // groups, 3, 3), I8)
     if form == "QDQ":
         y = quantize(g, g.Conv(dequantize(g, x), g.DequantizeLinear(weights, 0.001, I8(0)), group=groups))
