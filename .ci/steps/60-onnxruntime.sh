@@ -39,7 +39,7 @@ grep sparq_linear_run_with log
 
 echo "The oldest runtime that the plug-in supports runs it, and an older one is told what is needed."
 PYTHONPATH=$WORK/oldest pytest -q -p no:cacheprovider --basetemp oldest-tests \
-  "$plugin"/tests/test_{sessions,rounding,attention}.py
+  "$plugin"/tests/test_{sessions,rounding,attention,layout}.py
 if PYTHONPATH=$WORK/too-old sparq-onnx compare triple.onnx 2>log; then exit 1; fi
 grep 'needs ONNX Runtime 1.24' log
 wait $testing
