@@ -6,7 +6,7 @@ use super::Band;
 use super::kernels::{Bias, Kernels, Logits};
 use super::pass::AttentionPass;
 use super::plan::{Assignment, Panel, padded_stride};
-use super::tensor::Rows;
+use super::tensor::{Rows, Storage};
 use crate::os::Scratch;
 use crate::view::{Batch, Matrix};
 use std::ops::Range;
@@ -211,8 +211,8 @@ impl<'a> Task<'a> {
         key - ((key - self.block.start) & (self.pass.kernels.lanes() - 1))
     }
 
-    /// Widens a part of the mask, and returns its visible columns unless it is all zeros. If the panel has already met
-    /// keys, `started` gives its slot and its number of rows.
+    /// Returns the visible columns of a part of the mask unless it is all zeros, and widens it if there are any. If the
+    /// panel has already met keys, `started` gives its slot and its number of rows.
     #[inline(always)]
     fn read_mask(&mut self, rows: Rows<'a>, started: Option<(usize, usize)>) -> Option<Range<usize>> {
         let AttentionPass { plan, kernels, .. } = self.pass;
@@ -224,7 +224,13 @@ impl<'a> Task<'a> {
         if let Some(read) = self.read_mask.as_ref().filter(|read| read.rows == rows && read.floor == floor) {
             return read.visible.clone();
         }
-        let visible = (kernels.visible_columns)(&self.mask.widen(kernels, &rows), rows.channels(), floor);
+        // Most parts are all zeros or all masked, and need no copy if they can be read in place.
+        let is_in_place = rows.storage() == Storage::F32 && rows.are_vectors(kernels.lanes());
+        let floats = if is_in_place { rows } else { self.mask.widen(kernels, &rows) };
+        let visible = (kernels.visible_columns)(&floats, rows.channels(), floor);
+        if is_in_place && visible.as_ref().is_some_and(|visible| !visible.is_empty()) {
+            self.mask.widen(kernels, &rows);
+        }
         self.read_mask = Some(ReadMask { rows, floor, visible: visible.clone() });
         visible
     }
