@@ -18,4 +18,7 @@ check_cpu() {
   SPARQ_ISA=$2 SPARQ_TEST_SMALL=1 xargs -d '\n' -n 1 -P "$(nproc)" qemu-x86_64 <<<"$clients"
 }
 check_cpu Nehalem portable
-SPARQ_TEST_READABLE_GUARDS=1 check_cpu Haswell avx2
+export SPARQ_TEST_READABLE_GUARDS=1
+check_cpu Haswell avx2
+echo "-- Zen 2 has a micro-kernel of its own for sparse floats"
+SPARQ_ISA=avx2 SPARQ_TEST_SMALL=1 qemu-x86_64 -cpu EPYC-Rome,check=off "$(grep 'sparq.operators$' <<<"$clients")"

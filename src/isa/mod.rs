@@ -20,7 +20,7 @@ mod neon;
 
 pub use arithmetic::{Arithmetic, Float, NonSaturating, Packing, Pairs, Quads};
 pub use caches::Caches;
-pub use cpu::is_intel;
+pub use cpu::Cpu;
 pub(crate) use family::with_isa;
 pub use family::{AnyIsa, Family};
 #[cfg(target_arch = "aarch64")]

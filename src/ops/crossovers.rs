@@ -5,7 +5,7 @@
 //! must not vary between runs.
 
 use crate::formats::Format::{self, Bundles, Compressed, Windows};
-use crate::isa::{Caches, is_intel};
+use crate::isa::{Caches, Cpu};
 use crate::levels::Level;
 use crate::view::Layout;
 use WeightType::{F32, Half, Int8};
@@ -25,8 +25,23 @@ enum WeightType {
 /// memory.
 type Line = (WeightType, Format, Crossovers, Crossovers);
 
-/// The most bytes of dense weights that can stay in L3 from one run to the next (measured on Zen 3).
-const MOST_IN_L3: usize = 24 << 20;
+/// The most bytes of dense weights that can stay in L3 from one run to the next (measured on Zen 2 and Zen 3).
+fn most_in_l3() -> usize {
+    if Cpu::get() == Cpu::Zen2 { 12 << 20 } else { 24 << 20 }
+}
+
+/// Measured on Zen 2, at `avx2`.
+#[rustfmt::skip]
+const ZEN_2: &[Line] = &[
+    (Int8, Compressed, [ 20,  22,  40,  76, 114, 164], [ 21,  15,  29,  55, 100, 159]),
+    (Int8, Windows,    [118, 143, 152, 152, 152, 152], [121, 144, 144, 144, 144, 144]),
+    (F32,  Compressed, [ 22,  20,  32,  61,  82,  92], [ 25,  13,  23,  45,  60,  67]),
+    (F32,  Windows,    [ 60,  51,  54,  59,  53,  52], [ 59,  48,  52,  61,  51,  49]),
+    (F32,  Bundles,    [ 22,  23,  34,  58,  71,  83], [ 14,  15,  27,  50,  64,  76]),
+    (Half, Compressed, [ 39,  30,  53, 106, 155, 156], [ 44,  25,  42,  82, 124, 128]),
+    (Half, Windows,    [ 69,  58,  67,  74,  67,  61], [ 65,  56,  70,  75,  68,  60]),
+    (Half, Bundles,    [ 23,  24,  39,  68,  91, 100], [ 16,  17,  33,  62,  88,  94]),
+];
 
 /// Measured on Zen 3, at `avx2`.
 #[rustfmt::skip]
@@ -100,9 +115,10 @@ pub fn of(level: &Level, layout: &Layout, format: Format) -> Crossovers {
     // A CPU that was not measured takes the lines of the one that is most like it for these weights.
     let lines = match (level.name.to_bytes(), weights) {
         (b"amx", Int8) => EMERALD_RAPIDS,
+        (b"avx2", _) if Cpu::get() == Cpu::Zen2 => ZEN_2,
         (b"avx2" | b"avx512", Int8) => ZEN_3,
         (b"avxvnni", Int8) => ICE_LAKE,
-        (b"avx2" | b"avxvnni" | b"avx512" | b"avx512vnni" | b"amx", _) if is_intel() => ICE_LAKE,
+        (b"avx2" | b"avxvnni" | b"avx512" | b"avx512vnni" | b"amx", _) if Cpu::get() == Cpu::Intel => ICE_LAKE,
         (b"avx2" | b"avxvnni", _) => ZEN_3,
         (b"avx512" | b"avx512vnni", _) => ZEN_5,
         (b"neon" | b"dotprod" | b"i8mm", _) => ARM,
@@ -112,7 +128,7 @@ pub fn of(level: &Level, layout: &Layout, format: Format) -> Crossovers {
     let Some(&(_, _, in_l2, beyond_l2)) = line else { return [0; _] };
     match layout.extent() {
         bytes if bytes <= Caches::get().l2 / 2 * 3 => in_l2,
-        bytes if bytes <= MOST_IN_L3 => beyond_l2,
+        bytes if bytes <= most_in_l3() => beyond_l2,
         // Beyond L3, fewer than 16 rows are bound by memory, which favours any format that is smaller.
         _ => std::array::from_fn(|column| match beyond_l2[column] {
             crossover @ ..100 if column <= 3 => (crossover + crossover / 3).min(100),

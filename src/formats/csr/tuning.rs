@@ -1,7 +1,7 @@
 //! CSR's block sizes, and rough times of its two micro-kernels. They were measured on Zen 3 to Zen 5 unless noted.
 
 use super::{MOST_VECTORS, MicroKernels};
-use crate::isa::{Caches, is_intel};
+use crate::isa::{Caches, Cpu};
 use crate::os::CACHE_LINE;
 use crate::view::{Matrix, even_block_size};
 
@@ -47,7 +47,7 @@ pub fn panel_k(line_bytes: usize, density: f32, is_float: bool) -> usize {
         // A line of bytes feeds four times as much arithmetic, so L2 nearly keeps up.
         false => (64.0, 2),
         // Intel's L2 nearly keeps up with floats too, and a row takes longer to start there (measured on Skylake).
-        true if is_intel() => (18.0, 4),
+        true if Cpu::get() == Cpu::Intel => (18.0, 4),
         true => (4.0, 4),
     };
     let Some(in_l1) = caches.l1.checked_div(line_bytes) else { return usize::MAX };

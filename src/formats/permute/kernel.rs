@@ -16,7 +16,7 @@
 //! ```
 
 use crate::epilogue::Fused;
-use crate::isa::{Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::isa::{Cpu, Float, Isa, MAX_LANES, Quads, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
 use crate::os::{CACHE_LINE, Scratch};
 use crate::pack::Block;
 use crate::pack::{ElementType, Reader, element, pack_rows};
@@ -27,6 +27,9 @@ use std::ops::Range;
 pub const MR: usize = 8;
 /// The most output channels in a panel.
 pub const MOST_NR: usize = 2 * MAX_LANES;
+
+/// Looking floats up in this window gives the indices of their bytes.
+const BYTE_NUMBERS: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
 
 /// The layout of a step at one ISA level, for floats or for integers.
 #[derive(Clone, Copy, PartialEq)]
@@ -179,15 +182,26 @@ fn multiply<S: Isa, T: ElementType>(isa: S, steps: &Steps, rows: &Matrix, sums: 
             ((std::ptr::null_mut(), 0), Some((fused, top)))
         }
     };
-    // SAFETY: the assertions above checked the layout, the rows and the destination.
-    with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, kernel!(isa, unsafe { micro_kernel::<S, T, ROWS>(isa, *steps, *rows, to) }))
+    with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, {
+        // Zen 2 shuffles bytes four times as fast as it permutes floats. Making their indices takes one permute, which
+        // several rows repay.
+        if const { T::SIZE > 1 && S::LANES == 8 && ROWS > 1 }
+            && Cpu::get() == Cpu::Zen2
+        {
+            // SAFETY: the assertions above checked the layout, the rows and the destination.
+            kernel!(isa, unsafe { micro_kernel::<S, T, ROWS, true>(isa, *steps, *rows, to) })
+        } else {
+            // SAFETY: the same checks hold.
+            kernel!(isa, unsafe { micro_kernel::<S, T, ROWS, false>(isa, *steps, *rows, to) })
+        }
+    })
 }
 
 /// # Safety
 /// The steps have this ISA's layout and hold `T`. The input has `ROWS` rows, and each covers every window. The fused
-/// epilogue, or else the matrix of sums, has room for every panel.
+/// epilogue, or else the matrix of sums, has room for every panel. `SHUFFLES_BYTES` needs floats in windows of 16 bytes.
 #[inline(always)]
-unsafe fn micro_kernel<S: Isa, T: ElementType, const ROWS: usize>(
+unsafe fn micro_kernel<S: Isa, T: ElementType, const ROWS: usize, const SHUFFLES_BYTES: bool>(
     isa: S,
     steps: Steps,
     input: Matrix,
@@ -221,8 +235,11 @@ unsafe fn micro_kernel<S: Isa, T: ElementType, const ROWS: usize>(
                         prefetch(indices.wrapping_add(STREAM_AHEAD / 2 + line * CACHE_LINE));
                     }
                 }
-                let picks = unpack_indices::<S, T>(isa, indices);
+                let mut picks = unpack_indices::<S, T>(isa, indices);
                 for step in 0..2 {
+                    if SHUFFLES_BYTES {
+                        picks[step][0] = isa.look_up_floats(BYTE_NUMBERS.as_ptr(), picks[step][0]);
+                    }
                     let (start, mut factors) = (usize::from(*starts.add(step)), [isa.zero(); 2]);
                     for vector in 0..vectors {
                         let from = weights.add(step * step_bytes + vector * step_bytes / vectors);
@@ -234,15 +251,14 @@ unsafe fn micro_kernel<S: Isa, T: ElementType, const ROWS: usize>(
                     for row in 0..ROWS {
                         for vector in 0..vectors {
                             let (sum, picks) = (&mut sums[step % sets][row][vector], picks[step][vector]);
+                            let window = rows[row].add(if is_float { 4 * start } else { start });
+                            let inputs = match is_float && !SHUFFLES_BYTES {
+                                true => isa.look_up_floats(window, picks),
+                                false => isa.look_up_bytes(window, picks),
+                            };
                             *sum = match is_float {
-                                true => isa.mul_add_f32(
-                                    *sum,
-                                    isa.look_up_floats(rows[row].add(4 * start), picks),
-                                    factors[vector],
-                                ),
-                                false => {
-                                    isa.dot_bytes(*sum, isa.look_up_bytes(rows[row].add(start), picks), factors[vector])
-                                }
+                                true => isa.mul_add_f32(*sum, inputs, factors[vector]),
+                                false => isa.dot_bytes(*sum, inputs, factors[vector]),
                             };
                         }
                     }
