@@ -401,6 +401,16 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// As [`prefetch`], for data that would crowd L1. Only x86 kernels use it.
+#[inline(always)]
+pub fn prefetch_to_l2(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is in the baseline, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
 /// Makes the compiler keep an address in a register of its own, and forget how it was computed.
 #[inline(always)]
 #[allow(clippy::pointers_in_nomem_asm_block, reason = "the address is not followed")]

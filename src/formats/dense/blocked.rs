@@ -12,7 +12,9 @@
 
 use super::factor::{Reading, Side, has_remainder, multiply_remainder};
 use super::kernels::{Left, MicroKernel, Right, amx};
-use super::tuning::{AMX_TILE, KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, tile_sizes, widens_in_registers};
+use super::tuning::{
+    AMX_TILE, KC_GROUPS, STREAMED_LINES, THIN_ROWS, TILE, prefetches_panels, tile_sizes, widens_in_registers,
+};
 use super::{Factor, FactorData, GemmProblem};
 use crate::epilogue::{Accumulators, FUSED_SIZES, Fusion, Output};
 use crate::isa::Caches;
@@ -40,6 +42,8 @@ pub(super) struct Blocking {
     line_bytes: usize,
     /// The most rows in a part, if the left factor is read from a padded copy of its images.
     padded_rows: Option<usize>,
+    /// Whether the first tile of rows prefetches prepared weights, which it reads in place.
+    prefetches: bool,
 }
 
 impl Blocking {
@@ -77,6 +81,8 @@ impl Blocking {
             band_rows: band * (caches.l1 as u32 / 2 / (band * line_bytes) as u32).max(1) as usize,
             reading: if is_in_place { Reading::InPlace } else { Reading::Packed },
             line_bytes,
+            prefetches: matches!(right.values, FactorData::Panels(it, _) if is_in_place || it.element() == Element::I32)
+                && prefetches_panels(packing, [rows, columns], problem.k),
             padded_rows: left.patches().and_then(|(images, _)| images.most_padded_pixels(packing)),
         }
     }
@@ -139,6 +145,7 @@ impl Blocking {
             amx: problem.amx.map(|amx| amx.start(&mut scratch)),
             has_remainder,
             width,
+            prefetches: self.prefetches,
             left,
             right,
             output: part.output,
@@ -183,6 +190,7 @@ struct Sweep<'a, 'o> {
     /// Whether `unfinished` holds sums before the first block.
     has_remainder: bool,
     width: usize,
+    prefetches: bool,
 }
 
 impl Sweep<'_, '_> {
@@ -205,7 +213,12 @@ impl Sweep<'_, '_> {
         for rows in blocks(0..band.rows(), self.tile[0]) {
             let mut run = |mut micro_kernel: MicroKernel| match &mut self.amx {
                 Some(amx) => amx.multiply(&micro_kernel, ahead.map(|it| amx::Ahead { top: top + rows.start, ..it })),
-                None => (dense.multiply)(&mut micro_kernel),
+                None => {
+                    if self.prefetches && top + rows.start == 0 {
+                        micro_kernel.prefetch_panels();
+                    }
+                    (dense.multiply)(&mut micro_kernel)
+                }
             };
             let band = band.block(rows.clone());
             for columns in blocks(0..panels.columns(), self.tile[1]) {

@@ -42,6 +42,15 @@ pub fn widens_in_registers(dense: &MicroKernels, rows: usize) -> bool {
     rows <= if dense.by_element { 2 } else { 24 }
 }
 
+/// Whether rows prefetch the next panel of prepared weights. In a model these come from memory, and this is then up to
+/// 1.6 times as fast. It costs 1 to 4% if they are in the cache (measured on Zen 2). Fewer rows prefetch within their
+/// own panel instead.
+pub fn prefetches_panels(packing: Packing, [rows, columns]: [usize; 2], k: usize) -> bool {
+    let least_rows = if packing.is_float() && packing.lanes() == 8 { 3 } else { 6 };
+    // Tests skip the size, so that small cases reach this loop.
+    rows >= least_rows && (cfg!(test) || (4 * columns).saturating_mul(packing.k_groups(k)) > Caches::get().l1)
+}
+
 /// Whether dot products along K, which end in a sum across lanes, beat transposing the right operand.
 pub fn prefers_dot_products(packing: Packing, rows: usize, k: usize) -> bool {
     rows <= THIN_ROWS && rows * packing.lanes() * packing.kr() <= 2 * k

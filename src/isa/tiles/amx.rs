@@ -24,12 +24,6 @@ impl Tiles for Amx {
         IS_PERMITTED.get_or(|| os::request_tiles().into()) == 1
     }
 
-    #[inline(always)]
-    fn prefetch(address: *const u8) {
-        // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
-        unsafe { asm!("prefetcht1 [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) }
-    }
-
     unsafe fn config() -> Config {
         let mut config = Config::UNUSED;
         // SAFETY: the instruction writes the 64 bytes of `config`, any of which are valid.

@@ -70,10 +70,6 @@ pub trait Tiles: 'static {
     /// needed.
     fn is_permitted() -> bool;
 
-    /// Asks for a cache line in L2, from where the tiles stream their operands. The address need not be valid.
-    #[inline(always)]
-    fn prefetch(_address: *const u8) {}
-
     /// # Safety
     /// The tiles are permitted.
     unsafe fn config() -> Config;

@@ -15,7 +15,7 @@
 use super::MicroKernel;
 use crate::epilogue::FUSED_SIZES;
 use crate::isa::tiles::{OperandTypes, Session, TILE_ROWS, TileUnit, Tiles};
-use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel};
+use crate::isa::{Arithmetic, Isa, MAX_LANES, kernel, prefetch_to_l2};
 use crate::os::{CACHE_LINE, Scratch};
 use std::ops::Range;
 
@@ -196,7 +196,7 @@ unsafe fn multiply<S: Isa, T: Tiles, A: Arithmetic>(
                     }
                     if let Some(offsets) = &prefetched {
                         for offset in offsets.clone() {
-                            T::prefetch(in_place.wrapping_add(offset));
+                            prefetch_to_l2(in_place.wrapping_add(offset));
                         }
                     }
                     credit += MR / EPILOGUE_ROWS;

@@ -3,7 +3,7 @@
 
 use super::{Left, Right, Runs, amx, panel_vectors};
 use crate::epilogue::Fused;
-use crate::isa::{Arithmetic, Isa, STREAM_AHEAD, in_register, kernel, prefetch, with_const};
+use crate::isa::{Arithmetic, Isa, STREAM_AHEAD, in_register, kernel, prefetch, prefetch_to_l2, with_const};
 use crate::os::CACHE_LINE;
 use crate::pack::{ElementType, Reader, element};
 use crate::view::{Element, Matrix, MatrixMut};
@@ -56,6 +56,8 @@ pub struct MicroKernel<'a> {
     room: usize,
     /// A fused epilogue, which gets the accumulators instead of `sums`.
     fused: Option<&'a Fused<'a>>,
+    /// The bytes of the next panel that each row prefetches with each KR group, or 0.
+    row_pace: usize,
 }
 
 impl<'a> MicroKernel<'a> {
@@ -117,6 +119,7 @@ impl<'a> MicroKernel<'a> {
             sums,
             room: usize::MAX,
             fused: None,
+            row_pace: 0,
         }
     }
 
@@ -141,6 +144,13 @@ impl<'a> MicroKernel<'a> {
     #[inline(always)]
     pub fn accumulating(self) -> Self {
         MicroKernel { addend: self.sums, ..self }
+    }
+
+    /// Has the rows prefetch the next panel while they pass over each one. Otherwise the first of them would wait for
+    /// memory, and memory would idle during the others.
+    #[inline(always)]
+    pub fn prefetch_panels(&mut self) {
+        self.row_pace = self.right.group_stride.div_ceil(self.rows);
     }
 
     /// Returns the start of a row of the left operand.
@@ -298,23 +308,15 @@ impl<'a> MicroKernel<'a> {
             let mut offset = 0usize;
             let mut left = right.k_groups;
             let mut run = self.runs.map_or(right.k_groups, |runs| runs.lengths[0].min(right.k_groups));
-            loop {
-                let mut done = 0;
-                if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
-                    && group_stride == 4
-                {
-                    let own = rows.map(|row| row.wrapping_add(offset));
-                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.group_stride), run);
-                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.group_stride));
-                }
-                for _ in done..run {
-                    // A few rows are bound by memory, so they prefetch each panel from further ahead than the hardware
-                    // does.
-                    for vector in 0..if ROWS <= 5 && VECTORS > 1 { VECTORS } else { 0 } {
-                        if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
-                            prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
-                        }
-                    }
+            // Constant strides leave enough registers for the prefetches.
+            let group_bytes = VECTORS * vector_bytes;
+            let prefetches = const { ROWS > 1 && VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
+                && self.row_pace > 0
+                && [group_stride, right.group_stride] == [4, group_bytes];
+            let pace = (ROWS * self.row_pace).min(group_bytes);
+            let mut ahead = vectors.wrapping_add(panel_stride + top * self.row_pace * right.k_groups / 2);
+            macro_rules! step {
+                ($left_stride:expr, $right_stride:expr) => {
                     let mut loaded = [isa.zero(); VECTORS];
                     for vector in 0..VECTORS {
                         let from = vectors.add(offset!(vector));
@@ -330,7 +332,41 @@ impl<'a> MicroKernel<'a> {
                             sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], broadcast);
                         }
                     }
-                    (offset, vectors) = (offset + group_stride, vectors.wrapping_add(right.group_stride));
+                    (offset, vectors) = (offset + $left_stride, vectors.wrapping_add($right_stride));
+                };
+            }
+            loop {
+                let mut done = 0;
+                if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
+                    && group_stride == 4
+                {
+                    let own = rows.map(|row| row.wrapping_add(offset));
+                    done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.group_stride), run);
+                    (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.group_stride));
+                }
+                if prefetches {
+                    for _ in 0..run / 2 {
+                        // Memory is faster for two streams than for one, so the panel's halves take turns.
+                        for half in 0..2 {
+                            let first = ahead.wrapping_add(half * right.k_groups * group_bytes / 2);
+                            for line in 0..group_bytes.div_ceil(CACHE_LINE) {
+                                prefetch_to_l2(first.wrapping_add(line * CACHE_LINE));
+                            }
+                            step!(4, group_bytes);
+                        }
+                        ahead = ahead.wrapping_add(pace);
+                    }
+                    done = run / 2 * 2;
+                }
+                for _ in done..run {
+                    // A few rows are bound by memory, so they prefetch each panel from further ahead than the hardware
+                    // does.
+                    for vector in 0..if ROWS <= 5 && VECTORS > 1 { VECTORS } else { 0 } {
+                        if (vector % panel_vectors::<S>() * vector_bytes).is_multiple_of(CACHE_LINE) {
+                            prefetch(vectors.wrapping_add(offset!(vector) + STREAM_AHEAD));
+                        }
+                    }
+                    step!(group_stride, right.group_stride);
                 }
                 left -= run;
                 let Some(runs) = self.runs.filter(|_| left > 0) else { break };
