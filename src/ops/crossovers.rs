@@ -25,11 +25,6 @@ enum WeightType {
 /// memory.
 type Line = (WeightType, Format, Crossovers, Crossovers);
 
-/// The most bytes of dense weights that can stay in L3 from one run to the next (measured on Zen 2 and Zen 3).
-fn most_in_l3() -> usize {
-    if Cpu::get() == Cpu::Zen2 { 12 << 20 } else { 24 << 20 }
-}
-
 /// Measured on Zen 2, at `avx2`.
 #[rustfmt::skip]
 const ZEN_2: &[Line] = &[
@@ -126,13 +121,18 @@ pub fn of(level: &Level, layout: &Layout, format: Format) -> Crossovers {
     };
     let line = lines.iter().chain(UNMEASURED).find(|line| (line.0, line.1) == (weights, format));
     let Some(&(_, _, in_l2, beyond_l2)) = line else { return [0; _] };
+    // These are the most bytes of dense weights that stay in L3 from one run to the next, and the percentage by which
+    // memory raises a crossover (measured on Zen 2 and Zen 3).
+    let (most_in_l3, rise) = if Cpu::get() == Cpu::Zen2 { (12 << 20, 100) } else { (24 << 20, 33) };
     match layout.extent() {
         bytes if bytes <= Caches::get().l2 / 2 * 3 => in_l2,
-        bytes if bytes <= most_in_l3() => beyond_l2,
-        // Beyond L3, fewer than 16 rows are bound by memory, which favours any format that is smaller.
-        _ => std::array::from_fn(|column| match beyond_l2[column] {
-            crossover @ ..100 if column <= 3 => (crossover + crossover / 3).min(100),
-            crossover => crossover,
+        bytes if bytes <= most_in_l3 => beyond_l2,
+        // Up to one row for each byte of a weight is bound by memory, which favours any format that is smaller.
+        _ => std::array::from_fn(|column| match u32::from(beyond_l2[column]) {
+            crossover @ ..100 if 1 << column <= layout.element.size() => {
+                (crossover * (100 + rise) / 100).min(100) as u8
+            }
+            _ => beyond_l2[column],
         }),
     }
 }
