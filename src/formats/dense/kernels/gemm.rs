@@ -26,6 +26,18 @@ const fn reads_amx_panels<S: Isa, A: Arithmetic>() -> bool {
     S::LANES == 16 && A::KR == 4 && !S::PAIRS_SATURATE
 }
 
+/// The bytes from which a vector of the right operand is loaded.
+const fn vector_bytes<S: Isa, T: ElementType>() -> usize {
+    if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 }
+}
+
+/// The micro-kernel's `MODE` is how it reads the right operand. This one reads whole vectors.
+const WHOLE: u8 = 0;
+/// It reads one vector, and that only in part.
+const SHORT: u8 = 1;
+/// It reads a whole panel and prefetches the next. The left operand's KR groups are contiguous, as are the panel's.
+const PREFETCHING: u8 = 2;
+
 /// Rows of 32-bit sums, `stride` bytes apart.
 #[derive(Clone, Copy)]
 struct SumRows {
@@ -219,23 +231,30 @@ impl<'a> MicroKernel<'a> {
                 // One or two rows need more vectors than a small NR has, to hide the latency of the multiply-adds.
                 let count = if self.rows <= 2 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
                 with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
-                    kernel!(isa, self.columns::<S, A, T, VECTORS, false>(isa, first))
+                    // Constant strides leave enough registers for the prefetches.
+                    if const { VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
+                        && self.row_pace > 0
+                        && [self.group_stride, self.right.group_stride] == [4, VECTORS * vector_bytes::<S, T>()]
+                    {
+                        kernel!(isa, self.columns::<S, A, T, VECTORS, PREFETCHING>(isa, first))
+                    } else {
+                        kernel!(isa, self.columns::<S, A, T, VECTORS, WHOLE>(isa, first))
+                    }
                 });
                 first += count;
             }
             if const { A::FLOAT && T::SIZE == 4 } && first < all {
-                kernel!(isa, self.columns::<S, A, T, 1, true>(isa, first));
+                kernel!(isa, self.columns::<S, A, T, 1, SHORT>(isa, first));
             }
         }
     }
 
-    /// Computes all rows of `VECTORS` vectors, from the vector `first` on. With `SHORT`, the one vector is read only in
-    /// part.
+    /// Computes all rows of `VECTORS` vectors, from the vector `first` on.
     ///
     /// # Safety
-    /// As for `run_as`, and those vectors exist.
+    /// As for `run_as`, and those vectors exist and suit the mode.
     #[inline(always)]
-    unsafe fn columns<S: Isa, A: Arithmetic, T: ElementType, const VECTORS: usize, const SHORT: bool>(
+    unsafe fn columns<S: Isa, A: Arithmetic, T: ElementType, const VECTORS: usize, const MODE: u8>(
         &self,
         isa: S,
         first: usize,
@@ -245,7 +264,7 @@ impl<'a> MicroKernel<'a> {
             ($rows:literal if $condition:expr $(, unless $left:literal are left)?) => {
                 while const { $condition } && self.rows - row >= $rows $(&& self.rows - row != $left)? {
                     // SAFETY: that many rows are left.
-                    unsafe { self.multiply::<S, A, T, $rows, VECTORS, SHORT>(isa, row, first) };
+                    unsafe { self.multiply::<S, A, T, $rows, VECTORS, MODE>(isa, row, first) };
                     row += $rows;
                 }
             };
@@ -271,7 +290,7 @@ impl<'a> MicroKernel<'a> {
         T: ElementType,
         const ROWS: usize,
         const VECTORS: usize,
-        const SHORT: bool,
+        const MODE: u8,
     >(
         &self,
         isa: S,
@@ -279,7 +298,7 @@ impl<'a> MicroKernel<'a> {
         first: usize,
     ) {
         let MicroKernel { right, group_stride, .. } = *self;
-        let vector_bytes = if T::SIZE == 4 { S::BYTES } else { S::BYTES / 2 };
+        let vector_bytes = vector_bytes::<S, T>();
         let panel_stride = if right.is_in_place() { panel_vectors::<S>() * S::BYTES } else { right.panel_stride };
         // Two of AMX's narrower panels stand for one of this micro-kernel's.
         let [panel_stride, half_stride] =
@@ -308,20 +327,13 @@ impl<'a> MicroKernel<'a> {
             let mut offset = 0usize;
             let mut left = right.k_groups;
             let mut run = self.runs.map_or(right.k_groups, |runs| runs.lengths[0].min(right.k_groups));
-            // Constant strides leave enough registers for the prefetches.
-            let group_bytes = VECTORS * vector_bytes;
-            let prefetches = const { ROWS > 1 && VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
-                && self.row_pace > 0
-                && [group_stride, right.group_stride] == [4, group_bytes];
-            let pace = (ROWS * self.row_pace).min(group_bytes);
-            let mut ahead = vectors.wrapping_add(panel_stride + top * self.row_pace * right.k_groups / 2);
             macro_rules! step {
                 ($left_stride:expr, $right_stride:expr) => {
                     let mut loaded = [isa.zero(); VECTORS];
                     for vector in 0..VECTORS {
                         let from = vectors.add(offset!(vector));
                         loaded[vector] = match T::SIZE {
-                            4 if SHORT => isa.load_partial(from, 4 * (right.columns - last)),
+                            4 if MODE == SHORT => isa.load_partial(from, 4 * (right.columns - last)),
                             4 => isa.load(from),
                             _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
                         };
@@ -337,14 +349,18 @@ impl<'a> MicroKernel<'a> {
             }
             loop {
                 let mut done = 0;
-                if const { S::BY_ELEMENT && !SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
+                if const { S::BY_ELEMENT && MODE != SHORT && T::SIZE == 4 && VECTORS <= panel_vectors::<S>() }
                     && group_stride == 4
                 {
                     let own = rows.map(|row| row.wrapping_add(offset));
                     done = isa.multiply_rows::<A, ROWS, VECTORS>(&mut sums, own, (vectors, right.group_stride), run);
                     (offset, vectors) = (offset + 4 * done, vectors.wrapping_add(done * right.group_stride));
                 }
-                if prefetches {
+                if const { MODE == PREFETCHING } {
+                    let group_bytes = VECTORS * vector_bytes;
+                    let pace = (ROWS * self.row_pace).min(group_bytes);
+                    let fetched = top * self.row_pace * right.k_groups + pace * (right.k_groups - left);
+                    let mut ahead = right.data.wrapping_add(offset!(first) + panel_stride + fetched / 2);
                     for _ in 0..run / 2 {
                         // Memory is faster for two streams than for one, so the panel's halves take turns.
                         for half in 0..2 {
