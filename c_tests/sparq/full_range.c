@@ -37,9 +37,18 @@ static void check_sums(int rows, bool channels_last) {
   }
 }
 
+/* It multiplies widened bytes as fast as clipped ones. */
+static bool is_zen_2(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amdfam17h");
+#else
+  return false;
+#endif
+}
+
 static void check_info(const sparq_operator_info* info) {
   const bool has_byte_products = strcmp(sparq_isa(), "portable") != 0 && strcmp(sparq_isa(), "neon") != 0;
-  CHECK(info->multiply_bits == (has_byte_products ? 8 : 16));
+  CHECK(info->multiply_bits == (has_byte_products && !is_zen_2() ? 8 : 16));
   /* Panels pad the channels to a multiple of 64 at most. */
   CHECK_MSG(info->bytes <= 1.1 * K * ((N + 63) / 64 * 64), "it holds %zu bytes", info->bytes);
 }

@@ -31,8 +31,11 @@ void LayoutChange::start(Graph& graph) {
 void LayoutChange::add(const Match& claimed) {
   if (!claimed.conv) return;
   names_.emplace(weights_name(*claimed.core), claimed.core->name);
+  // A pointwise convolution reads either layout in place, so alone it would not repay the Transposes.
+  const sparq_conv_shape& shape = *claimed.conv;
+  const bool is_pointwise = shape.kernel[0] * shape.kernel[1] == 1 && shape.stride[0] == 1 && shape.stride[1] == 1;
   // Stock changes the layout for the same convolutions. It runs those with a float output in f32.
-  gains_ |= is_byte(claimed.output->type);
+  gains_ |= is_byte(claimed.output->type) && !is_pointwise;
   is_safe_ &= survives_change(claimed);
 }
 

@@ -41,7 +41,7 @@ pub fn relative_time(kernels: &Kernels, request: &Request) -> Result<impl Fn(usi
     let (product, remainder) = match &kernels.clipped {
         _ if layout.element.size() != 1 => (1.0, 0.0),
         None if kernels.get(false, true).packing.kr() == 2 => (2.0, 0.0),
-        Some(_) if matters => {
+        Some(_) if matters && remainder::is_widening_slower() => {
             match request.weights.map_dense(|weights| Ok(remainder::count_entries(weights, request.groups)))? {
                 Some(entries) => (1.0, 130.0 * entries as f32 / layout.extent() as f32),
                 None => (1.3, 0.0),

@@ -9,6 +9,7 @@ use super::kernels::remainder::{BLOCK_OUTPUTS, Entry, Kernels, MOST_K, MR, Remai
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::formats::source::RawWeights;
+use crate::isa::Cpu;
 use crate::os::Scratch;
 use crate::pack::Operand;
 use crate::view::{Element, Layout, Matrix, blocks, shifted};
@@ -54,7 +55,13 @@ pub fn count_entries(weights: &RawWeights, groups: usize) -> Option<usize> {
     }
     // Clipping gains one unit of time for each weight. The factors are the costs of each entry, output and input in
     // that unit (measured on Zen 3). Tests skip the rule, so that small cases reach every path.
-    (entries == 0 || cfg!(test) || 25 * entries + 55 * n + 12 * k * groups < n * k).then_some(entries)
+    let gains = is_widening_slower() && 25 * entries + 55 * n + 12 * k * groups < n * k;
+    (entries == 0 || cfg!(test) || gains).then_some(entries)
+}
+
+/// Clipped and widened bytes take equally many multiplications, and on Zen 2 those alone set the time.
+pub fn is_widening_slower() -> bool {
+    Cpu::get() != Cpu::Zen2
 }
 
 /// Returns the weights as clipped signed bytes, and their remainder, which has so many entries.
