@@ -3,6 +3,7 @@
 use super::crossovers::{self, Crossovers};
 use crate::error::Result;
 use crate::formats::{Format, Request, Size, SparseFormat, dense};
+use crate::isa::Cpu;
 use crate::levels::{Level, SPARSE_FORMATS};
 
 /// How a layer's weight format is chosen. All formats give the same integer results.
@@ -69,8 +70,12 @@ impl Time {
             let column = |column: u32| f32::from(self.crossovers[(column as usize).min(last)]);
             let below = column(rows.max(1).ilog2());
             let above = column(rows.max(1).ilog2() + 1);
-            // Three vectors of rows lie half-way between two columns.
-            let crossover = if rows == 3 * self.row_unit && self.row_unit > 1 { below.midpoint(above) } else { below };
+            // Three vectors of rows lie half-way between two columns. On Zen 2 they take longer than four.
+            let crossover = match rows == 3 * self.row_unit && self.row_unit > 1 {
+                true if Cpu::get() == Cpu::Zen2 => above * 2.0 / 3.0,
+                true => below.midpoint(above),
+                false => below,
+            };
             100.0 * self.load * rows as f32 / crossover.max(0.01)
         };
         // The rows that are left over after whole tiles run no faster than they would alone.
