@@ -46,7 +46,7 @@ pub fn widens_in_registers(dense: &MicroKernels, rows: usize) -> bool {
 /// 1.6 times as fast. It costs 1 to 4% if they are in the cache (measured on Zen 2). Fewer rows prefetch within their
 /// own panel instead.
 pub fn prefetches_panels(packing: Packing, [rows, columns]: [usize; 2], k: usize) -> bool {
-    let least_rows = if packing.is_float() && packing.lanes() == 8 { 3 } else { 6 };
+    let least_rows = if packing.is_float() && packing.lanes() == 8 { 4 } else { 6 };
     // Tests skip the size, so that small cases reach this loop.
     rows >= least_rows && (cfg!(test) || (4 * columns).saturating_mul(packing.k_groups(k)) > Caches::get().l1)
 }

@@ -228,8 +228,12 @@ impl<'a> MicroKernel<'a> {
         unsafe {
             while first < readable {
                 let left = readable - first;
-                // One or two rows need more vectors than a small NR has, to hide the latency of the multiply-adds.
-                let count = if self.rows <= 2 && left >= 4 { 4 } else { left.min(panel_vectors::<S>()) };
+                // A few rows need more vectors than a small NR has, to hide the latency of the multiply-adds.
+                let count = if self.rows <= 2 + usize::from(A::FLOAT) && left >= 4 {
+                    4
+                } else {
+                    left.min(panel_vectors::<S>())
+                };
                 with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
                     // Constant strides leave enough registers for the prefetches.
                     if const { VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
@@ -276,7 +280,7 @@ impl<'a> MicroKernel<'a> {
         // A last row on its own would read the whole panel again, with nothing to hide the wait for memory.
         take_rows!(5 if VECTORS == panel_vectors::<S>() && most_rows::<S, A>(VECTORS) >= 6, unless 8 are left);
         take_rows!(4 if VECTORS <= panel_vectors::<S>());
-        take_rows!(3 if VECTORS == panel_vectors::<S>());
+        take_rows!(3 if VECTORS == panel_vectors::<S>() || (A::FLOAT && VECTORS == 4));
         take_rows!(2 if true);
         take_rows!(1 if true);
     }
@@ -327,21 +331,45 @@ impl<'a> MicroKernel<'a> {
             let mut offset = 0usize;
             let mut left = right.k_groups;
             let mut run = self.runs.map_or(right.k_groups, |runs| runs.lengths[0].min(right.k_groups));
+            macro_rules! load {
+                ($vector:expr) => {{
+                    let from = vectors.add(offset!($vector));
+                    match T::SIZE {
+                        4 if MODE == SHORT => isa.load_partial(from, 4 * (right.columns - last)),
+                        4 => isa.load(from),
+                        _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
+                    }
+                }};
+            }
+            macro_rules! broadcast {
+                ($row:expr) => {
+                    isa.splat(rows[$row].add(offset).cast::<u32>().read_unaligned())
+                };
+            }
             macro_rules! step {
                 ($left_stride:expr, $right_stride:expr) => {
-                    let mut loaded = [isa.zero(); VECTORS];
-                    for vector in 0..VECTORS {
-                        let from = vectors.add(offset!(vector));
-                        loaded[vector] = match T::SIZE {
-                            4 if MODE == SHORT => isa.load_partial(from, 4 * (right.columns - last)),
-                            4 => isa.load(from),
-                            _ => Reader::<S, A, T>::new(isa, 0).read(from, usize::MAX),
-                        };
-                    }
-                    for row in 0..ROWS {
-                        let broadcast = isa.splat(rows[row].add(offset).cast::<u32>().read_unaligned());
+                    // The loop holds the shorter side of the tile in registers, if both would not fit.
+                    let holds_rows = const { (ROWS + 1) * VECTORS >= S::REGISTERS && ROWS < VECTORS };
+                    let mut held = [isa.zero(); VECTORS];
+                    if holds_rows {
+                        for row in 0..ROWS {
+                            held[row] = broadcast!(row);
+                        }
                         for vector in 0..VECTORS {
-                            sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded[vector], broadcast);
+                            let loaded = load!(vector);
+                            for row in 0..ROWS {
+                                sums[row][vector] = A::mul_add(isa, sums[row][vector], loaded, held[row]);
+                            }
+                        }
+                    } else {
+                        for vector in 0..VECTORS {
+                            held[vector] = load!(vector);
+                        }
+                        for row in 0..ROWS {
+                            let broadcast = broadcast!(row);
+                            for vector in 0..VECTORS {
+                                sums[row][vector] = A::mul_add(isa, sums[row][vector], held[vector], broadcast);
+                            }
                         }
                     }
                     (offset, vectors) = (offset + $left_stride, vectors.wrapping_add($right_stride));
