@@ -1,7 +1,7 @@
 //! The dense format's block sizes, and the limits of each of its loop nests. They were measured on Zen 3 to Zen 5.
 
 use super::kernels::MicroKernels;
-use crate::isa::{Caches, Packing};
+use crate::isa::{Caches, Cpu, Packing};
 use crate::view::Layout;
 
 /// The most KR groups in a block of K. The accumulators are loaded and stored once for each block.
@@ -37,9 +37,9 @@ pub fn tile_sizes([rows, columns]: [usize; 2], k_groups: usize) -> [usize; 2] {
 }
 
 /// Whether the micro-kernel widens narrow weights itself. More rows share a widened copy, and a micro-kernel that
-/// multiplies by element cannot do so while it widens.
+/// multiplies by element cannot do so while it widens. Zen 2 widens on ports that its products leave idle.
 pub fn widens_in_registers(dense: &MicroKernels, rows: usize) -> bool {
-    rows <= if dense.by_element { 2 } else { 24 }
+    rows <= if dense.by_element { 2 } else { 24 } || Cpu::get() == Cpu::Zen2
 }
 
 /// Whether rows prefetch the next panel of prepared weights. In a model these come from memory, and this is then up to
