@@ -70,9 +70,9 @@ impl Time {
             let column = |column: u32| f32::from(self.crossovers[(column as usize).min(last)]);
             let below = column(rows.max(1).ilog2());
             let above = column(rows.max(1).ilog2() + 1);
-            // Three vectors of rows lie half-way between two columns. On Zen 2 they take longer than four.
+            // Three vectors of rows lie half-way between two columns. On Zen 2 they take nearly as long as four.
             let crossover = match rows == 3 * self.row_unit && self.row_unit > 1 {
-                true if Cpu::get() == Cpu::Zen2 => above * 2.0 / 3.0,
+                true if Cpu::get() == Cpu::Zen2 => 0.8 * above,
                 true => below.midpoint(above),
                 false => below,
             };

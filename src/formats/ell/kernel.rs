@@ -39,7 +39,8 @@ impl<'a> SliceBlock<'a> {
     /// `values` starts two bytes before the first value, so that a bf16 can be read as the upper half of 32 bits.
     ///
     /// # Safety
-    /// The arrays hold every slice's entries, each index is below `k`, and each channel is below `BLOCK_OUTPUTS`.
+    /// The arrays hold every slice's entries, and one more byte follows the indices. Each index is below `k`, and each
+    /// channel is below `BLOCK_OUTPUTS`.
     #[inline(always)]
     pub unsafe fn new(element: Element, k: usize, heads: &'a [Head], indices: &'a [u8], values: &'a [u8]) -> Self {
         SliceBlock { element, k, heads, indices, values }
@@ -95,8 +96,10 @@ impl<'a> SliceBlock<'a> {
                 }
                 let end = indices.add(SLICE_OUTPUTS * usize::from(head[0]));
                 while indices < end {
+                    // The number of loads limits this loop, so one reads the indices of all the outputs.
+                    let all_indices = indices.cast::<[u8; 4]>().read();
                     for output in 0..SLICE_OUTPUTS {
-                        let line = lines.add(usize::from(*indices.add(output)) * bytes);
+                        let line = lines.add(usize::from((u32::from_le_bytes(all_indices) >> (8 * output)) as u8) * bytes);
                         // With base-plus-index addressing, Intel cores would split each multiply-add from its load.
                         let line = if VECTORS > 2 { in_register(line) } else { line };
                         let bits = isa.splat(values.add(output * T::SIZE).cast::<u32>().read_unaligned());

@@ -81,7 +81,7 @@ impl PackedWeights for EllWeights {
         let Layout { rows: m, columns: n, .. } = *outputs.matrices;
         let work = Work { m, n, k, entries: self.entries() / groups };
         let cycles = outputs.matrices.count() as f32 * work.spmm_cycles(&kernels.csr.floats);
-        // Even panels would gain nothing, and those of three vectors are slow on Zen 2.
+        // Even panels would gain nothing, and those of three vectors are inefficient on Zen 2.
         let panel = m.next_multiple_of(kernels.lanes()).clamp(1, MOST_VECTORS * kernels.lanes());
         // The accumulators take no more than a quarter of L2.
         let most = (Caches::get().l2 / 4 / (4 * panel * BLOCK_OUTPUTS)).max(1) * BLOCK_OUTPUTS;

@@ -55,7 +55,8 @@ impl EllWeights {
         let (channels, kc) = (layout.rows / groups, kernels.kc(k));
         let firsts = Buffer::zeroed(count + 1)?;
         let heads = Buffer::zeroed(heads)?;
-        let indices = Buffer::zeroed(entries)?;
+        // The micro-kernel reads three indices as four bytes.
+        let indices = Buffer::zeroed(entries + 1)?;
         let values = Buffer::zeroed(2 + entries * element.size())?;
         let mut ell = EllWeights { kernels, element, channels, k, kc, firsts, heads, indices, values };
         with_scratch(|mut scratch| {
@@ -117,7 +118,7 @@ impl EllWeights {
     }
 
     pub fn entries(&self) -> usize {
-        self.indices.len()
+        self.indices.len() - 1
     }
 
     /// Returns the slices of one block, given its group and its block numbers along N and K.
