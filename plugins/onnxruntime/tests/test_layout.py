@@ -195,13 +195,24 @@ def test_input_that_becomes_constant(g, providers):
     providers.agree(session.run(None, {}), ReferenceEvaluator(model).run(None, {}))
 
 
+def ops_of_a_run(g, y, folder):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    session = onnxruntime_ep_sparq.session(g.model(y).SerializeToString(), options, claim="all")
+    session.run(None, g.feeds)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    return [event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time")]
+
+
 @pytest.mark.skipif(RUNTIME < (1, 28), reason="older runtimes keep the layout")
 def test_layout_lasts_through_a_pool(g, tmp_path):
     y = dequantize(g, quantize(g, conv(g, dequantize(g, g.input((1, CHANNELS, 8, 8), U8)))))
     y = quantize(g, conv(g, dequantize(g, quantize(g, g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])))))
-    options = ort.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
-    session = onnxruntime_ep_sparq.session(g.model(y).SerializeToString(), options, claim="all")
-    session.run(None, g.feeds)
-    ops = [event.get("args", {}).get("op_name") for event in json.loads(Path(session.end_profiling()).read_text())]
+    ops = ops_of_a_run(g, y, tmp_path)
     assert (ops.count("NhwcMaxPool"), ops.count("Transpose")) == (1, 2)
+
+
+def test_pointwise_convolution_keeps_its_layout(g, tmp_path):
+    weights = g.DequantizeLinear(g.random((CHANNELS, CHANNELS, 1, 1), I8), 0.001, I8(0))
+    ops = ops_of_a_run(g, quantize(g, g.Conv(dequantize(g, g.input((1, CHANNELS, 8, 8), U8)), weights)), tmp_path)
+    assert len(ops) == 1 and ops[0].startswith("Sparq")

@@ -101,7 +101,7 @@ class _Comparison:
             return ["No: sparq takes nothing from this model, which has no matrix product or convolution."]
         advice = self.quantizing_advice(layers)
         if request.claim != "all" and (count := count_taken(self.survey(request.quantize, "all"))):
-            advice.append(f"Try --claim all: sparq then takes {counted(count, 'layer')}, but expects no gain.")
+            advice.append(f"Try --claim all: sparq then takes {counted(count, 'layer')}, which may help short inputs.")
         if has_float_products(self.graph) or any(node.op_type == "Conv" for node in self.graph.nodes):
             advice.append("Try sparq-onnx prune, if the weights are f32: sparq takes layers with enough zeros.")
         return [
