@@ -99,7 +99,8 @@ impl<'a> SliceBlock<'a> {
                     // The number of loads limits this loop, so one reads the indices of all the outputs.
                     let all_indices = indices.cast::<[u8; 4]>().read();
                     for output in 0..SLICE_OUTPUTS {
-                        let line = lines.add(usize::from((u32::from_le_bytes(all_indices) >> (8 * output)) as u8) * bytes);
+                        let line =
+                            lines.add(usize::from((u32::from_le_bytes(all_indices) >> (8 * output)) as u8) * bytes);
                         // With base-plus-index addressing, Intel cores would split each multiply-add from its load.
                         let line = if VECTORS > 2 { in_register(line) } else { line };
                         let bits = isa.splat(values.add(output * T::SIZE).cast::<u32>().read_unaligned());

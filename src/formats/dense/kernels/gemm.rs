@@ -228,13 +228,15 @@ impl<'a> MicroKernel<'a> {
         unsafe {
             while first < readable {
                 let left = readable - first;
-                // A few rows need more vectors than a small NR has, to hide the latency of the multiply-adds.
-                let count = if self.rows <= 2 + usize::from(A::FLOAT) && left >= 4 {
-                    4
-                } else {
-                    left.min(panel_vectors::<S>())
+                // A few rows need more vectors than a small NR has, to hide the latency of the multiply-adds. Each
+                // panel is also a stream, and one row gets up to 1.2 times as much from memory with four as with two.
+                let count = match (self.rows, left) {
+                    (1, 8..) if panel_vectors::<S>() == 2 => 8,
+                    (1 | 2, 4..) => 4,
+                    (3, 4..) if A::FLOAT => 4,
+                    _ => left.min(panel_vectors::<S>()),
                 };
-                with_const!(VECTORS = count, [1, 2, 3, 4] if VECTORS == 4 || VECTORS <= panel_vectors::<S>(), {
+                with_const!(VECTORS = count, [1, 2, 3, 4, 8] if VECTORS == 4 || VECTORS == 4 * panel_vectors::<S>() || VECTORS <= panel_vectors::<S>(), {
                     // Constant strides leave enough registers for the prefetches.
                     if const { VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
                         && self.row_pace > 0
@@ -281,7 +283,7 @@ impl<'a> MicroKernel<'a> {
         take_rows!(5 if VECTORS == panel_vectors::<S>() && most_rows::<S, A>(VECTORS) >= 6, unless 8 are left);
         take_rows!(4 if VECTORS <= panel_vectors::<S>());
         take_rows!(3 if VECTORS == panel_vectors::<S>() || (A::FLOAT && VECTORS == 4));
-        take_rows!(2 if true);
+        take_rows!(2 if VECTORS <= 4);
         take_rows!(1 if true);
     }
 
