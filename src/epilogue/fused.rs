@@ -293,9 +293,13 @@ impl Fused<'_> {
                 }
             };
             for row in 0..ROWS {
-                let sums = &sums[row];
-                let bytes = isa.narrow_to_u8([sums[0], sums[1 % VECTORS], sums[2 % VECTORS], sums[3 % VECTORS]]);
-                isa.store_up_to(to.add(row * stride + left), isa.xor(bytes, isa.splat(flip)), count);
+                // Four vectors of sums make one of bytes.
+                for part in 0..VECTORS.div_ceil(4) {
+                    let (sums, done) = (&sums[row][4 * part..], part * S::BYTES);
+                    let length = sums.len();
+                    let bytes = isa.narrow_to_u8([sums[0], sums[1 % length], sums[2 % length], sums[3 % length]]);
+                    isa.store_up_to(to.add(row * stride + left + done), isa.xor(bytes, isa.splat(flip)), count - done);
+                }
             }
         }
     }
