@@ -294,11 +294,15 @@ impl Fused<'_> {
             };
             for row in 0..ROWS {
                 // Four vectors of sums make one of bytes.
-                for part in 0..VECTORS.div_ceil(4) {
-                    let (sums, done) = (&sums[row][4 * part..], part * S::BYTES);
-                    let length = sums.len();
-                    let bytes = isa.narrow_to_u8([sums[0], sums[1 % length], sums[2 % length], sums[3 % length]]);
-                    isa.store_up_to(to.add(row * stride + left + done), isa.xor(bytes, isa.splat(flip)), count - done);
+                const { assert!(VECTORS <= 4 || VECTORS == 8) };
+                let sums = &sums[row];
+                let to = to.add(row * stride + left);
+                let bytes = isa.narrow_to_u8([sums[0], sums[1 % VECTORS], sums[2 % VECTORS], sums[3 % VECTORS]]);
+                isa.store_up_to(to, isa.xor(bytes, isa.splat(flip)), count);
+                if const { VECTORS == 8 } {
+                    let bytes =
+                        isa.narrow_to_u8([sums[4 % VECTORS], sums[5 % VECTORS], sums[6 % VECTORS], sums[7 % VECTORS]]);
+                    isa.store_up_to(to.add(S::BYTES), isa.xor(bytes, isa.splat(flip)), count - S::BYTES);
                 }
             }
         }

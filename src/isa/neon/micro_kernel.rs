@@ -57,7 +57,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         unsafe {
             if A::KR == 2 {
                 // The compiler would not unroll a loop of this much assembly, and the sums would stay in memory.
-                const { assert!(VECTORS <= 4) };
+                assert!(VECTORS <= 4);
                 add_pairs::<ROWS, VECTORS, EVEN, ODD>(sums, left, right, 0);
                 add_pairs::<ROWS, VECTORS, EVEN, ODD>(sums, left, right, 2);
                 return;

@@ -20,6 +20,11 @@ const fn most_rows<S: Isa, A: Arithmetic>(vectors: usize) -> usize {
     }
 }
 
+/// Whether the accumulator tile may have so many vectors across: a panel or part of one, four vectors, or four panels.
+const fn is_tile_width<S: Isa>(vectors: usize) -> bool {
+    vectors <= panel_vectors::<S>() || vectors == 4 || vectors == 4 * panel_vectors::<S>()
+}
+
 /// Whether the micro-kernel also reads panels that are half as wide as its own, so that one packed copy serves AMX too.
 const fn reads_amx_panels<S: Isa, A: Arithmetic>() -> bool {
     S::LANES == 16 && A::KR == 4 && !S::PAIRS_SATURATE
@@ -76,7 +81,7 @@ impl MicroKernel<'_> {
                     (3, 4..) if A::FLOAT => 4,
                     _ => left.min(panel_vectors::<S>()),
                 };
-                with_const!(VECTORS = count, [1, 2, 3, 4, 8] if VECTORS == 4 || VECTORS == 4 * panel_vectors::<S>() || VECTORS <= panel_vectors::<S>(), {
+                with_const!(VECTORS = count, [1, 2, 3, 4, 8] if is_tile_width::<S>(VECTORS), {
                     // Constant strides leave enough registers for the prefetches.
                     if const { VECTORS == panel_vectors::<S>() && !S::BY_ELEMENT }
                         && self.row_pace > 0
