@@ -1,6 +1,6 @@
 /* int8 weights that use their whole range, as quantizing each channel gives them. Some of their pairs would saturate
- * x86's byte product, yet the sums are exact, the bytes are not widened, and the operator holds little more than them.
- */
+ * x86's byte product, yet the sums are exact, the bytes are widened only where that is no slower, and the operator
+ * holds little more than them. */
 #include "support.h"
 
 #include <sparq.h>
@@ -37,7 +37,7 @@ static void check_sums(int rows, bool channels_last) {
   }
 }
 
-/* It multiplies widened bytes as fast as clipped ones. */
+/* Zen 2 multiplies widened bytes as fast as clipped ones. */
 static bool is_zen_2(void) {
 #ifdef __x86_64__
   return __builtin_cpu_is("amdfam17h");

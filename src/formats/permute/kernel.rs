@@ -183,7 +183,7 @@ fn multiply<S: Isa, T: ElementType>(isa: S, steps: &Steps, rows: &Matrix, sums: 
         }
     };
     with_const!(ROWS = rows.rows, [1, 2, 3, 4, 5, 6, 7, 8] if true, {
-        // Zen 2 shuffles bytes four times as fast as it permutes floats. Making their indices takes one permute, which
+        // Zen 2 shuffles bytes much faster than it permutes floats. Making their indices takes one permute, which
         // several rows repay.
         if const { T::SIZE > 1 && S::LANES == 8 && ROWS > 1 }
             && Cpu::get() == Cpu::Zen2

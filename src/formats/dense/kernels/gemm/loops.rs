@@ -74,7 +74,7 @@ impl MicroKernel<'_> {
             while first < readable {
                 let left = readable - first;
                 // A few rows need more vectors than a small NR has, to hide the latency of the multiply-adds. Each
-                // panel is also a stream, and one row gets up to 1.2 times as much from memory with four as with two.
+                // panel is also a stream, and on Zen 2 one row reads memory 1.1 to 1.2 times as fast with four of them.
                 let count = match (self.rows, left) {
                     (1, 8..) if panel_vectors::<S>() == 2 => 8,
                     (1 | 2, 4..) => 4,
@@ -120,7 +120,7 @@ impl MicroKernel<'_> {
                 }
             };
         }
-        // Narrow elements are widened here only for a few rows, so they do without the largest MR.
+        // Most CPUs widen narrow elements here only for a few rows, so those do without the largest MR.
         take_rows!(8 if T::SIZE == 4 && most_rows::<S, A>(VECTORS) == 8);
         // Eight rows run better as two fours than as six and two.
         take_rows!(6 if (T::SIZE < 4 || most_rows::<S, A>(VECTORS) == 6) && VECTORS <= panel_vectors::<S>(), unless 8 are left);
